@@ -1,0 +1,58 @@
+"""Online learning with memory, and non-stochastic control.
+
+Names load on first use, so that the command line starts without Numba or SciPy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "1.0.0"
+
+_MODULES = {
+    "errors": ("DivergenceError", "ScreamWarning"),
+    "learning.auto": ("AutoScream",),
+    "learning.descent": ("GradientDescent", "MirrorDescent"),
+    "learning.domains": ("Ball", "Box", "CustomDomain", "Domain", "PolicySet", "Simplex"),
+    "learning.learner": ("Learner",),
+    "learning.losses": (
+        "CustomLoss", "FilteredLoss", "HuberLoss", "LinearLoss", "LogisticLoss", "LogWealthLoss", "Loss",
+        "PinballLoss", "SquaredLoss",
+    ),
+    "learning.play": ("Run", "play"),
+    "learning.scream": ("Ader", "Scream"),
+    "control.auto": ("AutoScreamControl",),
+    "control.baselines": ("LQR", "DisturbanceObserver"),
+    "control.controller": ("Controller",),
+    "control.costs": ("ConvexCost", "QuadraticCost"),
+    "control.identification": ("Identification", "excite", "identify"),
+    "control.plant": ("Plant",),
+    "control.policies": ("DisturbanceActionPolicy",),
+    "control.riccati": ("lqr",),
+    "control.scream": ("GPC", "ScreamControl"),
+    "control.simulation": ("Simulation", "simulate"),
+    "control.stability": ("strong_stability",),
+    "analysis.regret": ("control_regret", "path_length", "policy_regret"),
+    "analysis.certificate": ("certify",),
+    "files.checkpoints": ("load", "save"),
+    "files.scenario": ("Scenario", "load_scenario"),
+    "studies.comparison": ("Comparison", "compare"),
+}  # fmt: skip
+_SUBMODULES = {"bounds": "analysis.bounds", "hindsight": "analysis.hindsight"}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = sorted([*_HOMES, *_SUBMODULES])
+
+if not TYPE_CHECKING:  # type checkers read __init__.pyi
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            found = importlib.import_module(f"scream.{_SUBMODULES[name]}")
+        elif name in _HOMES:
+            found = getattr(importlib.import_module(f"scream.{_HOMES[name]}"), name)
+        else:
+            raise AttributeError(f"module 'scream' has no attribute {name!r}")
+        globals()[name] = found
+        return found
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,108 @@
+"""How kernels are compiled, cached and called.
+
+State is a named tuple of arrays, which kernels update in place. Kernels are built without Numba's
+allocator: they cannot allocate, and pay for no reference counts.
+"""
+
+import contextlib
+import functools
+import hashlib
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload
+from numpy.typing import NDArray
+
+from scream._reference import Table
+
+F = TypeVar("F", bound=Callable[..., Any])
+Scalars: TypeAlias = NDArray[Any]
+
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_FOUNDATIONS = ("_checks.py", "_compile.py", "_reference.py")
+
+
+def kernel(function: F) -> F:
+    """Compiles `function` for other kernels to call. Python reaches it through `bind`."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def reduction(function: F) -> F:
+    """A kernel whose sum may be reordered, so that it vectorises. NaN and infinity still propagate."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
+
+
+class Generic:
+    """Lets a kernel call `stub(state, other)` and reach the kernel registered for that kind of state."""
+
+    def __init__(self, stub: Callable[..., Any]) -> None:
+        self._kernels: dict[type, Callable[..., Any]] = {}
+
+        @overload(stub, strict=False, inline="always", jit_options=_OPTIONS)  # type: ignore[untyped-decorator]
+        def resolve(state: Any, other: Any) -> Callable[..., Any]:
+            chosen = self._kernels[state.kind]
+            return lambda state, other: chosen(state, other)
+
+    def register(self, kind: type) -> Callable[[F], F]:
+        def add(function: F) -> F:
+            self._kernels[kind] = kernel(function)
+            return cast(F, self._kernels[kind])
+
+        return add
+
+
+def bind(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """The machine code of a kernel, with the named tuples that lead `arguments` bound to it.
+
+    The other arguments are examples of what it will be called with. It checks no types, which is what
+    makes it quick to call: pass only arrays that are known to match.
+    """
+    tables = [Table(argument) for argument in arguments if isinstance(argument, tuple)]
+    signature = (*(table.type for table in tables), *map(numba.typeof, arguments[len(tables) :]))
+    bound = functools.partial(_dispatcher(function, signature).compile(signature), *(table.address for table in tables))
+    vars(bound)["tables"] = tables
+    return bound
+
+
+@functools.cache
+def _dispatcher(function: Any, signature: tuple[Any, ...]) -> Any:
+    source = function.py_func
+    copy = types.FunctionType(source.__code__, source.__globals__)
+    # Numba names cache files after the function. With this name, an edit to a callee in another file
+    # cannot be missed, and processes that compile different signatures never write the same file.
+    tag = hashlib.sha256(_kernel_sources() + repr(signature).encode()).hexdigest()[:16]
+    copy.__qualname__ = f"{source.__qualname__}_{tag}"
+    dispatcher = numba.njit(**_OPTIONS)(copy)
+    with contextlib.suppress(RuntimeError):  # no folder is writable: compile at every start
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+@functools.cache
+def _kernel_sources() -> bytes:
+    """The files that define kernels, and the foundations that they rest on."""
+    package = Path(__file__).parent
+    texts = {path: path.read_bytes() for path in sorted(package.rglob("*.py"))}
+    return b"".join(text for path, text in texts.items() if b"@kernel" in text or b"@policies" in text or path.name in _FOUNDATIONS)
+
+
+def scalars(**values: float) -> Scalars:
+    """Named numbers that a kernel can change: `state.now[0]["steps"] += 1`."""
+    fields = [(name, np.int64 if isinstance(value, int) else np.float64) for name, value in values.items()]
+    return np.array([tuple(values.values())], dtype=np.dtype(fields, align=True))
+
+
+def leaves(state: Any, path: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
+    """A writable view of every array in `state`, each under a name such as "hedge/weights"."""
+    if isinstance(state, tuple):
+        for name, part in cast(Any, state)._asdict().items():
+            yield from leaves(part, f"{path}{name}/")
+    elif isinstance(state, np.ndarray):
+        if state.dtype.names:
+            yield from ((path + name, state[name]) for name in state.dtype.names)
+        else:
+            yield path.rstrip("/"), state

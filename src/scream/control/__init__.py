@@ -1,0 +1,1 @@
+"""Control of x' = A x + B u + E d, reduced to online learning with memory."""

@@ -1,0 +1,59 @@
+"""The steady-state Kalman filter of a plant with sensors."""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from scream._checks import Array
+from scream.control.plant import Plant
+from scream.control.riccati import RiccatiError, gramian, solve_riccati
+
+
+def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array]:
+    """The filter gain L, and a correction J, both applied to the innovation e = y - C x_predicted.
+
+    L is the current estimator's gain: x_filtered = x_predicted + L e, so an action uses this step's
+    measurement. (The predictor form's gain is A L.) A filter made for white disturbances is biased under
+    slow ones, so costs are judged at x_filtered + J e, which agrees with the sensors exactly and, where
+    they can tell the disturbances apart, with the whole state under a constant disturbance.
+    """
+    A, E = plant.A, plant.E
+    spread = np.eye(E.shape[1]) if plant.disturbance_covariance is None else plant.disturbance_covariance
+    process = E @ spread @ E.T
+    sensor = plant.sensor_covariance
+    if sensor is None:
+        effect = np.diag(C @ gramian(A.T, process) @ C.T)
+        sensor = np.diag(np.where(effect > 0, 0.01 * effect, 1.0))
+    try:
+        _, P = solve_riccati(A.T, C.T, block_diag(process, sensor))
+    except RiccatiError as error:
+        raise ValueError(_explain(error)) from None
+    innovation = C @ P @ C.T + sensor
+    L = np.linalg.solve(innovation, C @ P).T
+
+    unexplained = np.eye(len(A)) - L @ C
+    state_bias = np.linalg.solve(np.eye(len(A)) - unexplained @ A, unexplained @ E)
+    innovation_bias = C @ (A @ state_bias + E)
+    white = (P @ C.T @ scaled_inverse(C @ P @ C.T) - L) @ innovation
+    slow = 1e4  # how much more a constant disturbance counts than the white noise, which breaks ties
+    J = (slow * state_bias @ spread @ innovation_bias.T + white) @ scaled_inverse(
+        slow * innovation_bias @ spread @ innovation_bias.T + innovation
+    )
+    return L, J
+
+
+def scaled_inverse(matrix: Array) -> Array:
+    """A pseudo-inverse of a semidefinite matrix that does not depend on the units of its rows."""
+    scale = np.sqrt(abs(np.diag(matrix)))
+    outer = np.outer(*(np.where(scale > 0, scale, 1.0),) * 2)
+    return np.asarray(np.linalg.pinv(matrix / outer, rcond=1e-12, hermitian=True) / outer)
+
+
+def _explain(error: RiccatiError) -> str:
+    if error.cause == "unreachable":
+        return f"the state cannot be estimated: no sensor in C sees the mode of A at {error.mode}. Add a sensor"
+    if error.cause == "unseen":
+        return (
+            f"the Kalman filter would never correct the mode of A at {error.mode}, since no disturbance drives "
+            "it. Add a column to E that does"
+        )
+    return "the Kalman filter has no accurate solution; make sensor_covariance positive definite"

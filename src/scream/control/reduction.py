@@ -1,0 +1,147 @@
+"""The kernel of the paper's reduction: a disturbance-action policy, learnt by the ensemble of `learning`.
+
+For a held M, the state is linear in M: y = free + sensitivity @ M. Block i of the sensitivity is block 1
+as it was i - 1 steps ago, so a step computes one new block, and its time is linear in the memory.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scream import _checks
+from scream._checks import Array
+from scream._compile import Scalars, kernel, scalars
+from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, product
+from scream.control.loop import FINE, NEWS, Loop, policies
+from scream.control.model import Model
+from scream.learning import ensemble
+from scream.learning.ensemble import Ensemble
+
+
+class Reduction(NamedTuple):
+    pool: Ensemble
+    closed_loop: Array
+    powers: Array  # (state, state, j): C^j for j <= H; no j at all for the exact gradient
+    impulses: Array  # (state, input, j): C^j B
+    # The two histories are rings, newest first, stored twice over so that any window is contiguous.
+    history: Array  # (channel, 2 (H + 2))
+    sensitivity: Array  # (state, 2 H blocks)
+    block: Array  # (state, block)
+    regressor: Array  # a point of the policy set with the past disturbances in each of its rows
+    untruncated: Array  # the response to the reference, and for the exact gradient to the disturbance too
+    y: Array
+    gradient: Array
+    now: Scalars
+    memory: int
+
+
+def reduction(model: Model, pool: Ensemble, memory: int, *, truncated: bool) -> Reduction:
+    size, m = model.B.shape
+    channels = len(pool.decision) // (memory * m)
+    powers = np.zeros((memory + 1 if truncated else 0, size, size))
+    for j in range(len(powers)):
+        powers[j] = model.closed_loop @ powers[j - 1] if j else np.eye(size)
+    powers[abs(powers) < 1e-150] = 0.0  # subnormal products would slow every step
+    return Reduction(
+        pool, np.ascontiguousarray(model.closed_loop), np.ascontiguousarray(powers.transpose(1, 2, 0)),
+        np.ascontiguousarray((powers @ model.B).transpose(1, 2, 0)), np.zeros((channels, 2 * (memory + 2))),
+        np.zeros((size, 2 * len(pool.decision))), np.zeros((size, m * channels)), np.zeros(len(pool.decision)),
+        np.zeros(size), np.zeros(size), np.zeros(len(pool.decision)), scalars(newest=0, newest_block=0), memory,
+    )  # fmt: skip
+
+
+def check_size(model: Model, memory: int, channels: int) -> int:
+    memory = _checks.count("memory", memory, most=_checks.MAX_MEMORY)
+    _checks.affordable(f"a policy of memory {memory}", 2 * memory * model.B.size * max(channels, model.size), "Lower memory")
+    return memory
+
+
+@policies.register(Reduction)
+def _respond(policy: Reduction, loop: Loop) -> int:
+    status = FINE
+    if loop.now[0]["steps"] > 0:
+        _differentiate(policy, loop)
+        if ensemble.learn(policy.pool, policy.gradient) != ensemble.FINE:
+            status = NEWS
+        _advance(policy, loop)
+    _act(policy, loop)
+    return status
+
+
+@kernel
+def _differentiate(policy: Reduction, loop: Loop) -> None:
+    """The gradient of the last round's unary loss, from the cost's gradient at (y, v)."""
+    n, m, size = len(loop.reference), len(loop.action), len(policy.gradient)
+    in_action, in_state = loop.probes.gradients[0, n:], policy.y
+    clear(in_state)
+    assign(in_state[:n], loop.probes.gradients[0])
+    add_rows(in_state, -1.0, in_action, loop.K)
+    channels, at = len(policy.history), np.uint64(0)
+    for _ in range(policy.memory):
+        for k in range(m):
+            for _ in range(channels):
+                policy.gradient[at] = in_action[k] * policy.regressor[at]
+                at += np.uint64(1)
+    start = policy.now[0]["newest_block"]
+    for i in range(len(in_state)):
+        add_scaled(policy.gradient, in_state[i], policy.sensitivity[i, start : start + size])
+
+
+@kernel
+def _advance(policy: Reduction, loop: Loop) -> None:
+    """Takes in the new disturbance, and moves the sensitivity on by a step."""
+    now, history, block = policy.now[0], policy.history, policy.block
+    (size, m), channels, span = loop.B.shape, len(history), policy.powers.shape[2]
+    length = policy.memory + 2
+    newest = now["newest"] = (now["newest"] - 1) % length
+    for c in range(channels):
+        history[c, newest] = history[c, newest + length] = loop.w[c] if span else loop.d[c]
+
+    width, ring = block.shape[1], len(policy.gradient)
+    last = now["newest_block"]
+    for i in range(size):
+        for k in range(m):
+            for c in range(channels):
+                earlier = history[c, newest + 1 :]
+                block[i, k * channels + c] = dot(policy.impulses[i, k], earlier) if span else loop.B[i, k] * earlier[0]
+        if not span:
+            for j in range(size):
+                add_scaled(block[i], policy.closed_loop[i, j], policy.sensitivity[j, last:])
+    first = now["newest_block"] = (last - width) % ring
+    for i in range(size):
+        for j in range(width):
+            policy.sensitivity[i, first + j] = policy.sensitivity[i, first + ring + j] = flushed(block[i, j])
+    if not span:
+        add_scaled(policy.untruncated, 1.0, loop.w)
+
+
+@kernel
+def _act(policy: Reduction, loop: Loop) -> None:
+    """Sets the offset, and the probe (y, v) of Definition 2 for the policy now held."""
+    now, M, y, history = policy.now[0], policy.pool.decision, policy.y, policy.history
+    n, m, at = len(loop.reference), len(loop.action), np.uint64(0)
+    clear(loop.offset)
+    for lag in range(now["newest"], now["newest"] + policy.memory):
+        for k in range(m):
+            total = 0.0
+            for c in range(len(history)):
+                policy.regressor[at] = history[c, np.uint64(lag)]
+                total += M[at] * policy.regressor[at]
+                at += np.uint64(1)
+            loop.offset[k] += total
+
+    for i in range(len(y)):
+        y[i] = policy.untruncated[i] + dot(M, policy.sensitivity[i, now["newest_block"] :])
+        if policy.powers.shape[2]:
+            for c in range(len(y)):
+                y[i] += dot(policy.powers[i, c], history[c, now["newest"] :])
+    point = loop.probes.points[0]
+    for i in range(n):
+        point[i] = y[i] - loop.reference[i]
+    for k in range(m):
+        point[n + k] = loop.feedforward[k] + loop.offset[k] - dot(loop.K[k], y)
+
+    product(y, policy.closed_loop, policy.untruncated)
+    add_product(y, 1.0, loop.B, loop.feedforward)
+    for i in range(len(y)):
+        policy.untruncated[i] = flushed(y[i])

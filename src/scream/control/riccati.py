@@ -1,0 +1,122 @@
+"""The discrete Riccati equation, solved in balanced units and checked."""
+
+import contextlib
+import warnings
+
+import numpy as np
+from scipy.linalg import LinAlgWarning, solve_discrete_are, solve_discrete_lyapunov
+
+from scream._checks import Array
+from scream.control.costs import Cost, nominal_cost
+from scream.control.plant import Plant, check_plant
+
+STABLE = 1 - 1e-12  # the largest spectral radius that counts as stable
+
+
+class RiccatiError(ValueError):
+    """There is no stabilising solution. `cause` is "unreachable", "unseen" or "numerical"."""
+
+    def __init__(self, cause: str, mode: complex = 0) -> None:
+        super().__init__(cause, mode)
+        self.cause, self.mode = cause, f"{mode.real if mode.imag == 0 else mode:.4g}"
+
+    def __str__(self) -> str:
+        return {
+            "unreachable": f"the plant cannot be stabilised: no input in B reaches the mode of A at {self.mode}. "
+            "Check A and B; if they are in continuous time, use Plant.from_continuous",
+            "unseen": f"the cost does not see the mode of A at {self.mode}, on the unit circle, so no optimal gain "
+            "stabilises it. Give that mode some weight in Q",
+            "numerical": "the Riccati equation has no accurate stabilising solution: R + B'PB is singular, or the "
+            "plant can barely be stabilised. Make R positive definite, and check A and B",
+        }[self.cause]
+
+
+def lqr(plant: Plant, cost: Cost) -> tuple[Array, Array]:
+    """The optimal gain K, for u = -K x, and the cost-to-go matrix P. The plant's delay and sensors are ignored.
+
+    >>> from scream import QuadraticCost
+    >>> K, P = lqr(Plant(1, 1), QuadraticCost(1, 1))
+    >>> K.round(4), P.round(4)
+    (array([[0.618]]), array([[1.618]]))
+    """
+    check_plant(plant)
+    return solve_riccati(plant.A, plant.B, nominal_cost(cost, *plant.B.shape)._joint)
+
+
+def spectral_radius(matrix: Array) -> float:
+    return float(abs(np.linalg.eigvals(matrix)).max())
+
+
+def gramian(A: Array, weight: Array) -> Array:
+    """The sum of A'^k weight A^k over at least len(A) steps, with A slowed to be at most marginally stable."""
+    power = A / max(1.0, spectral_radius(A))
+    for _ in range((len(A) - 1).bit_length()):
+        weight, power = weight + power.T @ weight @ power, power @ power
+    return weight
+
+
+def natural_scales(A: Array, B: Array, joint: Array) -> tuple[Array, Array]:
+    """Factors that make states and inputs free of their units: how much cost a unit of each causes."""
+    n = len(A)
+    seen = gramian(A, joint[:n, :n])
+    inputs = np.sqrt(np.maximum(np.diag(joint[n:, n:] + B.T @ seen @ B), 0))
+    inputs[inputs == 0] = 1.0
+    reached = np.diag(gramian(A.T, (B / inputs) @ (B / inputs).T))
+    fallback = 1 / np.where(reached > 0, reached, 1.0)
+    # A state that the cost sees only at round-off level must not be scaled by that round-off.
+    states = np.where(np.diag(seen) > 1e-12 * fallback * (reached > 0), np.diag(seen), fallback)
+    return np.sqrt(states), inputs
+
+
+def solve_riccati(A: Array, B: Array, joint: Array) -> tuple[Array, Array]:
+    """K and P for the stage cost [x; u]' joint [x; u]."""
+    states, inputs = natural_scales(A, B, joint)
+    both = np.concatenate([states, inputs])
+    A, B = states[:, None] * A / states, states[:, None] * B / inputs
+    joint = joint / np.outer(both, both)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", LinAlgWarning)  # the residual is the judge
+        for balanced in (True, False):
+            with contextlib.suppress(np.linalg.LinAlgError, ValueError):
+                K, P = _solve(A, B, (joint + joint.T) / 2, balanced)
+                return K * states / inputs[:, None], P * np.outer(states, states)
+    raise _diagnose(A, B, joint)
+
+
+def _solve(A: Array, B: Array, joint: Array, balanced: bool) -> tuple[Array, Array]:
+    n = len(A)
+    Q, N, R = joint[:n, :n], joint[:n, n:], joint[n:, n:]
+
+    def assess(P: Array) -> tuple[Array, Array]:
+        K = np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + N.T)
+        return K, Q + A.T @ P @ A - (A.T @ P @ B + N) @ K - P
+
+    P = np.asarray(solve_discrete_are(A, B, Q, R, s=N, balanced=balanced), dtype=float)
+    for _ in range(3):  # Newton's steps recover the digits that a pole near the unit circle costs
+        K, residual = assess(P)
+        if spectral_radius(A - B @ K) > STABLE:
+            raise ValueError
+        polished = P + solve_discrete_lyapunov((A - B @ K).T, residual)
+        polished = (polished + polished.T) / 2
+        if not abs(assess(polished)[1]).max() < abs(residual).max():
+            break
+        P = polished
+    K, residual = assess(P)
+    size = abs(Q).max() + abs(A.T @ P @ A).max() + abs(P).max()
+    if not abs(residual).max() <= 1e-8 * size or spectral_radius(A - B @ K) > STABLE:
+        raise ValueError
+    if np.linalg.cond(R + B.T @ P @ B) > 1e15:
+        raise ValueError
+    return K, P
+
+
+def _diagnose(A: Array, B: Array, joint: Array) -> RiccatiError:
+    """The Popov-Belevitch-Hautus tests name the mode at fault."""
+    n = len(A)
+    for mode in map(complex, np.linalg.eigvals(A)):
+        shifted = A - mode * np.eye(n)
+        if abs(mode) > 1 - 1e-7 and np.linalg.svd(np.hstack([shifted, B]), compute_uv=False)[-1] < 1e-7:
+            return RiccatiError("unreachable", mode)
+        if abs(abs(mode) - 1) < 1e-7 and np.linalg.svd(np.vstack([shifted, joint[:n, :n]]), compute_uv=False)[-1] < 1e-7:
+            return RiccatiError("unseen", mode)
+    return RiccatiError("numerical")

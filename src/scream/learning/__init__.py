@@ -1,0 +1,1 @@
+"""Online convex optimisation with memory. Nothing here knows of plants."""
