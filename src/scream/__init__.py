@@ -20,7 +20,7 @@ _MODULES = {
     ),
     "learning.play": ("Run", "play"),
     "learning.scream": ("Ader", "Scream"),
-    "control.auto": ("AutoScreamControl",),
+    "control.auto.controller": ("AutoScreamControl",),
     "control.baselines": ("LQR", "DisturbanceObserver"),
     "control.controller": ("Controller",),
     "control.costs": ("ConvexCost", "QuadraticCost"),

@@ -14,10 +14,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import overload
 from numpy.typing import NDArray
 
-from scream._reference import Table
+from scream._reference import Table, callee_table, state_table
 
 F = TypeVar("F", bound=Callable[..., Any])
 Scalars: TypeAlias = NDArray[Any]
@@ -36,36 +35,23 @@ def reduction(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
 
 
-class Generic:
-    """Lets a kernel call `stub(state, other)` and reach the kernel registered for that kind of state."""
-
-    def __init__(self, stub: Callable[..., Any]) -> None:
-        self._kernels: dict[type, Callable[..., Any]] = {}
-
-        @overload(stub, strict=False, inline="always", jit_options=_OPTIONS)  # type: ignore[untyped-decorator]
-        def resolve(state: Any, other: Any) -> Callable[..., Any]:
-            chosen = self._kernels[state.kind]
-            return lambda state, other: chosen(state, other)
-
-    def register(self, kind: type) -> Callable[[F], F]:
-        def add(function: F) -> F:
-            self._kernels[kind] = kernel(function)
-            return cast(F, self._kernels[kind])
-
-        return add
-
-
 def bind(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    """The machine code of a kernel, with the named tuples that lead `arguments` bound to it.
+    """The machine code of a kernel, with the state tuples and bound kernels that lead `arguments` bound to it.
 
     The other arguments are examples of what it will be called with. It checks no types, which is what
     makes it quick to call: pass only arrays that are known to match.
     """
-    tables = [Table(argument) for argument in arguments if isinstance(argument, tuple)]
-    signature = (*(table.type for table in tables), *map(numba.typeof, arguments[len(tables) :]))
-    bound = functools.partial(_dispatcher(function, signature).compile(signature), *(table.address for table in tables))
-    vars(bound)["tables"] = tables
+    fixed = [_table(argument) for argument in arguments if isinstance(argument, tuple | functools.partial)]
+    free = tuple(map(numba.typeof, arguments[len(fixed) :]))
+    signature = (*(table.type for table in fixed), *free)
+    dispatcher = _dispatcher(function, signature)
+    bound = functools.partial(dispatcher.compile(signature), *(table.address for table in fixed))
+    vars(bound)["table"] = callee_table(dispatcher.overloads[signature], fixed, free)
     return bound
+
+
+def _table(argument: Any) -> Table:
+    return state_table(argument) if isinstance(argument, tuple) else cast(Table, argument.table)
 
 
 @functools.cache
@@ -87,7 +73,7 @@ def _kernel_sources() -> bytes:
     """The files that define kernels, and the foundations that they rest on."""
     package = Path(__file__).parent
     texts = {path: path.read_bytes() for path in sorted(package.rglob("*.py"))}
-    return b"".join(text for path, text in texts.items() if b"@kernel" in text or b"@policies" in text or path.name in _FOUNDATIONS)
+    return b"".join(text for path, text in texts.items() if b"@kernel" in text or path.name in _FOUNDATIONS)
 
 
 def scalars(**values: float) -> Scalars:

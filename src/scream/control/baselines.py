@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
+from scream._compile import kernel
 from scream._linalg import flushed, product
 from scream.control.controller import Controller
 from scream.control.costs import Cost
-from scream.control.loop import FINE, Loop, policies
+from scream.control.loop import FINE, Loop
 from scream.control.plant import Plant
 
 
@@ -19,8 +20,8 @@ class LowPass(NamedTuple):
     steady_offset: Array
 
 
-@policies.register(LowPass)
-def _respond(policy: LowPass, loop: Loop) -> int:
+@kernel
+def _respond(loop: Loop, policy: LowPass) -> int:
     estimate = loop.expected
     for i in range(len(estimate)):
         estimate[i] = flushed(estimate[i] + policy.bandwidth * (loop.innovation[i] - estimate[i]))
@@ -35,6 +36,8 @@ class LQR(Controller):
     >>> LQR(Plant(1, 1), QuadraticCost(1, 1), u_min=-1).step(10.0)
     array([-1.])
     """
+
+    _RESPOND = _respond
 
     def __init__(
         self,
@@ -55,6 +58,8 @@ class DisturbanceObserver(Controller):
 
     Each step moves the estimate by `bandwidth`, between 0 and 1, of the way to the recovered disturbance.
     """
+
+    _RESPOND = _respond
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """The contract of every controller: call `step` with a measurement, and apply what it returns."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +37,8 @@ class Controller(Stateful):
         du_max: the largest change of u in one step.
     """
 
+    _RESPOND: ClassVar[Callable[..., int]]
+
     plant: Plant
     cost: Cost
     _state: ControllerState
@@ -51,13 +54,13 @@ class Controller(Stateful):
         self._reading, self._input = plant.y_op.shape, plant.u_op.shape
         return model
 
-    def _start(self, model: Model, policy: Any, *, probes: int = 0, forecasts: int = 0) -> None:
+    def _start(self, model: Model, policy: Any, *, probes: tuple[int, int] = (0, 0), forecasts: int = 0) -> None:
         self._state = ControllerState(loop.loop(model, self._limits, probes, forecasts), policy)
         self._bind()
 
     def _bind(self) -> None:
         self._action = self._state.loop.action
-        self._kernel = bind(loop.step, *self._state, ABSENT, ABSENT, ABSENT, ABSENT, PRICED)
+        self._kernel = bind(loop.step, self._state.loop, bind(type(self)._RESPOND, *self._state), ABSENT, ABSENT, ABSENT, ABSENT, PRICED)
 
     def _options(self) -> dict[str, Any]:
         _, u_min, u_max, du_max = self._limits
@@ -146,7 +149,8 @@ class Controller(Stateful):
         probes = self._state.loop.probes
         if len(probes.points) and self.steps:
             _check_values(**signals)
-            probes.values[...], probes.gradients[...] = cost._values(probes.points, n), cost._gradients(probes.points, n)
+            values, gradients = cost._values(probes.points, n), cost._gradients(probes.points[: len(probes.gradients)], n)
+            probes.values[...], probes.gradients[...] = values, gradients
         return PRICED
 
 

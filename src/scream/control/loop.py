@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import Generic, Scalars, kernel, scalars
-from scream._linalg import add_product, assign, clear, dot, flushed, in_range, product
+from scream._compile import Scalars, kernel, scalars
+from scream._linalg import assign, dot, flushed, in_range, product
+from scream._reference import call
 from scream.control.model import Model, target_states
 
 FINE, REFUSED, NEWS = range(3)
@@ -29,7 +30,7 @@ class Probes(NamedTuple):
 
     points: Array
     values: Array
-    gradients: Array
+    gradients: Array  # at the first few points only
 
 
 class Loop(NamedTuple):
@@ -72,7 +73,7 @@ def actuator(rest: Array, u_min: ArrayLike | None, u_max: ArrayLike | None, du_m
     return Actuator(rest.copy(), lowest, highest, fastest)
 
 
-def loop(model: Model, limits: Actuator, probes: int, forecasts: int) -> Loop:
+def loop(model: Model, limits: Actuator, probes: tuple[int, int], forecasts: int) -> Loop:
     plant, size = model.plant, model.size
     (n, m), p, to_channels = plant.B.shape, len(plant.y_op), model.channels[0]
     sensors = [np.zeros((0, 0))] * 3 if plant.C is None else [model.G, plant.C, target_states(plant, plant.C)]
@@ -80,7 +81,7 @@ def loop(model: Model, limits: Actuator, probes: int, forecasts: int) -> Loop:
     A, B, K, G, C, to_state, to_channels, per_reference, y_op = (np.array(M, order="C") for M in matrices)
     return Loop(
         A, B, K, G, C, to_state, to_channels, per_reference, y_op, limits,
-        Probes(np.zeros((probes, n + m)), np.zeros(probes), np.zeros((probes, n + m))),
+        Probes(np.zeros((probes[0], n + m)), np.zeros(probes[0]), np.zeros((probes[1], n + m))),
         state=np.zeros(size), predicted=np.zeros(size), innovation=np.zeros(p), expected=np.zeros(p),
         w=np.zeros(size), d=np.zeros(len(to_channels)), reference=np.zeros(n), forecast=np.zeros(forecasts),
         feedforward=np.zeros(m), offset=np.zeros(m), action=np.clip(limits.rest, limits.lowest, limits.highest),
@@ -88,17 +89,13 @@ def loop(model: Model, limits: Actuator, probes: int, forecasts: int) -> Loop:
     )  # fmt: skip
 
 
-def respond(policy: Any, loop: Loop) -> int:
-    """Learns from the last round, then sets `loop.offset` and the probes. Returns FINE or NEWS."""
-    raise NotImplementedError("only kernels call this; each policy registers its own")
-
-
-policies = Generic(respond)
-
-
 @kernel
-def step(loop: Loop, policy: Any, measured: Array, applied: Array, target: Array, forecast: Array, weights: Array) -> int:
-    """One step. An empty argument was not given; empty `weights` mean that the caller has priced the probes."""
+def step(loop: Loop, respond: Any, measured: Array, applied: Array, target: Array, forecast: Array, weights: Array) -> int:
+    """One step. An empty argument was not given; empty `weights` mean that the caller has priced the probes.
+
+    `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the probes,
+    and returns FINE or NEWS.
+    """
     if not (in_range(measured) and in_range(applied) and in_range(target) and in_range(forecast)):
         return REFUSED
     if len(applied):
@@ -110,7 +107,7 @@ def step(loop: Loop, policy: Any, measured: Array, applied: Array, target: Array
     _sense(loop, measured)
     if len(weights):
         _price(loop.probes, weights)
-    status = respond(policy, loop)
+    status = call(respond)
     _actuate(loop)
     loop.now[0]["steps"] += 1
     return status
@@ -166,9 +163,13 @@ def _spread(loop: Loop) -> None:
 @kernel
 def _price(probes: Probes, weights: Array) -> None:
     for i in range(len(probes.points)):
-        clear(probes.gradients[i])
-        add_product(probes.gradients[i], 2.0, weights, probes.points[i])
-        probes.values[i] = dot(probes.gradients[i], probes.points[i]) / 2.0
+        point, value = probes.points[i], 0.0
+        for j in range(len(point)):
+            half = dot(weights[j], point)
+            value += half * point[j]
+            if i < len(probes.gradients):
+                probes.gradients[i, j] = 2.0 * half
+        probes.values[i] = value
 
 
 @kernel

@@ -12,7 +12,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import Scalars, kernel, scalars
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, product
-from scream.control.loop import FINE, NEWS, Loop, policies
+from scream.control.loop import FINE, NEWS, Loop
 from scream.control.model import Model
 from scream.learning import ensemble
 from scream.learning.ensemble import Ensemble
@@ -56,8 +56,8 @@ def check_size(model: Model, memory: int, channels: int) -> int:
     return memory
 
 
-@policies.register(Reduction)
-def _respond(policy: Reduction, loop: Loop) -> int:
+@kernel
+def respond(loop: Loop, policy: Reduction) -> int:
     status = FINE
     if loop.now[0]["steps"] > 0:
         _differentiate(policy, loop)

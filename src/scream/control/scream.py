@@ -12,7 +12,7 @@ from scream.control.controller import Controller
 from scream.control.costs import Cost, QuadraticCost
 from scream.control.model import Model
 from scream.control.plant import Plant
-from scream.control.reduction import check_size, reduction
+from scream.control.reduction import check_size, reduction, respond
 from scream.errors import warn
 from scream.learning import projections, tuning
 from scream.learning.domains import PolicySet
@@ -20,6 +20,8 @@ from scream.learning.ensemble import ensemble, report_assumptions
 
 
 class _GradientController(Controller):
+    _RESPOND = respond
+
     memory: int
     radii: Array | None
 
@@ -33,7 +35,7 @@ class _GradientController(Controller):
         region = free if self.radii is None else PolicySet(self.radii, inputs, channels)._region()
         pool = ensemble(region, np.zeros(self.memory * inputs * channels), step_sizes, **settings)
         self._overflowed = False
-        self._start(model, reduction(model, pool, self.memory, truncated=truncated), probes=1)
+        self._start(model, reduction(model, pool, self.memory, truncated=truncated), probes=(1, 1))
 
     @property
     def policy(self) -> Array:

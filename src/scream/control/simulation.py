@@ -203,10 +203,10 @@ def _diverged(t: int) -> DivergenceError:
 
 
 def _compiled(stage: World, controller: Controller) -> Callable[[int, int], int]:
-    run = bind(world.run, stage, *controller._state, 0, 0)
+    run = bind(world.run, stage, controller._kernel, controller._action, 0, 0)
 
     def take_steps(start: int, stop: int) -> int:
-        t, status = run(start, stop)
+        t, status = run(controller._action, start, stop)
         if status == loop.REFUSED:
             raise _diverged(t)
         if status:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_product, assign, dot, flushed, in_range, product
-from scream.control.loop import FINE, REFUSED, Loop, step
+from scream._reference import call
+from scream.control.loop import FINE, REFUSED
 
 
 class World(NamedTuple):
@@ -61,15 +62,15 @@ def advance(world: World, t: int) -> None:
 
 
 @kernel
-def run(world: World, loop: Loop, policy: Any, start: int, stop: int) -> tuple[int, int]:
+def run(world: World, step: Any, action: Array, start: int, stop: int) -> tuple[int, int]:
     """Runs until `stop`, or until there is something to tell. Returns the next step, and the status."""
     for t in range(start, stop):
         if not measure(world, t):
             return t, REFUSED
         reading = world.reading[: 0 if world.missing[t] else len(world.reading)]
         weights = world.weights[world.weights_at[t]]
-        status = step(loop, policy, reading, reading[:0], world.reference[t], world.forecast[t], weights)
-        assign(world.actions[t], loop.action)
+        status = call(step, reading, reading[:0], world.reference[t], world.forecast[t], weights)
+        assign(world.actions[t], action)
         advance(world, t)
         if status != FINE:
             return t + 1, status

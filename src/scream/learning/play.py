@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind, kernel
 from scream._linalg import assign, dot
+from scream._reference import call
 from scream.learning import ensemble
 from scream.learning.domains import CustomDomain
 from scream.learning.ensemble import Ensemble
@@ -101,7 +102,7 @@ def play(learner: Learner, loss: Loss, *, record: bool = False) -> Run:
     if isinstance(loss, OutcomeLoss):
         loss._check_fits(learner.domain)
     if isinstance(loss, OutcomeLoss) and not isinstance(learner.domain, CustomDomain):
-        _play_compiled(pool, loss, decisions, log)
+        _play_compiled(learner, loss, decisions, log)
     else:
         for t in range(rounds):
             decisions[t] = pool.decision
@@ -112,9 +113,10 @@ def play(learner: Learner, loss: Loss, *, record: bool = False) -> Run:
     return Run(decisions, loss, log if record else None)
 
 
-def _play_compiled(pool: Ensemble, loss: OutcomeLoss, decisions: Array, log: Record) -> None:
+def _play_compiled(learner: Learner, loss: OutcomeLoss, decisions: Array, log: Record) -> None:
+    pool = learner._state
     stream = _Stream(loss._kind, loss._parameter, float(loss.taps.sum()), loss.features, loss.targets, np.zeros(loss.dim))
-    run = bind(_play_rounds, pool, stream, log, decisions, 0, 0)
+    run = bind(_play_rounds, pool, stream, log, learner._kernel, decisions, 0, 0)
     t, piece = 0, 1 + _WORK_BETWEEN_INTERRUPTS // pool.points.size
     while t < loss.rounds:
         t, status = run(decisions, t, min(t + piece, loss.rounds))
@@ -125,7 +127,7 @@ def _play_compiled(pool: Ensemble, loss: OutcomeLoss, decisions: Array, log: Rec
 
 
 @kernel
-def _play_rounds(pool: Ensemble, stream: _Stream, log: Record, decisions: Array, start: int, stop: int) -> tuple[int, int]:
+def _play_rounds(pool: Ensemble, stream: _Stream, log: Record, learn: Any, decisions: Array, start: int, stop: int) -> tuple[int, int]:
     for t in range(start, stop):
         row = stream.features[t]
         assign(decisions[t], pool.decision)
@@ -137,7 +139,7 @@ def _play_rounds(pool: Ensemble, stream: _Stream, log: Record, decisions: Array,
             assign(log.weights[t], pool.meta.weights)
             for i in range(len(pool.points)):
                 assign(log.points[t, i], pool.points[i])
-        status = ensemble.learn(pool, stream.gradient)
+        status = call(learn, stream.gradient)
         if status != ensemble.FINE:
             return t + 1, status
     return stop, ensemble.FINE

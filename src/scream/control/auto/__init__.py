@@ -1,0 +1,1 @@
+"""The self-tuning controller. docs/self-tuning.md describes the algorithm."""

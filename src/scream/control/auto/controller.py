@@ -1,0 +1,114 @@
+"""The controller that users should pick."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scream import _checks
+from scream._checks import Array
+from scream._compile import bind
+from scream.control.auto import pool as members
+from scream.control.auto.forecasters import impulse_responses
+from scream.control.auto.pool import Pool
+from scream.control.controller import Controller
+from scream.control.costs import Cost
+from scream.control.plant import Plant
+
+_POLICY_MEMORY = 512
+
+
+class AutoScreamControl(Controller):
+    """A self-tuning Scream.Control: LQR, plus an offset that learns the disturbance and follows its drift.
+
+    It needs no horizon, bounds, step sizes or memory length, does not depend on units, and runs for
+    ever in constant memory. If its offset seems to do harm, as with a wrong model, it falls back toward
+    K, warns, and comes back by itself.
+
+    Args:
+        forecasts: how many measured disturbances or forecast values `step` will be given.
+
+    `Controller` describes the other arguments.
+
+    >>> from scream import QuadraticCost, simulate
+    >>> plant = Plant(0.9, 1.0)
+    >>> controller = AutoScreamControl(plant, QuadraticCost(1.0, 0.1))
+    >>> run = simulate(plant, controller, np.sin(0.1 * np.arange(2000)))
+    >>> controller.saving > 0.8
+    True
+    """
+
+    _RESPOND = members.respond
+
+    def __init__(
+        self,
+        plant: Plant,
+        cost: Cost,
+        u_min: ArrayLike | None = None,
+        u_max: ArrayLike | None = None,
+        *,
+        du_max: ArrayLike | None = None,
+        K: ArrayLike | None = None,
+        forecasts: int = 0,
+    ) -> None:
+        self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
+        model = self._prepare(plant, cost, K, u_min, u_max, du_max)
+        probes = (members.MEMBERS + 1, members.FIRST_OBSERVER)
+        self._start(model, members.pool(model, self.forecasts), probes=probes, forecasts=self.forecasts)
+
+    @property
+    def _pool(self) -> Pool:
+        found: Pool = self._state.policy
+        return found
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Hedge's weight on each member of the pool, by name."""
+        return dict(zip(members.NAMES, self._pool.meta.weights.tolist(), strict=True))
+
+    @property
+    def saving(self) -> float:
+        """The share of plain K's cost saved so far, estimated by replaying the recovered disturbance on the model.
+
+        While another controller drives, this is what would have been saved. A wrong model misleads it.
+        """
+        now = self._pool.now[0]
+        return float((now["lqr_cost"] - now["own_cost"]) / abs(now["lqr_cost"])) if now["lqr_cost"] else 0.0
+
+    @property
+    def authority(self) -> float:
+        """The part of the learnt offset that is applied: 1, unless the guard has fallen back toward K."""
+        return float(self._pool.guard.now["authority"][0])
+
+    @property
+    def policy(self) -> Array:
+        """The mixture as it stands, as a disturbance-action policy M of shape (512, inputs, channels).
+
+        The offset is the sum of M[i] d_{t-1-i}, plus terms for forecasts, references and a constant.
+        """
+        pool, loop, H = self._pool, self._state.loop, _POLICY_MEMORY
+        (size, m), channels, weights = loop.B.shape, len(pool.d), pool.meta.weights
+        kick = (loop.G if len(loop.G) else np.eye(size, len(pool.from_channels))) @ pool.from_channels
+        each = np.zeros((members.MEMBERS, H, m, channels))
+        each[members.FIRST_FORECASTER :] = impulse_responses(pool.forecasters, H)
+        fading = pool.bandwidths[:, None] * (1 - pool.bandwidths[:, None]) ** np.arange(H)
+        each[members.FIRST_OBSERVER : members.FIRST_FORECASTER] = np.multiply.outer(fading, pool.steady_offset @ pool.from_channels)
+
+        base, features, state = each[members.BASE], np.zeros((H, len(pool.correctors.features), channels)), kick
+        features[:, 1 : 1 + 3 * m] = np.hstack([base, each[members.SHORT] - base, each[members.LONG] - base])
+        for j in range(pool.lagged):
+            features[j // channels, 1 + 5 * m + j, j % channels] = 1.0
+        for i in range(H):
+            features[i, 1 + 3 * m : 1 + 4 * m] = -loop.K @ state
+            state = (loop.A - loop.B @ loop.K) @ state
+        for i, coefficients in enumerate(pool.correctors.coefficients):
+            each[members.FIRST_CORRECTOR + i] = base + coefficients.reshape(m, -1) @ features
+
+        mixed, state = np.tensordot(weights, each, 1), (1 - weights[0]) * kick
+        for i in range(H):  # the members steer with the LQR gain, which the user's own K may not be
+            offset, state = pool.gain_gap[:, :size] @ state, pool.correctors.closed_loop @ state + loop.B @ mixed[i]
+            mixed[i] += offset
+        return self.authority * mixed
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"forecasts": self.forecasts}

@@ -1,0 +1,70 @@
+"""Each member's own closed loop, driven by the recovered disturbance: the price of its memory, exactly."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scream._checks import Array
+from scream._compile import kernel
+from scream._linalg import assign, dot, flushed, product, quadratic_form
+from scream.control.loop import Loop, limited
+
+
+class Shadows(NamedTuple):
+    P: Array
+    costate: Array  # the cost-to-go of z, for the reference r, is z'Pz + 2 z' costate r
+    slope: Array  # costate r
+    states: Array
+    actions: Array  # in the user's units
+    potentials: Array  # each state's cost-to-go
+    gains: Array  # how much that rose in the last step
+    saturated: NDArray[np.bool_]
+    moved: Array  # scratch
+
+
+def shadows(count: int, P: Array, costate: Array, inputs: int) -> Shadows:
+    size = len(P)
+    return Shadows(
+        np.ascontiguousarray(P), np.ascontiguousarray(costate), np.zeros(size), np.zeros((count, size)),
+        np.zeros((count, inputs)), np.zeros(count), np.zeros(count), np.zeros(count, bool), np.zeros(size),
+    )  # fmt: skip
+
+
+@kernel
+def advance(loops: Shadows, loop: Loop, w: Array, reach: float) -> None:
+    """One step of every loop. A loop that saturation has let run past `reach` restarts from the real state."""
+    starting, moved = loop.now[0]["steps"] == 0, loops.moved
+    product(loops.slope, loops.costate, loop.reference)
+    for i in range(len(loops.states)):
+        state = loops.states[i]
+        product(moved, loop.A, state)
+        for k in range(len(loop.action)):
+            push = loops.actions[i, k] - loop.actuator.rest[k]
+            for j in range(len(state)):
+                moved[j] += loop.B[j, k] * push
+        for j in range(len(state)):
+            state[j] = flushed(moved[j] + w[j])
+        energy = quadratic_form(loops.P, state)
+        loops.gains[i] = energy + 2.0 * dot(loops.slope, state) - loops.potentials[i]
+        if starting or (loops.saturated[i] and not energy <= reach):
+            assign(state, loop.state)
+            assign(loops.actions[i], loop.action)
+            energy = quadratic_form(loops.P, state)
+        loops.potentials[i] = energy + 2.0 * dot(loops.slope, state)
+
+
+@kernel
+def act(loops: Shadows, loop: Loop, offsets: Array) -> None:
+    """Each loop's action under its offset, within the actuator's limits; these are the points to price."""
+    n = len(loop.reference)
+    for i in range(len(loops.states)):
+        state, point, saturated = loops.states[i], loop.probes.points[i], False
+        for j in range(n):
+            point[j] = state[j] - loop.reference[j]
+        for k in range(len(loop.action)):
+            wanted = loop.actuator.rest[k] + loop.feedforward[k] + offsets[i, k] - dot(loop.K[k], state)
+            loops.actions[i, k] = limited(loop.actuator, k, wanted, loops.actions[i, k])
+            saturated |= loops.actions[i, k] != wanted
+            point[n + k] = loops.actions[i, k] - loop.actuator.rest[k]
+        loops.saturated[i] = saturated
