@@ -7,15 +7,17 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import bind
+from scream._compile import leaves
 from scream.control.auto import pool as members
 from scream.control.auto.forecasters import impulse_responses
 from scream.control.auto.pool import Pool
-from scream.control.controller import Controller
+from scream.control.controller import ABSENT, Controller
 from scream.control.costs import Cost
 from scream.control.plant import Plant
+from scream.errors import warn
 
 _POLICY_MEMORY = 512
+_LOOP_HISTORY = ("state", "action", "reference", "feedforward", "forecast", "now/steps", "now/blind")
 
 
 class AutoScreamControl(Controller):
@@ -112,3 +114,28 @@ class AutoScreamControl(Controller):
 
     def _options(self) -> dict[str, Any]:
         return super()._options() | {"forecasts": self.forecasts}
+
+    def _report(self) -> None:
+        warn(
+            f"at step {self.steps - 1:,} the learnt offset seemed to be exciting the plant, so the controller fell "
+            "back to K. It will come back gradually. If this repeats, check the model, above all its delay"
+        )
+
+    def _portable(self) -> dict[str, Array]:
+        loop, pool = self._state.loop, self._pool
+        kept = {name: np.array(part, float) for name, part in leaves(loop) if name in _LOOP_HISTORY}
+        history = np.roll(pool.history, -self.steps, axis=0)[-max(self.steps, 1) :]
+        return kept | {"history": history, "policy": self.policy, "authority": np.array([self.authority])}
+
+    def _carry_on(self, portable: dict[str, Array]) -> None:
+        """Relearns from the stored disturbances, on the model, then takes up the loop where it was."""
+        loop, plant = self._state.loop, self.plant
+        loop.reference[...], loop.feedforward[...] = portable["reference"], portable["feedforward"]
+        sensors = np.eye(len(plant.A)) if plant.C is None else plant.C
+        for innovation in portable["history"] @ self._pool.from_channels.T:
+            predicted = (loop.A @ loop.state + loop.B @ (loop.action - plant.u_op))[: len(plant.A)]
+            self._kernel(plant.y_op + sensors @ predicted + innovation, ABSENT, ABSENT, ABSENT, self._pool.nominal)
+        for name, part in leaves(loop):
+            if name in _LOOP_HISTORY:
+                part[...] = portable[name]
+        self._pool.guard.now["authority"] = self._pool.guard.now["ceiling"] = portable["authority"]

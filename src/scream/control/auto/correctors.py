@@ -81,8 +81,8 @@ def whiten(bank: Correctors) -> None:
     now["samples"] = forgetting * now["samples"] + 1.0
     for j in range(count):
         energy = bank.features[j] ** 2
-        if energy > 1e3 * bank.powers[j]:  # a feature that wakes up gets its ridge at once
-            root[j, j] = math.sqrt(root[j, j] ** 2 + energy)
+        if energy > 10.0 * bank.powers[j]:
+            _wake(bank, j)
         bank.powers[j] = flushed(forgetting * bank.powers[j] + energy)
     assign(row, bank.features)
     _add_to_root(root, row, 0, math.sqrt(forgetting))
@@ -101,6 +101,17 @@ def whiten(bank: Correctors) -> None:
     for j in range(count - 1, -1, -1):
         rest = dot(root[j, j + 1 :], bank.whitened[j + 1 :])
         bank.whitened[j] = (scale * row[j] - rest) / root[j, j] if bank.powers[j] > 0.0 else 0.0
+
+
+@kernel
+def _wake(bank: Correctors, j: int) -> None:
+    """A feature far larger than ever before: what was learnt of it is void, and it needs a ridge at once."""
+    bank.root[j, j] = math.sqrt(bank.root[j, j] ** 2 + bank.features[j] ** 2)
+    for column in range(j, bank.coefficients.shape[1], len(bank.features)):
+        for i in range(len(bank.coefficients)):
+            bank.coefficients[i, column] = 0.0
+        for i in range(len(bank.sensitivity)):
+            bank.sensitivity[i, column] = 0.0
 
 
 @kernel

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import assign, clear, dot, flushed
+from scream._linalg import TINY, assign, clear, dot, flushed
 
 
 class Design(NamedTuple):
@@ -27,9 +27,9 @@ DESIGNS = (
     Design(4, 100, 0.0, 16),
     Design(8, 500, 0.0, 16),
     Design(32, 70, 0.0, 16),
-    Design(32, 500, 1.0, 8),
-    Design(128, 300, 1.0, 4),
-    Design(512, 5000, 2.0, 1),
+    Design(32, 500, 0.0, 8),
+    Design(128, 300, 0.0, 4),
+    Design(512, 5000, 1.0, 1),
 )
 
 
@@ -66,21 +66,21 @@ def forecasters(response: Array) -> Forecasters:
 
 
 @kernel
-def forecast(bank: Forecasters, d: Array, weight: float, offsets: Array) -> None:
-    """Takes in `d`, learns from it with `weight` if that is not zero, and sets one row of `offsets` each."""
+def forecast(bank: Forecasters, d: Array, learning: bool, offsets: Array) -> None:
+    """Takes in `d`, learns from it if `learning`, and sets one row of `offsets` each."""
     for i in range(len(offsets)):
         start, stop = bank.starts[i], bank.starts[i + 1]
-        if weight > 0.0:
+        if learning:
             bank.samples[i] = bank.forgetting[i] ** 2 * bank.samples[i] + 2.0 * bank.forgetting[i] - 1.0
         clear(offsets[i])
         for c in range(len(d)):
             _filter(bank, bank.backward[c, start:stop], bank.reflections[c, start:stop], d[c])
-            if weight > 0.0:
-                _fit(bank, i, c, weight)
+            if learning:
+                _fit(bank, i, c)
                 _fold(bank, i, c)
             for k in range(offsets.shape[1]):
                 offsets[i, k] += dot(bank.gains[c, k, start:stop], bank.backward[c, start:stop])
-        if weight > 0.0:
+        if learning:
             left = bank.cursors[i] - bank.sweeps[i]
             bank.cursors[i] = left if left >= 0 else bank.response.shape[1] - 1
 
@@ -103,15 +103,15 @@ def _filter(bank: Forecasters, backward: Array, reflections: Array, value: float
 
 
 @kernel
-def _fit(bank: Forecasters, i: int, c: int, weight: float) -> None:
+def _fit(bank: Forecasters, i: int, c: int) -> None:
     start, stop = bank.starts[i], bank.starts[i + 1]
     reflections, correlations = bank.reflections[c, start:stop], bank.correlations[c, start:stop]
     energies, forgetting = bank.energies[c, start:stop], bank.forgetting[i]
     doubt = bank.shrinkage[i] / max(bank.samples[i], 1.0)
     for s in range(stop - start):
-        forward, delayed = bank.forward[s] * weight, bank.delayed[s] * weight
+        forward, delayed = bank.forward[s], bank.delayed[s]
         correlations[s] = flushed(forgetting * correlations[s] + 2.0 * forward * delayed)
-        energies[s] = forgetting * energies[s] + forward * forward + delayed * delayed + 1e-150
+        energies[s] = forgetting * energies[s] + forward * forward + delayed * delayed + TINY
         burg = correlations[s] / energies[s]
         square = burg * burg + 1e-100
         reflections[s] = flushed(burg * square / (square + doubt * (1.0 - square)))

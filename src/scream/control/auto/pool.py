@@ -8,13 +8,13 @@ import numpy as np
 from scream import _checks
 from scream._checks import Array
 from scream._compile import Scalars, kernel, scalars
-from scream._linalg import add_product, add_rows, assign, clear, dot, flushed, product, quadratic_form
+from scream._linalg import add_rows, assign, clear, dot, flushed, product, quadratic_form
 from scream.control.auto import correctors, shadows
 from scream.control.auto.correctors import Correctors
 from scream.control.auto.forecasters import DESIGNS, Forecasters, forecast, forecasters, predict
-from scream.control.auto.guard import Guard, guard, watch
+from scream.control.auto.guard import Guard, guard, record_offset, watch
 from scream.control.auto.shadows import Shadows
-from scream.control.loop import FINE, Loop
+from scream.control.loop import Loop
 from scream.control.model import Model
 from scream.learning.hedge import Hedge, centre_losses, hedge, reweigh_self_tuned
 
@@ -51,6 +51,7 @@ class Pool(NamedTuple):
     gain_gap: Array  # K less the LQR gain
     steady_offset: Array
     from_channels: Array
+    loudness: Array  # the cost-to-go of a unit of each channel
     bandwidths: Array
     observed: Array  # the observers' offsets
     offsets: Array
@@ -67,10 +68,10 @@ class Pool(NamedTuple):
 def pool(model: Model, forecasts: int) -> Pool:
     (K, P), (size, m), n = model.optimum, model.B.shape, len(model.plant.A)
     closed_loop, from_channels = model.A - model.B @ K, model.channels[1]
-    channels = from_channels.shape[1]
+    kick, channels = model.G @ from_channels, from_channels.shape[1]
     curvature = model.nominal.R + model.B.T @ P @ model.B
     inverse = np.linalg.inv(curvature)
-    response, lag = _optimal_response(-inverse @ model.B.T, closed_loop.T, P @ model.G @ from_channels, curvature)
+    response, lag = _optimal_response(-inverse @ model.B.T, closed_loop.T, P @ kick, curvature)
     per_reference, steady_offset = model.steady_offsets(K)
     pull = K.T @ model.joint[size:, :n] - model.joint[:size, :n]
     lagged = LAGGED_FEATURES // channels * channels
@@ -85,7 +86,7 @@ def pool(model: Model, forecasts: int) -> Pool:
         shadows.shadows(MEMBERS + 1, P, np.linalg.solve(np.eye(size) - closed_loop.T, pull), m), guard(model, lag),
         model.nominal._joint.copy(), curvature,
         np.hstack([model.K - K, per_reference - model.steady_offsets(model.K)[0]]),
-        np.ascontiguousarray(steady_offset), np.ascontiguousarray(from_channels), np.array(BANDWIDTHS),
+        np.ascontiguousarray(steady_offset), np.ascontiguousarray(from_channels), (kick * (P @ kick)).sum(axis=0), np.array(BANDWIDTHS),
         np.zeros((len(BANDWIDTHS), m)), np.zeros((MEMBERS + 1, m)), np.zeros(size), np.zeros(channels),
         np.zeros((HISTORY, channels)), np.zeros(m), np.zeros(size + m + channels), now, lag**-0.25, lagged,
     )  # fmt: skip
@@ -127,14 +128,16 @@ def respond(loop: Loop, pool: Pool) -> int:
     if learning and now["level"] > 0.0:
         _reweigh(pool, loop)
     heard = loop.now[0]["measured"] and now["peak"] > 0.0
-    forecast(pool.forecasters, pool.d, 1.0 / math.sqrt(now["peak"]) if heard else 0.0, pool.offsets[FIRST_FORECASTER:MEMBERS])
+    forecast(pool.forecasters, pool.d, heard, pool.offsets[FIRST_FORECASTER:MEMBERS])
     _observe(pool, loop, shrink)
     _correct(pool, loop)
     _mix(pool, loop)
     shadows.act(pool.shadows, loop, pool.offsets)
-    status = watch(pool.guard, loop, pool)
+    sudden = now["outliers"] > 0 and now["peak"] > 30.0 * quadratic_form(pool.curvature, loop.offset)
+    status = watch(pool.guard, loop, pool.nominal, now["peak"], sudden)
     for k in range(len(loop.offset)):
         loop.offset[k] = pool.guard.now[0]["authority"] * pool.offsets[MEMBERS, k]
+    record_offset(pool.guard, loop)
     return status
 
 
@@ -154,7 +157,9 @@ def _cut_outliers(pool: Pool, loop: Loop) -> float:
     for j in range(len(pool.w)):
         pool.w[j] = shrink * loop.w[j]
     for c in range(len(pool.d)):
-        pool.d[c] = pool.history[loop.now[0]["steps"] % HISTORY, c] = flushed(shrink * loop.d[c])
+        value = shrink * loop.d[c]
+        audible = value * value * pool.loudness[c] > 1e-22 * now["reach"]  # a silent channel holds round-off
+        pool.d[c] = pool.history[loop.now[0]["steps"] % HISTORY, c] = value if audible else 0.0
     return shrink
 
 

@@ -1,0 +1,119 @@
+"""Seeded scenarios and wrong models. Even seeds were used for design; odd seeds are held out for the reports."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+import scream
+
+PLANTS = ("stable", "unstable", "lightly damped", "delayed", "non-minimum-phase", "multi-input")
+DISTURBANCES = ("steps", "chirp", "bursts", "coloured", "heavy-tailed", "tones", "switching")
+FAULTS = ("gain", "resonance", "delay", "mode", "gain and delay")
+
+
+def matrices(kind, rng):
+    """A, B, E and Q."""
+    if kind == "lightly damped":
+        n = 2 * rng.integers(1, 4)
+        A = np.zeros((n, n))
+        for i in range(0, n, 2):
+            angle = rng.uniform(0.08, 1.2)
+            A[i : i + 2, i : i + 2] = rotation(angle, damping=rng.uniform(0.005, 0.05))
+        output = rng.normal(size=n)
+        return A, 0.3 * rng.normal(size=(n, 1)), rng.normal(size=(n, 1)), np.outer(output, output)
+    if kind == "delayed":
+        n = 1 + rng.integers(1, 7)
+        A = np.eye(n, k=1)
+        A[0, 0] = rng.uniform(0.8, 1.02)
+        return A, np.eye(n)[:, -1:], np.eye(n, 1), np.diag(np.eye(n)[0])
+    if kind == "non-minimum-phase":
+        A = np.eye(3, k=-1)
+        A[0] = -np.poly(rng.uniform(0.3, 0.95, 3))[1:]
+        output = np.array([0, 1, -rng.uniform(1.1, 2.5)])
+        return A, np.eye(3, 1), rng.normal(size=(3, 1)), np.outer(output, output)
+    n, m = (rng.integers(4, 9), rng.integers(2, 4)) if kind == "multi-input" else (rng.integers(2, 6), 1)
+    A = rng.normal(size=(n, n))
+    A *= (rng.uniform(1.02, 1.3) if kind == "unstable" else rng.uniform(0.6, 0.98)) / abs(np.linalg.eigvals(A)).max()
+    return A, rng.normal(size=(n, m)), rng.normal(size=(n, rng.integers(1, min(n, 4) + 1))), np.eye(n)
+
+
+def rotation(angle, damping):
+    cosine, sine = np.cos(angle), np.sin(angle)
+    return np.exp(-damping * angle) * np.array([[cosine, sine], [-sine, cosine]])
+
+
+def coloured(rng, steps):
+    radius, angle = rng.uniform(0.6, 0.98), rng.uniform(0, 1.2)
+    poles = [1, -2 * radius * np.cos(angle), radius**2] if rng.random() < 0.6 else [1, -radius]
+    noise = lfilter([1], poles, rng.normal(size=steps))
+    return noise / noise.std()
+
+
+def channel(kind, rng, steps):
+    noise = rng.normal(size=steps) * 10 ** rng.uniform(-1.5, 0)
+    if kind == "steps":
+        return rng.normal(size=steps)[np.cumsum(rng.random(steps) < 1 / rng.uniform(30, 500))] + noise
+    if kind == "chirp":
+        return np.sin(np.cumsum(np.linspace(*rng.uniform(0.02, 1, 2), steps))) + noise / 2
+    if kind == "bursts":
+        fading = [1, -1 + 1 / rng.uniform(20, 150)]
+        envelope = lfilter([1], fading, (rng.random(steps) < 5 / steps) * rng.lognormal(size=steps))
+        return coloured(rng, steps) * (envelope + 0.02)
+    if kind == "coloured":
+        return coloured(rng, steps)
+    if kind == "heavy-tailed":
+        return lfilter([1], [1, -rng.uniform(0, 0.95)], rng.standard_t(rng.uniform(1.8, 3), steps))
+    if kind == "tones":
+        t, count = np.arange(steps), rng.integers(1, 5)
+        tones = (rng.uniform(0.3, 1) * np.sin(rng.uniform(0.02, 1.5) * t + rng.uniform(0, 7)) for _ in range(count))
+        return sum(tones) + noise / 2
+    return np.concatenate([coloured(rng, steps // 4 + 1) for _ in range(4)])[:steps]
+
+
+def scenario(seed):
+    """Its name, plant, cost and disturbance. Each run of 84 seeds holds every pair of kinds, even and odd."""
+    rng = np.random.default_rng(seed)
+    plant_kind, disturbance_kind = PLANTS[seed // 2 % 6], DISTURBANCES[seed // 2 % 7]
+    A, B, E, Q = matrices(plant_kind, rng)
+    steps = int(rng.choice([1000, 2000, 4000, 8000]))
+    disturbance = np.column_stack([channel(disturbance_kind, rng, steps) for _ in E.T])
+    cost = scream.QuadraticCost(Q, np.eye(B.shape[1]) * 10 ** rng.uniform(-2, 1))
+    return f"{seed}: {plant_kind}, {disturbance_kind}, {steps} steps", scream.Plant(A, B, E), cost, disturbance
+
+
+def wrong_plant(plant, fault, rng):
+    """A true plant of which `plant` is a wrong model."""
+    A, B, E, (n, m) = plant.A, plant.B, plant.E, plant.B.shape
+    if "gain" in fault:
+        B = B * 2 ** rng.uniform(-1, 1, m)
+    if fault == "resonance":  # frequencies are off by 20%; so are the time constants of a plant that has none
+        modes, shapes = np.linalg.eig(A + 1e-6 * np.diag(np.arange(n)))
+        factor, ringing = rng.choice([0.8, 1.2]), abs(modes.imag) > 1e-9
+        moved = np.where(ringing, abs(modes) * np.exp(1j * factor * np.angle(modes)), np.sign(modes.real) * abs(modes) ** factor)
+        A = ((shapes * moved) @ np.linalg.inv(shapes)).real if np.linalg.cond(shapes) < 1e5 else A * abs(modes).max() ** (factor - 1)
+    if fault == "mode":  # the first input also rings a resonance, which adds to its effect
+        ring = rotation(rng.uniform(0.5, 2.5), damping=rng.uniform(0.03, 0.2))
+        share = rng.uniform(0.2, 0.6) * (1 - abs(np.linalg.eigvals(ring)).max()) * 4
+        A = np.block([[A, share * np.outer(B[:, 0], [1, 0])], [np.zeros((2, n)), ring]])
+        B, E = np.vstack([B, np.zeros(m), np.eye(1, m)]), np.vstack([E, np.zeros((2, E.shape[1]))])
+    return scream.Plant(A, B, E, delay=int("delay" in fault))
+
+
+def lqr_is_stable(true, K):
+    m, gain = len(K), np.pad(K, ((0, 0), (0, len(true.A) - K.shape[1])))
+    loop = np.block([[true.A, true.B], [-gain, np.zeros((m, m))]]) if true.delay else true.A - true.B @ gain
+    return abs(np.linalg.eigvals(loop)).max() < 1
+
+
+def wrong_models(count, parity):
+    """Yields `count` cases of (name, model, true plant, cost, disturbance) on which LQR is stable."""
+    seed = 1000 + parity
+    while count:
+        name, plant, cost, disturbance = scenario(seed)
+        fault = FAULTS[seed // 2 % 5]
+        true = wrong_plant(plant, fault, np.random.default_rng([seed, 1]))
+        if lqr_is_stable(true, scream.lqr(plant, cost)[0]):
+            # In a third of the cases the user does not know E, so nothing shows that the model is wrong.
+            model = scream.Plant(plant.A, plant.B) if seed // 12 % 3 == 0 else plant
+            yield f"{name}, wrong {fault}", model, true, cost, disturbance
+            count -= 1
+        seed += 2
