@@ -31,6 +31,8 @@ class Simulation:
     actions: Array
     costs: Array
     final_state: Array
+    disturbance: Array
+    cost: Cost | Sequence[Cost]
     index: Any = None  # of the disturbance, if that was a pandas object
 
     @property
@@ -97,7 +99,10 @@ def simulate(
     d = disturbance_rows(plant, disturbance)
     steps, (n, m), p = len(d), believed.B.shape, len(believed.y_op)
     _checks.affordable("the simulation", steps * (len(plant.A) + m), "Simulate fewer steps at a time")
-    costs, cost_at = schedule(getattr(controller, "cost", None) if cost is None else cost, steps, n, m)
+    charged = getattr(controller, "cost", None) if cost is None else cost
+    if charged is None:
+        raise ValueError("cost is missing; a controller of your own needs cost=scream.QuadraticCost(Q, R)")
+    costs, cost_at = schedule(charged, steps, n, m)
     quadratic = [each._joint for each in costs if isinstance(each, QuadraticCost)]
     targets = reference_rows(believed, reference, steps)
     ahead = np.zeros((steps, 0)) if forecast is None else _checks.series("forecast", forecast, None, steps)
@@ -132,7 +137,7 @@ def simulate(
     errors = stage.states[:, :n] - believed.x_op - (held if reference is None else state_targets(believed, targets))
     paid = stage_costs(costs, cost_at, np.hstack([errors, stage.actions - believed.u_op]), n)
     index = getattr(disturbance, "index", None) if hasattr(disturbance, "iloc") else None
-    return Simulation(plant, stage.states, stage.actions, paid, stage.x + plant.x_op, index)
+    return Simulation(plant, stage.states, stage.actions, paid, stage.x + plant.x_op, d, charged, index)
 
 
 def disturbance_rows(plant: Plant, disturbance: Any) -> Array:
@@ -155,10 +160,8 @@ def state_targets(plant: Plant, targets: Array) -> Array:
     return (targets - plant.y_op) @ target_states(plant, plant.C).T
 
 
-def schedule(cost: Cost | Sequence[Cost] | None, steps: int, n: int, m: int) -> tuple[list[Cost], NDArray[np.int64]]:
+def schedule(cost: Cost | Sequence[Cost], steps: int, n: int, m: int) -> tuple[list[Cost], NDArray[np.int64]]:
     """The distinct costs, and which of them each step has."""
-    if cost is None:
-        raise ValueError("cost is missing; a controller of your own needs cost=scream.QuadraticCost(Q, R)")
     if not isinstance(cost, Sequence):
         check_cost("cost", cost, n, m)
         return [cost], np.zeros(steps, np.int64)

@@ -96,7 +96,7 @@ class Scream(Learner):
         rounds = _ANYTIME_POOL_HORIZON if horizon is None else _checks.count("horizon", horizon)
         G = _checks.number("gradient_bound", gradient_bound)
         weight = _checks.number("switching_weight", switching_weight, zero=True)
-        episode = min(max(1, math.ceil(weight / G)), rounds) if lazy else 1
+        episode = tuning.episode_length(G, weight, rounds) if lazy else 1
         updates = math.ceil(rounds / episode)
         radius, diameter = (math.sqrt(math.log(domain.dim)), 2.0) if entropic else (domain.diameter,) * 2
         scale = math.sqrt(updates) if anytime else 1.0

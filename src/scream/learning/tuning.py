@@ -26,6 +26,11 @@ def meta_rate(diameter: float, gradient_bound: float, switching_weight: float, h
     return math.sqrt(2 / horizon) / spread / diameter
 
 
+def episode_length(gradient_bound: float, switching_weight: float, horizon: int) -> int:
+    """The lazy form's episode: long enough that its summed gradient weighs as much as a switch."""
+    return max(1, math.ceil(min(switching_weight / gradient_bound, horizon)))
+
+
 def checked_step_sizes(value: ArrayLike) -> Array:
     step_sizes = _checks.vector("step_sizes", value)
     _checks.count("the number of step_sizes", len(step_sizes), most=MAX_MEMBERS)

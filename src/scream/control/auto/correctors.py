@@ -74,10 +74,10 @@ def advance(bank: Correctors) -> None:
 
 
 @kernel
-def whiten(bank: Correctors) -> None:
+def whiten(bank: Correctors, fade: float) -> None:
     """Takes the new features into their covariance, and solves covariance @ whitened = features."""
     now, root, row, count = bank.now[0], bank.root, bank.row, len(bank.features)
-    forgetting = 1.0 - 1.0 / WINDOW
+    forgetting = fade * (1.0 - 1.0 / WINDOW)
     now["samples"] = forgetting * now["samples"] + 1.0
     for j in range(count):
         energy = bank.features[j] ** 2

@@ -66,8 +66,11 @@ def forecasters(response: Array) -> Forecasters:
 
 
 @kernel
-def forecast(bank: Forecasters, d: Array, learning: bool, offsets: Array) -> None:
-    """Takes in `d`, learns from it if `learning`, and sets one row of `offsets` each."""
+def forecast(bank: Forecasters, d: Array, learning: bool, fade: float, offsets: Array) -> None:
+    """Takes in `d`, learns from it if `learning`, and sets one row of `offsets` each.
+
+    `fade`, below 1, forgets faster.
+    """
     for i in range(len(offsets)):
         start, stop = bank.starts[i], bank.starts[i + 1]
         if learning:
@@ -76,7 +79,7 @@ def forecast(bank: Forecasters, d: Array, learning: bool, offsets: Array) -> Non
         for c in range(len(d)):
             _filter(bank, bank.backward[c, start:stop], bank.reflections[c, start:stop], d[c])
             if learning:
-                _fit(bank, i, c)
+                _fit(bank, i, c, fade * bank.forgetting[i])
                 _fold(bank, i, c)
             for k in range(offsets.shape[1]):
                 offsets[i, k] += dot(bank.gains[c, k, start:stop], bank.backward[c, start:stop])
@@ -103,10 +106,10 @@ def _filter(bank: Forecasters, backward: Array, reflections: Array, value: float
 
 
 @kernel
-def _fit(bank: Forecasters, i: int, c: int) -> None:
+def _fit(bank: Forecasters, i: int, c: int, forgetting: float) -> None:
     start, stop = bank.starts[i], bank.starts[i + 1]
     reflections, correlations = bank.reflections[c, start:stop], bank.correlations[c, start:stop]
-    energies, forgetting = bank.energies[c, start:stop], bank.forgetting[i]
+    energies = bank.energies[c, start:stop]
     doubt = bank.shrinkage[i] / max(bank.samples[i], 1.0)
     for s in range(stop - start):
         forward, delayed = bank.forward[s], bank.delayed[s]

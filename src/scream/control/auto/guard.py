@@ -142,7 +142,7 @@ def _compare_worlds(guard: Guard, loop: Loop, nominal: Array) -> bool:
         would_pay = quadratic_form(nominal, without)
         for j in range(len(guard.paid)):
             guard.would_pay[i, j] = flushed(guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
-            tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + 2.0 * now["strikes"])
+            tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + min(2.0 * now["strikes"], 1.5))
             harmful |= min(guard.paid[j], guard.would_pay[0, j]) > tolerance * abs(guard.would_pay[i, j]) + 1e-150
         product(moved, guard.dynamics[i], guard.effects[i])
         for j in range(size):

@@ -79,7 +79,7 @@ def pool(model: Model, forecasts: int) -> Pool:
     _checks.affordable("the controller", 2 * size * m * features, "Use fewer inputs or forecasts")
     prior = np.array([LQR_PRIOR, *[(1 - LQR_PRIOR) / (MEMBERS - 1)] * (MEMBERS - 1)])
     now = scalars(
-        peak=0.0, outliers=0, level=0.0, reach=0.0, bend=0.0, nominal_bend=0.0, curvature=1.0, own_cost=0.0, lqr_cost=0.0
+        peak=0.0, lately=0.0, fade=1.0, outliers=0, sudden=0, level=0.0, reach=0.0, bend=0.0, nominal_bend=0.0, curvature=1.0, own_cost=0.0, lqr_cost=0.0
     )
     return Pool(
         hedge(prior), forecasters(response), correctors.correctors(closed_loop, model.B, inverse, features, lag),
@@ -128,13 +128,12 @@ def respond(loop: Loop, pool: Pool) -> int:
     if learning and now["level"] > 0.0:
         _reweigh(pool, loop)
     heard = loop.now[0]["measured"] and now["peak"] > 0.0
-    forecast(pool.forecasters, pool.d, heard, pool.offsets[FIRST_FORECASTER:MEMBERS])
+    forecast(pool.forecasters, pool.d, heard, now["fade"], pool.offsets[FIRST_FORECASTER:MEMBERS])
     _observe(pool, loop, shrink)
     _correct(pool, loop)
     _mix(pool, loop)
     shadows.act(pool.shadows, loop, pool.offsets)
-    sudden = now["outliers"] > 0 and now["peak"] > 30.0 * quadratic_form(pool.curvature, loop.offset)
-    status = watch(pool.guard, loop, pool.nominal, now["peak"], sudden)
+    status = watch(pool.guard, loop, pool.nominal, now["peak"], now["sudden"] > 0)
     for k in range(len(loop.offset)):
         loop.offset[k] = pool.guard.now[0]["authority"] * pool.offsets[MEMBERS, k]
     record_offset(pool.guard, loop)
@@ -148,12 +147,17 @@ def _cut_outliers(pool: Pool, loop: Loop) -> float:
     energy, shrink = max(quadratic_form(pool.shadows.P, loop.w), 0.0), 1.0
     allowed = now["peak"] * 9.0 ** (1 + now["outliers"] // 2)
     if energy > allowed > 0.0:
+        if now["outliers"] == 0:  # a jump far beyond our own offset cannot be our doing
+            now["sudden"] = energy > 30.0 * quadratic_form(pool.curvature, loop.offset)
         now["outliers"] += 1
         energy, shrink = allowed / 3.0, math.sqrt(allowed / energy)
     else:
-        now["outliers"] = 0
-    now["peak"] = flushed(max(PEAK_DECAY * now["peak"], energy))
-    now["reach"] = flushed(max(PEAK_DECAY * now["reach"], now["peak"] + quadratic_form(pool.shadows.P, loop.state)))
+        now["outliers"] = now["sudden"] = 0
+    # When the disturbance dies down, what was learnt at its height must not outweigh what comes after.
+    now["lately"] = flushed(max(0.97 * now["lately"], energy))
+    now["fade"] = 0.95 if now["peak"] > 100.0 * now["lately"] else 1.0
+    now["peak"] = flushed(max(PEAK_DECAY * now["fade"] * now["peak"], energy))
+    now["reach"] = flushed(max(PEAK_DECAY * now["fade"] * now["reach"], now["peak"] + quadratic_form(pool.shadows.P, loop.state)))
     for j in range(len(pool.w)):
         pool.w[j] = shrink * loop.w[j]
     for c in range(len(pool.d)):
@@ -170,7 +174,7 @@ def _measure_level(pool: Pool, loop: Loop) -> None:
     now["lqr_cost"] += values[0]
     now["own_cost"] += values[MEMBERS]
     paid = abs(values[0]) / now["curvature"] + max(quadratic_form(pool.shadows.P, pool.w), 0.0)
-    now["level"] = flushed(max(PEAK_DECAY * now["level"], paid))
+    now["level"] = flushed(max(PEAK_DECAY * now["fade"] * now["level"], paid))
 
 
 @kernel
@@ -246,7 +250,7 @@ def _correct(pool: Pool, loop: Loop) -> None:
         lagged[j] = lagged[j - channels] if j >= channels else pool.d[j]
     for j in range(len(loop.forecast)):
         ahead[len(loop.forecast) + j], ahead[j] = ahead[j], loop.forecast[j]
-    correctors.whiten(bank)
+    correctors.whiten(bank, pool.now[0]["fade"])
     for i in range(len(bank.coefficients)):
         for k in range(m):
             offsets[FIRST_CORRECTOR + i, k] = offsets[BASE, k] + dot(features, bank.coefficients[i, k * len(features) :])

@@ -1,0 +1,1 @@
+"""Regret, comparators in hindsight, bounds and certificates."""

@@ -1,0 +1,65 @@
+"""The paper's measures. Each is cumulative: entry t covers rounds 0 to t, and the last entry is the total."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scream import _checks
+from scream._checks import Array
+from scream.analysis.hindsight.policies import Replay
+from scream.control.policies import DisturbanceActionPolicy
+from scream.control.simulation import Simulation
+from scream.learning.losses import as_sequence, movement
+from scream.learning.play import Run
+
+
+def policy_regret(run: Run, comparator: ArrayLike) -> Array:
+    """Static policy regret (1) against one decision, or dynamic policy regret (2) against one for each round.
+
+    >>> from scream import Ball, GradientDescent, LinearLoss, play
+    >>> run = play(GradientDescent(Ball(1, 1.0), step_size=0.5), LinearLoss([[1.0]] * 4))
+    >>> policy_regret(run, [-1.0])
+    array([1. , 1.5, 1.5, 1.5])
+    """
+    _checks.instance("run", run, Run, "the result of scream.play")
+    return np.cumsum(run.losses - run.loss.values(as_sequence("comparator", comparator, *run.decisions.shape)))
+
+
+def path_length(sequence: ArrayLike, *, norm: Literal[1, 2] = 2) -> Array:
+    """P_t of a comparator sequence or, for a run's decisions, the switching cost. Policies are flattened.
+
+    >>> path_length([[0, 0], [3, 4], [3, 4]])
+    array([0., 5., 5.])
+    """
+    points = np.atleast_1d(_checks.array("sequence", sequence))
+    if not points.size:
+        raise ValueError("sequence is empty; expected one row a round")
+    return np.cumsum(movement(points.reshape(len(points), -1), _checks.count("norm", norm, most=2)))
+
+
+def control_regret(result: Simulation, comparator: Simulation | DisturbanceActionPolicy) -> Array:
+    """Policy regret (10) against a held policy, or dynamic policy regret (11) against one that changes.
+
+    The comparator has its own closed loop: a policy is simulated here, from rest and with no reference,
+    on the result's disturbance and costs. A comparator from `scream.hindsight` has been already.
+    """
+    _checks.instance("result", result, Simulation, "the result of scream.simulate")
+    if isinstance(comparator, DisturbanceActionPolicy):
+        comparator = closed_loop(comparator, result)
+    _checks.instance("comparator", comparator, Simulation, "scream.hindsight.best_policy(...), or a policy")
+    if len(comparator.costs) != len(result.costs):
+        raise ValueError(f"comparator has {len(comparator.costs)} steps and result {len(result.costs)}; run both on one record")
+    return np.cumsum(result.costs - comparator.costs)
+
+
+def closed_loop(policy: DisturbanceActionPolicy, like: Simulation) -> Simulation:
+    """The run of `policy` on the plant, the disturbance and the costs of another run."""
+    w = like.disturbance @ like.plant.E.T
+    if policy.M.ndim == 4 and len(policy.M) != len(w):
+        raise ValueError(f"comparator has a policy for {len(policy.M)} rounds; expected one for each of {len(w)}")
+    run = Replay(like.plant, like.cost, like.disturbance, policy.K, None)
+    M, offsets = np.broadcast_to(policy.M, (len(w), *policy.M.shape[-3:])), np.zeros((len(w), len(policy.K)))
+    for lag in range(1, min(policy.memory + 1, len(w))):
+        offsets[lag:] += np.einsum("tkj,tj->tk", M[lag:, lag - 1], w[:-lag])
+    return run.under(offsets)
