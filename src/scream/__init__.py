@@ -37,7 +37,7 @@ _MODULES = {
     "files.scenario": ("Scenario", "load_scenario"),
     "studies.comparison": ("Comparison", "compare"),
 }  # fmt: skip
-_SUBMODULES = {"bounds": "analysis.bounds", "hindsight": "analysis.hindsight"}
+_SUBMODULES = {"bounds": "analysis.bounds", "hindsight": "analysis.hindsight", "interop": "interop"}
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = sorted([*_HOMES, *_SUBMODULES])

@@ -28,9 +28,7 @@ def array(name: str, value: ArrayLike, *, infinite: bool = False) -> Array:
     except TooLarge:
         raise
     except (TypeError, ValueError):
-        raise ValueError(
-            f"{name} must be real numbers, in rows of equal length; got {_glimpse(value)}"
-        ) from None
+        raise ValueError(f"{name} must be real numbers, in rows of equal length; got {_glimpse(value)}") from None
     bad = np.isnan(result) if infinite else ~(abs(result) <= LARGEST)
     if bad.any():
         index = [int(i) for i in np.argwhere(np.atleast_1d(bad))[0]]

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import NDArray
 
 from scream._reference import Table, callee_table, state_table
@@ -74,6 +75,20 @@ def _kernel_sources() -> bytes:
     package = Path(__file__).parent
     texts = {path: path.read_bytes() for path in sorted(package.rglob("*.py"))}
     return b"".join(text for path, text in texts.items() if b"@kernel" in text or path.name in _FOUNDATIONS)
+
+
+def on_compiling(notify: Callable[[], None]) -> contextlib.AbstractContextManager[object]:
+    """Within this context, `notify` is called once if a kernel is not in the cache."""
+    once = functools.cache(notify)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            once()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    return cast(contextlib.AbstractContextManager[object], event.install_listener("numba:compile", Listener()))
 
 
 def scalars(**values: float) -> Scalars:

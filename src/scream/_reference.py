@@ -17,8 +17,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model, unbox
-from numba.extending import NativeValue
+from numba.extending import NativeValue, infer_getattr, intrinsic, lower_getattr_generic, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 
 
@@ -101,7 +100,9 @@ def _read_field(context: Any, builder: Any, reference: Reference, table: Any, na
         return context.get_constant(types.intp, value)
 
     def word(index: int, as_type: Any) -> Any:
-        loaded = builder.load(builder.bitcast(builder.gep(table, [constant(8 * (offset + index))]), as_type.as_pointer()))
+        loaded = builder.load(
+            builder.bitcast(builder.gep(table, [constant(8 * (offset + index))]), as_type.as_pointer())
+        )
         loaded.set_metadata("invariant.load", builder.module.add_metadata([]))  # lets loops hoist it
         return loaded
 

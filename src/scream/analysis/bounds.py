@@ -45,23 +45,41 @@ def _checked(bound: Callable[P, float]) -> Callable[P, float]:
 
 
 @_checked
-def theorem_5(*, step_size: float, horizon: int, gradient_bound: float, diameter: float, path_length: float = 0.0) -> float:
+def theorem_5(
+    *, step_size: float, horizon: int, gradient_bound: float, diameter: float, path_length: float = 0.0
+) -> float:
     """Gradient descent's dynamic regret on losses without memory."""
-    return step_size * gradient_bound * gradient_bound * horizon / 2 + diameter * (diameter + 2 * path_length) / (2 * step_size)
+    return step_size * gradient_bound * gradient_bound * horizon / 2 + diameter * (diameter + 2 * path_length) / (
+        2 * step_size
+    )
 
 
 @_checked
 def theorem_17(
-    *, step_size: float, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
+    *,
+    step_size: float,
+    horizon: int,
+    gradient_bound: float,
+    diameter: float,
+    switching_weight: float,
+    path_length: float = 0.0,
 ) -> float:
     """(42): gradient descent's dynamic regret on the unary loss, plus its own switching cost."""
     moving = step_size * gradient_bound * switching_weight * horizon
-    return moving + theorem_5(step_size=step_size, horizon=horizon, gradient_bound=gradient_bound, diameter=diameter, path_length=path_length)
+    return moving + theorem_5(
+        step_size=step_size, horizon=horizon, gradient_bound=gradient_bound, diameter=diameter, path_length=path_length
+    )
 
 
 @_checked
 def theorem_1(
-    *, step_size: float, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
+    *,
+    step_size: float,
+    horizon: int,
+    gradient_bound: float,
+    diameter: float,
+    switching_weight: float,
+    path_length: float = 0.0,
 ) -> float:
     """Gradient descent's dynamic policy regret, in the explicit form of Appendix B.1.
 
@@ -98,7 +116,13 @@ def theorem_9(
 
 @_checked
 def corollary_11(
-    *, step_size: float, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
+    *,
+    step_size: float,
+    horizon: int,
+    gradient_bound: float,
+    diameter: float,
+    switching_weight: float,
+    path_length: float = 0.0,
 ) -> float:
     """(25) and (28): Theorem 9 for gradient descent."""
     return theorem_9(
@@ -115,25 +139,40 @@ def corollary_12(*, meta_rate: float, horizon: int, loss_bound: float, switching
 
 
 @_checked
-def theorem_13(*, step_size: float, horizon: int, gradient_bound: float, diameter: float, switching_weight: float) -> float:
+def theorem_13(
+    *, step_size: float, horizon: int, gradient_bound: float, diameter: float, switching_weight: float
+) -> float:
     """Gradient descent's static policy regret."""
-    return step_size * gradient_bound * (gradient_bound + switching_weight) * horizon + 2 * diameter * diameter / step_size
+    return (
+        step_size * gradient_bound * (gradient_bound + switching_weight) * horizon + 2 * diameter * diameter / step_size
+    )
 
 
 @_checked
-def theorem_2(*, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0) -> float:
+def theorem_2(
+    *, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
+) -> float:
     """The dynamic policy regret of `Scream.from_bounds`: (27) + (28) + lambda P_T, for the best member."""
     G, weight = gradient_bound, switching_weight
     meta = 2 / tuning.meta_rate(diameter, G, weight, horizon)
     return weight * path_length + min(
         meta * (1 + math.log(i + 1))
-        + corollary_11(step_size=step, horizon=horizon, gradient_bound=G, diameter=diameter, switching_weight=weight, path_length=path_length)
+        + corollary_11(
+            step_size=step,
+            horizon=horizon,
+            gradient_bound=G,
+            diameter=diameter,
+            switching_weight=weight,
+            path_length=path_length,
+        )
         for i, step in enumerate(tuning.step_size_pool(diameter, G, weight, horizon), 1)
     )
 
 
 @_checked
-def lazy_scream(*, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0) -> float:
+def lazy_scream(
+    *, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
+) -> float:
     """The dynamic policy regret of `Scream.from_bounds(lazy=True)`: Theorem 2 over episodes, plus the lag."""
     episode = tuning.episode_length(gradient_bound, switching_weight, horizon)
     return (episode - 1) * gradient_bound * path_length + theorem_2(
@@ -144,7 +183,13 @@ def lazy_scream(*, horizon: int, gradient_bound: float, diameter: float, switchi
 
 @_checked
 def anytime_scream(
-    *, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, members: int, path_length: float = 0.0
+    *,
+    horizon: int,
+    gradient_bound: float,
+    diameter: float,
+    switching_weight: float,
+    members: int,
+    path_length: float = 0.0,
 ) -> float:
     """The dynamic policy regret of `Scream.from_bounds(anytime=True)`, with a pool of `members`, after any `horizon`."""
     G, D, weight, root = gradient_bound, diameter, switching_weight, math.sqrt(horizon)
@@ -170,7 +215,9 @@ def control_constants(
 ) -> ControlConstants:
     """The constants with which `ScreamControl.from_bounds` runs, given the same arguments."""
     quadratic = isinstance(cost, QuadraticCost)
-    return _constants.control_constants(Model(plant, cost, K), quadratic, horizon, disturbance_bound, memory, cost_gradient)
+    return _constants.control_constants(
+        Model(plant, cost, K), quadratic, horizon, disturbance_bound, memory, cost_gradient
+    )
 
 
 class Lemma19(NamedTuple):

@@ -87,10 +87,13 @@ def certify(
     peak = max(float(np.linalg.norm(signal, axis=1).max()) for signal in (result.states, result.actions))
     assumptions = {
         "the whole state is measured": measured,
-        f"Assumptions 4 and 5, Lemma 19: with |w| <= {W:.4g}, |x| and |u| stay below D (they reach {peak:.4g})": peak <= constants.state_bound,
+        f"Assumptions 4 and 5, Lemma 19: with |w| <= {W:.4g}, |x| and |u| stay below D (they reach {peak:.4g})": peak
+        <= constants.state_bound,
         "Assumption 6, (40): K is strongly stable, and the memory is long enough": constants.truncation < 1,
         "Lemma 20: every gradient stays below G_f": not controller._state.policy.pool.now["large_gradient_at"][0],
     }
     regret = float(control_regret(result, DisturbanceActionPolicy(plant, model.K, M))[-1])
     lqr_cost = simulate(plant, LQR(plant, cost, K=model.K), d).total_cost
-    return Certificate(constants, bounds.theorem_4(constants, horizon=len(d)), regret, result.total_cost, lqr_cost, short, assumptions)
+    return Certificate(
+        constants, bounds.theorem_4(constants, horizon=len(d)), regret, result.total_cost, lqr_cost, short, assumptions
+    )

@@ -49,7 +49,9 @@ def control_regret(result: Simulation, comparator: Simulation | DisturbanceActio
         comparator = closed_loop(comparator, result)
     _checks.instance("comparator", comparator, Simulation, "scream.hindsight.best_policy(...), or a policy")
     if len(comparator.costs) != len(result.costs):
-        raise ValueError(f"comparator has {len(comparator.costs)} steps and result {len(result.costs)}; run both on one record")
+        raise ValueError(
+            f"comparator has {len(comparator.costs)} steps and result {len(result.costs)}; run both on one record"
+        )
     return np.cumsum(result.costs - comparator.costs)
 
 

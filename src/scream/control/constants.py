@@ -75,7 +75,12 @@ class ControlConstants:
 
 
 def control_constants(
-    model: Model, quadratic: bool, horizon: int, disturbance_bound: float, memory: int | None, cost_gradient: float | None
+    model: Model,
+    quadratic: bool,
+    horizon: int,
+    disturbance_bound: float,
+    memory: int | None,
+    cost_gradient: float | None,
 ) -> ControlConstants:
     horizon = _checks.count("horizon", horizon)
     stability = certify_loop(model.closed_loop, model.K)

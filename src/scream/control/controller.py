@@ -60,11 +60,20 @@ class Controller(Stateful):
 
     def _bind(self) -> None:
         self._action = self._state.loop.action
-        self._kernel = bind(loop.step, self._state.loop, bind(type(self)._RESPOND, *self._state), ABSENT, ABSENT, ABSENT, ABSENT, PRICED)
+        self._kernel = bind(
+            loop.step, self._state.loop, bind(type(self)._RESPOND, *self._state), ABSENT, ABSENT, ABSENT, ABSENT, PRICED
+        )
 
     def _options(self) -> dict[str, Any]:
         _, u_min, u_max, du_max = self._limits
-        return {"plant": self.plant, "cost": self.cost, "K": self._own_gain, "u_min": u_min, "u_max": u_max, "du_max": du_max}
+        return {
+            "plant": self.plant,
+            "cost": self.cost,
+            "K": self._own_gain,
+            "u_min": u_min,
+            "u_max": u_max,
+            "du_max": du_max,
+        }
 
     def _report(self) -> None:
         """Tells the user the news that the last step had."""
@@ -149,7 +158,10 @@ class Controller(Stateful):
         probes = self._state.loop.probes
         if len(probes.points) and self.steps:
             _check_values(**signals)
-            values, gradients = cost._values(probes.points, n), cost._gradients(probes.points[: len(probes.gradients)], n)
+            values, gradients = (
+                cost._values(probes.points, n),
+                cost._gradients(probes.points[: len(probes.gradients)], n),
+            )
             probes.values[...], probes.gradients[...] = values, gradients
         return PRICED
 

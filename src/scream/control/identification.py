@@ -92,14 +92,25 @@ def identify(
     orders = range(p, p + _ORDERS_TRIED) if order is None else [_checks.count("order", order, least=p, most=MAX_ORDER)]
     orders = [n for n in orders if 8 * (n + 1) * (m + p) <= split and len(u) - split >= 2]
     if not orders:
-        raise ValueError(f"the log is too short: {split} rows to fit and {len(u) - split} to judge. Log for longer, or lower order")
+        raise ValueError(
+            f"the log is too short: {split} rows to fit and {len(u) - split} to judge. Log for longer, or lower order"
+        )
     _check_movement(u[:split], y[:split], names)
 
-    means, spreads = [signal[:split].mean(axis=0) for signal in (u, y)], [signal[:split].std(axis=0) for signal in (u, y)]
+    means, spreads = (
+        [signal[:split].mean(axis=0) for signal in (u, y)],
+        [signal[:split].std(axis=0) for signal in (u, y)],
+    )
     u_unit, y_unit = (u - means[0]) / spreads[0], (y - means[1]) / spreads[1]
-    fit = _one_step_fit(u_unit[:split], y_unit[:split]) if full_state else _best_order(u_unit[:split], y_unit[:split], list(orders))
+    fit = (
+        _one_step_fit(u_unit[:split], y_unit[:split])
+        if full_state
+        else _best_order(u_unit[:split], y_unit[:split], list(orders))
+    )
     simulated = not full_state or spectral_radius(fit.A) <= 1
-    stepped = np.vstack([y_unit[0], y_unit[:-1] @ fit.A.T + with_constant(u_unit[:-1]) @ fit.B.T]) if not simulated else None
+    stepped = (
+        np.vstack([y_unit[0], y_unit[:-1] @ fit.A.T + with_constant(u_unit[:-1]) @ fit.B.T]) if not simulated else None
+    )
     predicted = means[1] + spreads[1] * (fit.states(u_unit) @ fit.C.T if stepped is None else stepped)
     plant, residual = _physical_plant(fit, u_unit, y_unit, means, spreads, dt, names)
     held_out, fitted = _fit(y[split:], predicted[split:]), _fit(y[:split], predicted[:split])
@@ -128,7 +139,10 @@ def excite(
     centre = _checks.vector("u_op", u_op, len(swing), fill=True)
     steps, hold = _checks.count("steps", steps, most=MAX_LOG_ROWS), _checks.count("hold", hold, most=MAX_LOG_ROWS)
     levels = np.random.default_rng(seed).choice([-1.0, 1.0], (steps // hold + 1, len(swing)))
-    inputs, outputs = centre + swing * levels[np.arange(steps) // hold], [_checks.vector("the first measurement", apply(centre.copy()))]
+    inputs, outputs = (
+        centre + swing * levels[np.arange(steps) // hold],
+        [_checks.vector("the first measurement", apply(centre.copy()))],
+    )
     for t, action in enumerate(inputs):
         if feedback is not None:
             action += _checks.vector("the feedback", feedback(outputs[-1].copy()), len(swing))
@@ -137,7 +151,11 @@ def excite(
 
 
 def _log(
-    inputs: ArrayLike, outputs: ArrayLike, time: ArrayLike | None, dt: float | None, widths: tuple[int | None, int | None]
+    inputs: ArrayLike,
+    outputs: ArrayLike,
+    time: ArrayLike | None,
+    dt: float | None,
+    widths: tuple[int | None, int | None],
 ) -> tuple[Array, Array, float]:
     """The signals on an even grid, and its period."""
     u = _checks.series("inputs", inputs, widths[0])
@@ -157,7 +175,9 @@ def _log(
             f"{usual:.4g}; expected rising stamps with no gap. Keep the part of the log on one side of it"
         )
     period = float(f"{gaps[gaps < 1.5 * usual].mean():.4g}") if dt is None else _checks.number("dt", dt)
-    rows = _checks.count("the log's length in steps of dt", int((stamps[-1] - stamps[0]) / period + 1.25), least=2, most=MAX_LOG_ROWS)
+    rows = _checks.count(
+        "the log's length in steps of dt", int((stamps[-1] - stamps[0]) / period + 1.25), least=2, most=MAX_LOG_ROWS
+    )
     grid = stamps[0] + period * np.arange(rows)
     held = np.searchsorted(stamps, grid + period / 2, side="right") - 1  # inputs are held, not ramped
     return u[held], np.column_stack([np.interp(grid, stamps, column) for column in y.T]), period
@@ -178,8 +198,12 @@ def _check_movement(u: Array, y: Array, names: dict[str, list[str]]) -> None:
                 )
     _, strengths, directions = np.linalg.svd((u - u.mean(axis=0)) / u.std(axis=0), full_matrices=False)
     if strengths[-1] < 1e-6 * strengths[0]:
-        together = " and ".join(name for name, part in zip(names["inputs"], directions[-1], strict=True) if abs(part) > 0.05)
-        raise ValueError(f"the inputs {together} always move together, so their effects cannot be told apart. Leave one out")
+        together = " and ".join(
+            name for name, part in zip(names["inputs"], directions[-1], strict=True) if abs(part) > 0.05
+        )
+        raise ValueError(
+            f"the inputs {together} always move together, so their effects cannot be told apart. Leave one out"
+        )
 
 
 def _best_order(u: Array, y: Array, orders: list[int]) -> Fit:
@@ -221,7 +245,12 @@ def _physical_plant(
 
     scale, centre = np.pad(spreads[1], (0, n - p), constant_values=1.0), np.pad(means[1], (0, n - p))
     variance = np.maximum(residual.var(axis=0), 1e-12 * spreads[1] ** 2)
-    sensors = {"C": C, "outputs": names["outputs"], "disturbance_covariance": variance, "sensor_covariance": 0.01 * variance}
+    sensors = {
+        "C": C,
+        "outputs": names["outputs"],
+        "disturbance_covariance": variance,
+        "sensor_covariance": 0.01 * variance,
+    }
     plant = Plant(
         scale[:, None] * A / scale, scale[:, None] * B / spreads[0], scale[:, None] * E / spreads[1], dt,
         x_op=centre + scale * rest[:n], u_op=means[0] + spreads[0] * rest[n:], inputs=names["inputs"],

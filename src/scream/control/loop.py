@@ -90,7 +90,9 @@ def loop(model: Model, limits: Actuator, probes: tuple[int, int], forecasts: int
 
 
 @kernel
-def step(loop: Loop, respond: Any, measured: Array, applied: Array, target: Array, forecast: Array, weights: Array) -> int:
+def step(
+    loop: Loop, respond: Any, measured: Array, applied: Array, target: Array, forecast: Array, weights: Array
+) -> int:
     """One step. An empty argument was not given; empty `weights` mean that the caller has priced the probes.
 
     `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the probes,

@@ -69,7 +69,9 @@ class Plant(Described):
         self.outputs = self.states if self.C is None else _names("outputs", outputs, "y", p)
 
     @classmethod
-    def from_continuous(cls, A: ArrayLike, B: ArrayLike, E: ArrayLike | None = None, *, dt: float, **options: Any) -> Self:
+    def from_continuous(
+        cls, A: ArrayLike, B: ArrayLike, E: ArrayLike | None = None, *, dt: float, **options: Any
+    ) -> Self:
         """Samples dx/dt = A x + B u + E d with a zero-order hold on both u and d. `options` go to `Plant`."""
         from scipy.linalg import expm
 

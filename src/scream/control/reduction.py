@@ -52,7 +52,9 @@ def reduction(model: Model, pool: Ensemble, memory: int, *, truncated: bool) -> 
 
 def check_size(model: Model, memory: int, channels: int) -> int:
     memory = _checks.count("memory", memory, most=_checks.MAX_MEMORY)
-    _checks.affordable(f"a policy of memory {memory}", 2 * memory * model.B.size * max(channels, model.size), "Lower memory")
+    _checks.affordable(
+        f"a policy of memory {memory}", 2 * memory * model.B.size * max(channels, model.size), "Lower memory"
+    )
     return memory
 
 

@@ -117,6 +117,9 @@ def _diagnose(A: Array, B: Array, joint: Array) -> RiccatiError:
         shifted = A - mode * np.eye(n)
         if abs(mode) > 1 - 1e-7 and np.linalg.svd(np.hstack([shifted, B]), compute_uv=False)[-1] < 1e-7:
             return RiccatiError("unreachable", mode)
-        if abs(abs(mode) - 1) < 1e-7 and np.linalg.svd(np.vstack([shifted, joint[:n, :n]]), compute_uv=False)[-1] < 1e-7:
+        if (
+            abs(abs(mode) - 1) < 1e-7
+            and np.linalg.svd(np.vstack([shifted, joint[:n, :n]]), compute_uv=False)[-1] < 1e-7
+        ):
             return RiccatiError("unseen", mode)
     return RiccatiError("numerical")

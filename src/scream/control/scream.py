@@ -164,4 +164,6 @@ class GPC(_GradientController):
         self._learn(model, memory, radii, np.array([self.step_size]), self.truncated)
 
     def _options(self) -> dict[str, Any]:
-        return super()._options() | {name: getattr(self, name) for name in ("memory", "step_size", "radii", "truncated")}
+        return super()._options() | {
+            name: getattr(self, name) for name in ("memory", "step_size", "radii", "truncated")
+        }

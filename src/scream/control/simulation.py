@@ -95,7 +95,7 @@ def simulate(
     check_plant(plant)
     built_in = isinstance(controller, Controller)
     believed = controller.plant if built_in else plant
-    _check_match(plant, believed)
+    check_match(plant, believed)
     d = disturbance_rows(plant, disturbance)
     steps, (n, m), p = len(d), believed.B.shape, len(believed.y_op)
     _checks.affordable("the simulation", steps * (len(plant.A) + m), "Simulate fewer steps at a time")
@@ -184,7 +184,7 @@ def stage_costs(costs: list[Cost], cost_at: NDArray[np.int64], points: Array, n:
     return paid
 
 
-def _check_match(plant: Plant, believed: Plant) -> None:
+def check_match(plant: Plant, believed: Plant) -> None:
     sensed = plant.C is not None or believed.C is not None
     same_readings = len(plant.y_op) == len(believed.y_op) or not sensed
     if len(plant.u_op) != len(believed.u_op) or len(plant.A) < len(believed.A) or not same_readings:

@@ -47,9 +47,14 @@ def _subspace(u: Array, y: Array, order: int, rows: int) -> tuple[Array, Array]:
     """A and C by past-output MOESP: the part of the future that the past explains spans the observability matrix."""
     p = y.shape[1]
     inputs, outputs = (sliding_window_view(signal, 2 * rows, axis=0).transpose(0, 2, 1) for signal in (u, y))
-    blocks = [part.reshape(len(part), -1) for part in (inputs[:, rows:], inputs[:, :rows], outputs[:, :rows], outputs[:, rows:])]
+    blocks = [
+        part.reshape(len(part), -1)
+        for part in (inputs[:, rows:], inputs[:, :rows], outputs[:, :rows], outputs[:, rows:])
+    ]
     future_inputs = with_constant(blocks[0])
-    past, future = (part - future_inputs @ np.linalg.lstsq(future_inputs, part)[0] for part in (np.hstack(blocks[1:3]), blocks[3]))
+    past, future = (
+        part - future_inputs @ np.linalg.lstsq(future_inputs, part)[0] for part in (np.hstack(blocks[1:3]), blocks[3])
+    )
     explained = past @ np.linalg.lstsq(past, future)[0]
     observability = np.linalg.svd(explained, full_matrices=False)[2][:order].T
     return _marginally_stable(np.linalg.lstsq(observability[:-p], observability[p:])[0]), observability[:p]
@@ -85,7 +90,9 @@ def _linear_part(A: Array, C: Array, u: Array, y: Array) -> tuple[Fit, Array]:
         part = np.pad(inputs[first : first + _SEARCH_ROWS], ((0, 0), (1, 0)))
         states = response(A, sensitivity, np.einsum("ij,tk->tikj", np.eye(n), part).reshape(len(part), n, -1))
         design, sensitivity = (C @ states[:-1]).reshape(-1, states.shape[2]), states[-1]
-        factor = np.linalg.qr(np.vstack([factor, np.column_stack([design, y[first : first + _SEARCH_ROWS].ravel()])]), mode="r")
+        factor = np.linalg.qr(
+            np.vstack([factor, np.column_stack([design, y[first : first + _SEARCH_ROWS].ravel()])]), mode="r"
+        )
     lengths = np.maximum(np.linalg.norm(factor[:, :-1], axis=0), 1e-300)
     solution = (np.linalg.lstsq(factor[:, :-1] / lengths, factor[:, -1], rcond=1e-10)[0] / lengths).reshape(-1, n)
     fit = Fit(A, solution[1:].T, C, solution[0])

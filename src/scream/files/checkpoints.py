@@ -75,7 +75,9 @@ def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
         with np.load(path, allow_pickle=False) as stored:
             arrays = dict(stored) if "header" in stored else {}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError):
-        raise ValueError(f"{path} is truncated, damaged or not a checkpoint; expected a file from scream.save") from None
+        raise ValueError(
+            f"{path} is truncated, damaged or not a checkpoint; expected a file from scream.save"
+        ) from None
     try:
         header = json.loads(arrays["header"].tobytes())
         ours, newer = header["format"] == FORMAT, header["version"] > VERSION

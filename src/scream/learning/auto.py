@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
+from scream._compile import leaves
 from scream.learning.domains import Domain
 from scream.learning.ensemble import SELF_TUNED, ensemble
 from scream.learning.learner import Learner, starting_point
@@ -32,11 +33,21 @@ class AutoScream(Learner):
         self._first = starting_point(domain, start)
         self.switching_weight = _checks.number("switching_weight", switching_weight, zero=True, most=_checks.LARGEST)
         lengths = domain.diameter * 2.0 ** np.arange(1 - _MEMBERS, 1)
-        state = ensemble(domain._region(), self._first, lengths, switching_weight=self.switching_weight, schedule=SELF_TUNED)
+        state = ensemble(
+            domain._region(), self._first, lengths, switching_weight=self.switching_weight, schedule=SELF_TUNED
+        )
         self._start(domain, state)
 
     def _options(self) -> dict[str, Any]:
         return {"domain": self.domain, "switching_weight": self.switching_weight, "start": self._first}
+
+    def _widened(self, domain: Domain) -> "AutoScream":
+        """This learner on a domain with further entries, which start at zero."""
+        wider = AutoScream(domain, switching_weight=self.switching_weight)
+        for (name, old), (_, new) in zip(leaves(self._state), leaves(wider._state), strict=True):
+            if not name.startswith("domain/"):
+                new[tuple(map(slice, old.shape))] = old
+        return wider
 
     def _portable(self) -> dict[str, Array]:
         return {"decision": self.decision, "rounds": np.array([float(self.rounds)])}

@@ -75,8 +75,7 @@ class Box(Domain):
         if (self.lower > self.upper).any():
             i = int(np.argmax(self.lower > self.upper))
             raise ValueError(
-                f"the box is empty: lower[{i}] = {self.lower[i]:g} is above upper[{i}] = {self.upper[i]:g}. "
-                "Swap them"
+                f"the box is empty: lower[{i}] = {self.lower[i]:g} is above upper[{i}] = {self.upper[i]:g}. Swap them"
             )
         self.diameter = float(np.linalg.norm(self.upper - self.lower))
         if self.diameter == 0:
@@ -134,7 +133,9 @@ class PolicySet(Domain):
         self.columns = _checks.count("columns", columns, most=_checks.MAX_DIMENSION)
         if (self.radii < 0).any() or not self.radii.any():
             raise ValueError("radii must be at least 0, and not all 0: they bound the norms of the blocks")
-        self.dim = _checks.count("the policy's size", len(self.radii) * self.rows * self.columns, most=MAX_DECISION_SIZE)
+        self.dim = _checks.count(
+            "the policy's size", len(self.radii) * self.rows * self.columns, most=MAX_DECISION_SIZE
+        )
         self.diameter = 2 * math.sqrt(min(self.rows, self.columns)) * float(np.linalg.norm(self.radii))
 
     def _options(self) -> dict[str, Any]:

@@ -156,7 +156,9 @@ class LogisticLoss(OutcomeLoss):
 class HuberLoss(OutcomeLoss):
     """The squared loss for errors up to `delta`, and linear beyond."""
 
-    def __init__(self, features: ArrayLike, targets: ArrayLike, *, delta: float = 1.0, switching_cost: float = 0.0) -> None:
+    def __init__(
+        self, features: ArrayLike, targets: ArrayLike, *, delta: float = 1.0, switching_cost: float = 0.0
+    ) -> None:
         super().__init__(links.HUBER, features, targets, switching_cost, _checks.number("delta", delta))
 
 
@@ -166,7 +168,9 @@ class PinballLoss(OutcomeLoss):
     With a column of ones as features this is the newsvendor's loss, divided by the sum of the two prices.
     """
 
-    def __init__(self, features: ArrayLike, targets: ArrayLike, *, quantile: float, switching_cost: float = 0.0) -> None:
+    def __init__(
+        self, features: ArrayLike, targets: ArrayLike, *, quantile: float, switching_cost: float = 0.0
+    ) -> None:
         super().__init__(links.PINBALL, features, targets, switching_cost, _checks.number("quantile", quantile, most=1))
 
 
@@ -195,7 +199,9 @@ class FilteredLoss(OutcomeLoss):
         _checks.instance("loss", loss, OutcomeLoss, "scream.SquaredLoss(features, targets)")
         vars(self).update(vars(loss))
         self.taps = frozen(np.convolve(loss.taps, _checks.vector("taps", taps)))
-        self.memory = _checks.count("the memory of taps", max(loss.memory, len(self.taps) - 1), least=0, most=_checks.MAX_MEMORY)
+        self.memory = _checks.count(
+            "the memory of taps", max(loss.memory, len(self.taps) - 1), least=0, most=_checks.MAX_MEMORY
+        )
 
 
 class CustomLoss(Loss):

@@ -68,7 +68,9 @@ class Run:
         return pd.DataFrame(table, columns=[*names, "loss", "unary_loss", "movement"]).rename_axis("round")
 
     def __repr__(self) -> str:
-        return f"Run({len(self.decisions):,} rounds, total_loss={self.total_loss:.6g}, movement={self.movement.sum():.6g})"
+        return (
+            f"Run({len(self.decisions):,} rounds, total_loss={self.total_loss:.6g}, movement={self.movement.sum():.6g})"
+        )
 
 
 class _Stream(NamedTuple):
@@ -115,7 +117,9 @@ def play(learner: Learner, loss: Loss, *, record: bool = False) -> Run:
 
 def _play_compiled(learner: Learner, loss: OutcomeLoss, decisions: Array, log: Record) -> None:
     pool = learner._state
-    stream = _Stream(loss._kind, loss._parameter, float(loss.taps.sum()), loss.features, loss.targets, np.zeros(loss.dim))
+    stream = _Stream(
+        loss._kind, loss._parameter, float(loss.taps.sum()), loss.features, loss.targets, np.zeros(loss.dim)
+    )
     run = bind(_play_rounds, pool, stream, log, learner._kernel, decisions, 0, 0)
     t, piece = 0, 1 + _WORK_BETWEEN_INTERRUPTS // pool.points.size
     while t < loss.rounds:
@@ -127,7 +131,9 @@ def _play_compiled(learner: Learner, loss: OutcomeLoss, decisions: Array, log: R
 
 
 @kernel
-def _play_rounds(pool: Ensemble, stream: _Stream, log: Record, learn: Any, decisions: Array, start: int, stop: int) -> tuple[int, int]:
+def _play_rounds(
+    pool: Ensemble, stream: _Stream, log: Record, learn: Any, decisions: Array, start: int, stop: int
+) -> tuple[int, int]:
     for t in range(start, stop):
         row = stream.features[t]
         assign(decisions[t], pool.decision)

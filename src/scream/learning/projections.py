@@ -23,7 +23,9 @@ class Region(NamedTuple):
     basis: Array
 
 
-def region(kind: int, anchor: Array | None = None, extent: Array | None = None, block: tuple[int, int] = (1, 1)) -> Region:
+def region(
+    kind: int, anchor: Array | None = None, extent: Array | None = None, block: tuple[int, int] = (1, 1)
+) -> Region:
     rank = min(block)
     anchor, extent = (np.zeros(0) if part is None else part.copy() for part in (anchor, extent))
     return Region(kind, anchor, extent, block[0], np.zeros((rank, rank)), np.zeros((rank, rank)))

@@ -103,7 +103,12 @@ class Replay:
     """The loop u = -K x + offset over a known disturbance, from rest."""
 
     def __init__(
-        self, plant: Plant, cost: Cost | Sequence[Cost], disturbance: ArrayLike, K: ArrayLike | None, reference: ArrayLike | None
+        self,
+        plant: Plant,
+        cost: Cost | Sequence[Cost],
+        disturbance: ArrayLike,
+        K: ArrayLike | None,
+        reference: ArrayLike | None,
     ) -> None:
         check_plant(plant)
         self.plant, self.cost, self.d = plant, cost, disturbance_rows(plant, disturbance)
@@ -138,7 +143,9 @@ class Replay:
             form += ending.T @ value @ ending
             own, scale = form[known:, known:], np.sqrt(abs(np.diag(form)[known:]))
             scale[scale == 0] = 1.0
-            gain = -np.linalg.solve(own / np.outer(scale, scale) + RIDGE * np.eye(size), form[known:, :known] / scale[:, None])
+            gain = -np.linalg.solve(
+                own / np.outer(scale, scale) + RIDGE * np.eye(size), form[known:, :known] / scale[:, None]
+            )
             law = np.vstack([np.eye(known), gain / scale[:, None]])
             value = law.T @ form @ law
             laws.append((law[known:], ending @ law))
@@ -184,5 +191,7 @@ class Replay:
         costs = self.costs if len(self.costs) == 1 else [self.costs[i] for i in self.cost_at[start:stop]]
         weights = [cost._joint for cost in costs if isinstance(cost, QuadraticCost)]
         if len(weights) < len(costs):
-            raise TypeError("comparators in hindsight need a QuadraticCost; for another cost, pass control_regret a policy")
+            raise TypeError(
+                "comparators in hindsight need a QuadraticCost; for another cost, pass control_regret a policy"
+            )
         return np.array(weights)

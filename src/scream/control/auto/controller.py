@@ -94,7 +94,9 @@ class AutoScreamControl(Controller):
         each = np.zeros((members.MEMBERS, H, m, channels))
         each[members.FIRST_FORECASTER :] = impulse_responses(pool.forecasters, H)
         fading = pool.bandwidths[:, None] * (1 - pool.bandwidths[:, None]) ** np.arange(H)
-        each[members.FIRST_OBSERVER : members.FIRST_FORECASTER] = np.multiply.outer(fading, pool.steady_offset @ pool.from_channels)
+        each[members.FIRST_OBSERVER : members.FIRST_FORECASTER] = np.multiply.outer(
+            fading, pool.steady_offset @ pool.from_channels
+        )
 
         base, features, state = each[members.BASE], np.zeros((H, len(pool.correctors.features), channels)), kick
         features[:, 1 : 1 + 3 * m] = np.hstack([base, each[members.SHORT] - base, each[members.LONG] - base])

@@ -79,7 +79,18 @@ def pool(model: Model, forecasts: int) -> Pool:
     _checks.affordable("the controller", 2 * size * m * features, "Use fewer inputs or forecasts")
     prior = np.array([LQR_PRIOR, *[(1 - LQR_PRIOR) / (MEMBERS - 1)] * (MEMBERS - 1)])
     now = scalars(
-        peak=0.0, lately=0.0, fade=1.0, outliers=0, sudden=0, level=0.0, reach=0.0, bend=0.0, nominal_bend=0.0, curvature=1.0, own_cost=0.0, lqr_cost=0.0
+        peak=0.0,
+        lately=0.0,
+        fade=1.0,
+        outliers=0,
+        sudden=0,
+        level=0.0,
+        reach=0.0,
+        bend=0.0,
+        nominal_bend=0.0,
+        curvature=1.0,
+        own_cost=0.0,
+        lqr_cost=0.0,
     )
     return Pool(
         hedge(prior), forecasters(response), correctors.correctors(closed_loop, model.B, inverse, features, lag),
@@ -157,7 +168,9 @@ def _cut_outliers(pool: Pool, loop: Loop) -> float:
     now["lately"] = flushed(max(0.97 * now["lately"], energy))
     now["fade"] = 0.95 if now["peak"] > 100.0 * now["lately"] else 1.0
     now["peak"] = flushed(max(PEAK_DECAY * now["fade"] * now["peak"], energy))
-    now["reach"] = flushed(max(PEAK_DECAY * now["fade"] * now["reach"], now["peak"] + quadratic_form(pool.shadows.P, loop.state)))
+    now["reach"] = flushed(
+        max(PEAK_DECAY * now["fade"] * now["reach"], now["peak"] + quadratic_form(pool.shadows.P, loop.state))
+    )
     for j in range(len(pool.w)):
         pool.w[j] = shrink * loop.w[j]
     for c in range(len(pool.d)):
@@ -253,7 +266,9 @@ def _correct(pool: Pool, loop: Loop) -> None:
     correctors.whiten(bank, pool.now[0]["fade"])
     for i in range(len(bank.coefficients)):
         for k in range(m):
-            offsets[FIRST_CORRECTOR + i, k] = offsets[BASE, k] + dot(features, bank.coefficients[i, k * len(features) :])
+            offsets[FIRST_CORRECTOR + i, k] = offsets[BASE, k] + dot(
+                features, bank.coefficients[i, k * len(features) :]
+            )
 
 
 @kernel
@@ -268,7 +283,9 @@ def _mix(pool: Pool, loop: Loop) -> None:
             if i < FIRST_OBSERVER:
                 _scale(pool.correctors.coefficients[i - FIRST_CORRECTOR], shrink)
         for k in range(offsets.shape[1]):
-            offsets[i, k] += dot(pool.shadows.states[i], pool.gain_gap[k]) + dot(loop.reference, pool.gain_gap[k, size:])
+            offsets[i, k] += dot(pool.shadows.states[i], pool.gain_gap[k]) + dot(
+                loop.reference, pool.gain_gap[k, size:]
+            )
     clear(offsets[MEMBERS])
     add_rows(offsets[MEMBERS], 1.0, pool.meta.weights, offsets)
 

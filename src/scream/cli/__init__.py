@@ -1,0 +1,52 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import scream
+from scream.cli import control, learning
+from scream.cli.printing import complain
+
+app = typer.Typer(
+    help="Adaptive control and online learning, in a world that keeps changing. Start with: scream run building",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    control.run,
+    control.examples,
+    control.identify,
+    control.certify,
+    control.sweep,
+    learning.learn,
+    learning.experiment,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"scream-control {scream.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Bad input exits with status 2 and a message. Ctrl-C exits with 130."""
+    try:
+        app()
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        complain(f"Error: {error}")
+        sys.exit(2)

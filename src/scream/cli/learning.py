@@ -1,0 +1,111 @@
+"""The commands about learning."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scream.cli.printing import Decimal, Encoding, Json, Sheet, check_outputs, print_json, print_table, working
+
+
+class TaskName(StrEnum):
+    regression = "regression"
+    classification = "classification"
+    capacity = "capacity"
+    portfolio = "portfolio"
+
+
+def learn(
+    file: Annotated[Path, typer.Argument(help="A table with one row a round.", show_default=False)],
+    task: Annotated[TaskName, typer.Option(help="What to decide.")] = TaskName.regression,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The outcome, the class or the demand.")] = None,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMNS", help="Features or price ratios, comma-separated. By default, every other numeric column."
+        ),
+    ] = None,
+    switching_cost: Annotated[float, typer.Option(help="The price of moving the decision by 1.")] = 0.0,
+    learner: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="gd, ader, scream, lazy or auto; repeat it for several. By default, all."),
+    ] = None,
+    radius: Annotated[float, typer.Option(help="The bound on the coefficients of standardised features.")] = 5.0,
+    shortage_cost: Annotated[
+        float, typer.Option(help="For capacity: the price of a missing unit, where a spare one costs 1.")
+    ] = 3.0,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the last learner's decisions.")] = None,
+    as_json: Json = False,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+) -> None:
+    """Run learners over a table, with a switching cost, beside naive baselines."""
+    if (target is None) != (task is TaskName.portfolio):
+        raise ValueError(
+            f"--task {task} needs --target COLUMN" if target is None else "a portfolio has no --target; leave it out"
+        )
+    with working():
+        from scream.files.export import write_csv
+        from scream.files.tables import Table, split_names
+        from scream.studies import streams
+
+        check_outputs(csv, reading=[file])
+        targets, named = [] if target is None else [target], split_names(features or [])
+        table = Table(file, [*targets, *named], decimal=decimal, encoding=encoding, sheet=sheet)
+        columns = named or [column for column in table.others(targets) if table.is_numeric(column)]
+        if task is TaskName.capacity:
+            problem = streams.capacity(table.numbers(targets).to_numpy()[:, 0], shortage_cost)
+        elif task is TaskName.portfolio:
+            problem = streams.portfolio(table.numbers(columns))
+        elif task is TaskName.regression:
+            problem = streams.regression(table.numbers(columns), table.numbers(targets).to_numpy()[:, 0], radius)
+        else:
+            problem = streams.classification(table.numbers(columns), table.text(targets[0]), radius)
+        totals, decisions = streams.run_task(problem, learner or list(streams.LEARNERS), switching_cost)
+        if csv:
+            write_csv(csv, decisions)
+    if as_json:
+        print_json(
+            {
+                "rounds": len(decisions),
+                "decision": problem.names,
+                "methods": totals.set_index("method").to_dict("index"),
+            }
+        )
+    else:
+        print(f"{len(decisions):,} rounds. The loss is the {problem.unit}.\nDeciding: {', '.join(problem.names)}\n")
+        print_table([list(totals.columns), *totals.to_numpy(object).tolist()], highlight="auto")
+
+
+def experiment(
+    name: Annotated[str, typer.Argument(help="regression, control, horizon or path-length.", show_default=False)],
+    seeds: Annotated[int, typer.Option(help="How many seeds, from 0 on.")] = 5,
+    quick: Annotated[bool, typer.Option("--quick", help="Make every run ten times shorter.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="The figure. By default, NAME.png.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every seed's results.")] = None,
+) -> None:
+    """Run one of the experiments on the paper's claims."""
+    with working() as show:
+        from scream.files.export import write_csv
+        from scream.studies import experiments, figures
+
+        figure = plot or Path(f"{name}.png")
+        check_outputs(csv, plot=figure)
+        result = experiments.run_experiment(name, seeds, quick=quick, progress=lambda done: show("seeds", done, seeds))
+        figures.save(result.figure(), figure)
+        if csv:
+            write_csv(csv, result.runs)
+    summary, (setting, _, *measures, _) = result.summary(), result.runs.columns
+    print(f"{result.description}\nMean and standard deviation over {seeds} seeds.\n")
+    rows = (
+        [row[setting], row["method"], *(f"{row[each]:.4g} +- {row[f'{each} std']:.2g}" for each in measures)]
+        for row in summary.to_dict("records")
+    )
+    print_table([[setting, "method", *measures], *rows], left=(0, 1))
+    if exponents := result.exponents():
+        print(
+            f"\nFitted exponents, where the theory has 0.50: {', '.join(f'{name} {value:.2f}' for name, value in exponents.items())}"
+        )
+    print(f"\nWrote {figure}.")

@@ -1,0 +1,92 @@
+"""Arrays in NumPy, MATLAB and WAV files."""
+
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.io
+from scipy import sparse
+from scipy.io import wavfile
+
+from scream._checks import MAX_ENTRIES, MAX_ROWS
+from scream.files.cells import MAX_COLUMNS, check_file
+
+_UNREADABLE = (ValueError, EOFError, OSError, IndexError, TypeError, zipfile.BadZipFile, scipy.io.matlab.MatReadError)
+
+
+def variables(path: Path) -> dict[str, Any]:
+    """The arrays of a .mat, .npz or .npy file, by name."""
+    check_file(path)
+    try:
+        if path.suffix.lower() == ".mat":
+            entries = sum(np.prod(shape, dtype=float) for _, shape, _ in scipy.io.whosmat(path))
+            found = scipy.io.loadmat(path) if entries <= MAX_ENTRIES else {}
+        elif path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                entries = sum(member.file_size for member in archive.infolist()) / 8
+            with np.load(path) as stored:
+                found = dict(stored) if entries <= MAX_ENTRIES else {}
+        else:
+            entries, found = 0, {path.stem: np.load(path, mmap_mode="r")}
+    except NotImplementedError:
+        raise ValueError(f"{path} is a MATLAB v7.3 file; save it again with save(..., '-v7')") from None
+    except _UNREADABLE as error:
+        raise ValueError(f"{path} cannot be read as plain {path.suffix} arrays ({error}); write it again") from None
+    if entries > MAX_ENTRIES:
+        raise ValueError(f"{path} holds over {MAX_ENTRIES:,} numbers, which is the limit; split it")
+    return {
+        name: part.toarray() if sparse.issparse(part) else part
+        for name, part in found.items()
+        if not name.startswith("__")
+    }
+
+
+def array_cells(path: Path, wanted: list[str]) -> pd.DataFrame:
+    """A vector is a column with its variable's name; a matrix `d` gives the columns d[1], d[2] and so on."""
+    columns: dict[str, Any] = {}
+    for name, part in variables(path).items():
+        if part.dtype.names and part.ndim == 1:
+            columns |= {field: part[field] for field in part.dtype.names}
+        elif part.dtype.kind in "biuf" and part.ndim in (1, 2) and part.size > 1:
+            table = part.reshape(-1, 1) if part.size == max(part.shape) else part
+            _check_shape(path, table)
+            columns |= {name if table.shape[1] == 1 else f"{name}[{i + 1}]": column for i, column in enumerate(table.T)}
+    # Other variables of another length, such as the plant's matrices, are no part of the recording.
+    chosen = {len(column) for name, column in columns.items() if name.partition("[")[0].casefold() in wanted}
+    if len(chosen) > 1:
+        raise ValueError(
+            f"{path}: the chosen variables have different lengths ({sorted(chosen)}); expected one row a step"
+        )
+    rows = max(chosen or map(len, columns.values()), default=0)
+    return pd.DataFrame(
+        {name: np.array(column) for name, column in columns.items() if len(column) == rows}, index=range(1, rows + 1)
+    )
+
+
+def wav_cells(path: Path) -> pd.DataFrame:
+    """Channels 1, 2 and so on, with full scale at 1. `attrs` holds the sampling rate."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", wavfile.WavFileWarning)  # about metadata that it skips
+            warnings.filterwarnings("error", "Reached EOF")
+            rate, samples = wavfile.read(path)
+    except (*_UNREADABLE, Warning, UnboundLocalError) as error:
+        raise ValueError(f"{path} cannot be read as a WAV file ({error}); export it again as PCM") from None
+    table = samples[:, None] if samples.ndim == 1 else samples
+    _check_shape(path, table)
+    full = 1.0 if table.dtype.kind == "f" else 2.0 ** (8 * table.dtype.itemsize - 1)
+    scaled = table / full - (table.dtype.kind == "u")
+    cells = pd.DataFrame(scaled, index=range(1, len(table) + 1), columns=[str(i + 1) for i in range(table.shape[1])])
+    cells.attrs["rate"] = rate
+    return cells
+
+
+def _check_shape(path: Path, table: Any) -> None:
+    if len(table) > MAX_ROWS or table.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"{path} holds an array of shape {table.shape}; the limits are {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
+            "columns. Time runs down the rows: transpose it, or split it"
+        )

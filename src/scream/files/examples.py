@@ -1,0 +1,40 @@
+"""The scenarios that ship with the package."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from scream.files.atomic import PathLike, replacing
+
+FOLDER = Path(__file__).parent.parent / "examples"
+
+
+def examples() -> dict[str, dict[str, Any]]:
+    """Each example's name, and its scenario as written."""
+    return {path.stem: tomllib.loads(path.read_text("utf-8")) for path in sorted(FOLDER.glob("*.toml"))}
+
+
+def locate(scenario: PathLike) -> Path:
+    """A scenario's file, from its path or from an example's name."""
+    if Path(scenario).is_file():
+        return Path(scenario)
+    if str(scenario) in examples():
+        return FOLDER / f"{scenario}.toml"
+    raise FileNotFoundError(
+        f"there is no scenario file {scenario}; give a TOML file, or one of: {', '.join(examples())}"
+    )
+
+
+def copy_example(name: str, folder: PathLike) -> list[Path]:
+    """Copies an example and its recording into `folder`, overwriting nothing."""
+    if name not in examples():
+        raise ValueError(f"there is no example {name!r}; choose one of: {', '.join(examples())}")
+    targets = [Path(folder, file) for file in (f"{name}.toml", examples()[name]["disturbance"]["file"])]
+    for target in targets:
+        if target.exists():
+            raise FileExistsError(f"{target} exists already; move it, or choose another folder")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for target in targets:
+        with replacing(target) as file:
+            file.write((FOLDER / target.name).read_bytes())
+    return targets

@@ -1,0 +1,1 @@
+"""Comparisons, reports, sweeps and experiments."""
