@@ -88,8 +88,14 @@ def wrong_plant(plant, fault, rng):
     if fault == "resonance":  # frequencies are off by 20%; so are the time constants of a plant that has none
         modes, shapes = np.linalg.eig(A + 1e-6 * np.diag(np.arange(n)))
         factor, ringing = rng.choice([0.8, 1.2]), abs(modes.imag) > 1e-9
-        moved = np.where(ringing, abs(modes) * np.exp(1j * factor * np.angle(modes)), np.sign(modes.real) * abs(modes) ** factor)
-        A = ((shapes * moved) @ np.linalg.inv(shapes)).real if np.linalg.cond(shapes) < 1e5 else A * abs(modes).max() ** (factor - 1)
+        moved = np.where(
+            ringing, abs(modes) * np.exp(1j * factor * np.angle(modes)), np.sign(modes.real) * abs(modes) ** factor
+        )
+        A = (
+            ((shapes * moved) @ np.linalg.inv(shapes)).real
+            if np.linalg.cond(shapes) < 1e5
+            else A * abs(modes).max() ** (factor - 1)
+        )
     if fault == "mode":  # the first input also rings a resonance, which adds to its effect
         ring = rotation(rng.uniform(0.5, 2.5), damping=rng.uniform(0.03, 0.2))
         share = rng.uniform(0.2, 0.6) * (1 - abs(np.linalg.eigvals(ring)).max()) * 4

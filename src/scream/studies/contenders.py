@@ -19,7 +19,7 @@ from scream.files.scenario import Scenario
 NAMES = ("lqr", "observer", "gpc", "scream", "auto")
 BANDWIDTHS = (1.0, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002)
 MEMORIES = (4, 16, 48)
-STEP_SIZES = np.geomspace(1e-5, 10, 19)  # in units of the cost's curvature
+STEP_SIZES = 10.0 ** np.arange(-4, 1.1, 0.5)  # in units of the cost's curvature
 
 Progress = Callable[[int], None] | None
 
@@ -104,20 +104,29 @@ def _tuned(
     options: dict[str, Any],
     progress: Progress,
 ) -> Contender:
-    """Climbs each ladder of settings until the cost is far past its best."""
+    """Climbs each ladder of settings until the cost is well past its best, then refines the best step size."""
     trials: list[tuple[float, dict[str, Any]]] = []
+
+    def attempt(settings: dict[str, Any]) -> float:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ScreamWarning)
+            try:
+                total = scenario.simulate(make(**settings), progress=progress).total_cost
+            except DivergenceError:
+                total = math.inf
+        trials.append((total, settings))
+        return total
+
     for ladder in ladders:
         lowest = math.inf
         for settings in ladder:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ScreamWarning)
-                try:
-                    total = scenario.simulate(make(**settings), progress=progress).total_cost
-                except DivergenceError:
-                    total = math.inf
-            trials.append((total, settings))
+            total = attempt(settings)
             lowest = min(lowest, total)
-            if total > 1.5 * lowest:
+            if total > 1.2 * lowest:
                 break
+    for factor in (1.8, 1.33) if trials and "step_size" in trials[0][1].keys() - options else ():
+        leader = min(trials, key=lambda trial: trial[0])[1]
+        for step_size in (leader["step_size"] / factor, leader["step_size"] * factor):
+            attempt(leader | {"step_size": step_size})
     best = min(trials, key=lambda trial: trial[0])[1] if trials else {}
     return Contender(make(**best), best | options, bool(trials))

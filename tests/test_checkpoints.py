@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cases import COST, FIXTURES, PLANT, drive, everything, tones
+from numpy.testing import assert_allclose, assert_array_equal
+
+import scream
+
+STORED = FIXTURES / "version-1"
+pytestmark = pytest.mark.filterwarnings("ignore:at step.*fell back")
+
+
+def rewrite(path, **changes):
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    header = json.loads(arrays["header"].tobytes()) | changes
+    np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+@pytest.mark.parametrize("name", everything())
+def test_version_1_checkpoints_carry_on(name):
+    key = name.replace(", ", "-").replace(" ", "-")
+    with np.load(STORED / "continuations.npz") as expected:
+        assert_allclose(drive(scream.load(STORED / f"{key}.npz"), expected["inputs"]), expected[key], atol=1e-9)
+
+
+def test_every_option_survives(tmp_path):
+    plant = scream.Plant(
+        PLANT.A, PLANT.B, C=[1, 0], delay=1, x_op=[3, 0], u_op=1, sensor_covariance=0.1, inputs=["é=1"]
+    )
+    original = scream.AutoScreamControl(
+        plant, scream.QuadraticCost(np.eye(2), 1, [0.1, 0]), u_max=4, du_max=3, K=[0.4, 1.2], forecasts=1
+    )
+    first = scream.simulate(plant, original, tones(300), reference=5, forecast=tones(300)[:, 0])
+    original.take_over()
+    scream.save(original, tmp_path / "state.npz")
+    twin = scream.load(tmp_path / "state.npz")
+    assert twin.plant.inputs == ("é=1",)
+    assert_array_equal(
+        *(scream.simulate(plant, each, tones(99), initial_state=first.final_state).actions for each in (original, twin))
+    )
+
+
+def test_a_later_algorithm_carries_on_from_the_history(tmp_path, monkeypatch):
+    d, controller, learner = tones(3200), scream.AutoScreamControl(PLANT, COST), scream.AutoScream(scream.Ball(2, 1))
+    x = scream.simulate(PLANT, controller, d[:3000]).final_state
+    drive(learner, d[:50])
+    scream.save(controller, tmp_path / "controller")
+    scream.save(learner, tmp_path / "learner")
+    for kind in (scream.AutoScreamControl, scream.AutoScream):
+        monkeypatch.setattr(kind, "_REVISION", kind._REVISION + 1)
+    with pytest.warns(scream.ScreamWarning, match="earlier form"):
+        later, later_learner = scream.load(tmp_path / "controller"), scream.load(tmp_path / "learner")
+    assert later.steps == 3000
+    assert_array_equal(later_learner.decision, learner.decision)
+    ours, exact = (scream.simulate(PLANT, each, d[3000:], initial_state=x).total_cost for each in (later, controller))
+    assert ours == pytest.approx(exact, rel=0.03)
+
+
+def test_functions_are_given_again(tmp_path):
+    cost = scream.ConvexCost(COST.value, COST.gradient)
+    original = scream.GPC(PLANT, cost, memory=2, step_size=1e-3)
+    drive(original, tones(9))
+    scream.save(original, tmp_path / "state")
+    with pytest.raises(ValueError, match=r"pass cost=\.\.\."):
+        scream.load(tmp_path / "state")
+    assert_array_equal(drive(scream.load(tmp_path / "state", cost=cost), tones(9)), drive(original, tones(9)))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-300]), "truncated"),
+        (lambda path: path.write_bytes(b""), "truncated"),
+        (
+            lambda path: path.write_bytes(path.read_bytes().replace(b"scream-checkpoint", b"scream-checkpoinT")),
+            "damaged",
+        ),
+        (lambda path: np.savez(path, A=np.eye(2)), "not a checkpoint"),
+        (lambda path: np.savez(path, header=np.array([{}], object)), "not a checkpoint"),
+        (lambda path: rewrite(path, version=2), "newer"),
+        (lambda path: rewrite(path, revision=99), "newer"),
+        (lambda path: rewrite(path, object={"class": "simulate", "options": {}}), "does not have"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(tmp_path, spoil, message):
+    path = tmp_path / "state.npz"
+    scream.save(scream.LQR(PLANT, COST), path)
+    spoil(path)
+    with pytest.raises(ValueError, match=rf"state\.npz.*{message}"):
+        scream.load(path)
+
+
+def test_a_kill_during_a_save_leaves_the_old_file_whole(tmp_path):
+    path = tmp_path / "state.npz"
+    scream.save(scream.AutoScream(scream.Ball(2, 1)), path)
+    before = path.read_bytes()
+    script = (
+        "import os, sys, numpy, scream\n"
+        "numpy.savez = lambda file, **arrays: (file.write(b'half'), file.flush(), os.kill(os.getpid(), 9))\n"
+        "scream.save(scream.load(sys.argv[1]), sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == -9
+    assert path.read_bytes() == before

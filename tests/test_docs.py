@@ -1,0 +1,52 @@
+"""Every example in the manual and in the docstrings runs."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from cases import ROOT
+
+import scream
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [module.name for module in pkgutil.walk_packages(scream.__path__, "scream.")]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```(python|console|toml)", page.read_text())],
+    ids=lambda page: page.name,
+)
+def test_examples_in_the_manual(page, cli):
+    """Blocks run in order. A TOML block is saved under the name in its first line."""
+    namespace = {}
+    for language, block in re.findall(r"```(python|console|toml)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(block, namespace)
+        elif language == "toml":
+            Path(block.split()[1]).write_text(block)
+        else:
+            for command in re.findall(r"^\$ scream (.*)", block, re.MULTILINE):
+                status, _, errors = cli(*shlex.split(command))
+                assert status == 0, errors
+
+
+def test_examples_in_docstrings():
+    results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
+    assert sum(result.attempted for result in results) > 50
+    assert sum(result.failed for result in results) == 0
+
+
+def test_the_manual_names_only_what_exists_and_all_that_is_public():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*.py"))
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name in re.findall(r"`(test_\w+)`", page.read_text()):
+            assert f"def {name}(" in tests, f"{page.name} names {name}"
+    api = (ROOT / "docs/api.md").read_text()
+    assert [name for name in scream.__all__ if not re.search(rf"\b{name}\b", api)] == []

@@ -1,0 +1,61 @@
+import html
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from cases import COST, PLANT, tones
+
+import scream
+from scream.studies import figures
+
+TITLE = '<script>document.title = "ran"</script> & $x^$'
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    plant = scream.Plant(PLANT.A, PLANT.B, states=["<b>$a_$", "速度"])
+    return scream.compare(scream.Scenario(plant, COST, tones(1500), TITLE, {"u_min": -3, "u_max": 3}))
+
+
+def test_the_page_renders_in_chromium_and_text_stays_text(comparison, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if browser is None:
+        pytest.skip("needs Chromium on the PATH")
+    comparison.report(tmp_path / "r.html")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [
+        browser,
+        *flags.split(),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--dump-dom",
+        (tmp_path / "r.html").as_uri(),
+    ]
+    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    assert f"<h1>{html.escape(TITLE, quote=False)}</h1>" in page
+    assert page.index("auto saves") < page.index("<table") < page.index("<img")
+    assert re.findall(r'(?:src|href)="(.{22})', page) == ["data:image/png;base64,"] * 5
+    assert f"scream-control {scream.__version__}" in page
+
+
+def test_a_million_steps_stay_small_and_keep_their_peaks(tmp_path):
+    d = np.random.default_rng(0).normal(size=(1_000_000, 2))
+    d[654_321] = 300
+    long = scream.compare(scream.Scenario(PLANT, COST, d), ["lqr"], hindsight=False)
+    long.report(tmp_path / "r.html")
+    assert (tmp_path / "r.html").stat().st_size < 5e6
+    drawn, states = (
+        figures.states_and_actions(long).axes[0].lines[0].get_ydata(),
+        long.controllers["lqr"].simulation.states,
+    )
+    assert len(drawn) < 2100
+    assert (drawn.min(), drawn.max()) == (states[:, 0].min(), states[:, 0].max())
+
+
+def test_results_display_in_a_notebook(comparison):
+    assert "auto saves" in comparison._repr_html_()
+    assert "&lt;b&gt;" in comparison.controllers["auto"].simulation._repr_html_()
+    assert comparison.to_frame().loc["lqr", "share_of_lqr"] == 1

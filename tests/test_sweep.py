@@ -1,0 +1,94 @@
+import multiprocessing
+import shutil
+from pathlib import Path
+
+import distributed
+import pandas as pd
+import pytest
+from cases import FIXTURES, GENERATED
+
+import scream
+from scream.studies import sweep as sweeping
+from scream.studies.sweep_plan import Store, read_cells
+
+PLAN = """
+scenarios = ["s.toml"]
+seeds = [0, 1, 2]
+controllers = [{name = "auto"}, {name = "observer", grid = {bandwidth = [0.1, 1.0, 7.0]}}]
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    (tmp_path / "s.toml").write_text(GENERATED)
+    (tmp_path / "plan.toml").write_text(PLAN)
+    return tmp_path / "plan.toml"
+
+
+def test_a_failed_cell_is_recorded_and_the_rest_go_on(cli, plan):
+    status, out, errors = cli("sweep", plan, "--out", "out")
+    results = pd.read_csv("out/results.csv")
+    assert status == 1
+    assert "Ran 12 cells" in out
+    assert "bandwidth" in errors
+    assert list(results["status"] == "failed") == list(results["option.bandwidth"] == 7)
+    scenario = scream.load_scenario("s.toml", seed=2)
+    assert results["total_cost"][8] == pytest.approx(
+        scenario.simulate(scream.AutoScreamControl(scenario.plant, scenario.cost)).total_cost
+    )
+    assert pd.read_csv("out/summary.csv")["mean_cost"][0] == pytest.approx(results["total_cost"][::4].mean())
+
+
+def test_resumes_without_redoing_and_notices_changed_inputs(plan, tmp_path):
+    def interrupt(done, total):
+        if done >= 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sweeping.sweep(plan, tmp_path / "out", progress=interrupt)
+    finished = {path: path.stat().st_mtime_ns for path in (tmp_path / "out/cells").iterdir()}
+    resumed = sweeping.sweep(plan, tmp_path / "out")
+    assert (resumed.counts["kept"], resumed.counts["ran"]) == (len(finished), 12 - len(finished))
+    assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
+    (tmp_path / "s.toml").write_text(GENERATED.replace("R = 1", "R = 2"))
+    assert sweeping.sweep(plan, tmp_path / "out").counts["changed"] == 12
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_results(plan, tmp_path):
+    local = sweeping.sweep(plan, tmp_path / "local", workers=1).results
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        victims = [cluster.workers[0].process.process]
+
+        def kill_one(done, total):
+            if done >= 2 and victims:
+                victims.pop().kill()
+                kill_one.at = done
+
+        remote = sweeping.sweep(
+            plan, tmp_path / "remote", scheduler=cluster.scheduler_address, progress=kill_one
+        ).results
+    assert kill_one.at < 12
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns="seconds_per_step") for each in (local, remote)), check_exact=True
+    )
+
+
+def test_a_local_worker_that_dies_is_replaced(plan, tmp_path):
+    killed = []
+
+    def kill_one(done, total):
+        if done >= 2 and not killed:
+            killed.append(multiprocessing.active_children()[0])
+            killed[0].kill()
+
+    assert (sweeping.sweep(plan, tmp_path / "out", progress=kill_one).results["status"] == "ok").sum() == 9
+
+
+def test_version_1_results_open(tmp_path):
+    stored = Path(shutil.copytree(FIXTURES / "version-1", tmp_path / "copy"))
+    expected = pd.read_csv(stored / "sweep-results/results.csv")
+    results, _ = Store(stored / "sweep-results").tabulate(read_cells(stored / "sweep.toml"))
+    assert list(results["total_cost"]) == pytest.approx(list(expected["total_cost"]))
+    assert len(results) == 2
