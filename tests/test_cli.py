@@ -51,7 +51,7 @@ def test_a_diverging_loop_is_reported_not_hidden(cli):
         ("run building --plot p.docx", ".png"),
         ("run building --csv no/t.csv", "folder"),
         ("run s.toml --csv s.toml", "already an input"),
-        ("certify building --memory 1", "least memory"),
+        ("certify white-noise --memory 1", "least memory"),
         ("experiment nothing", "choose from"),
         ("learn s.toml", "--target"),
         ("sweep nowhere.toml", "nowhere.toml"),

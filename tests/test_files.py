@@ -148,7 +148,8 @@ def test_scale_offset_and_generated_parts(load):
     assert_allclose(load(CLEAN, "scale = [2, 1]\noffset = [0, 5]").disturbance, VALUES * [2, 1] + [0, 5])
     keys = """steps = 20000
     generate = [{kind = "chirp", channel = 1, frequency = 0.1, final_frequency = 0.2, stop = 100},
-                {kind = "steps", channel = 1, every = 50, start = 100}, {kind = "noise", channel = 2, correlation = 0.8, amplitude = 3}]"""
+                {kind = "steps", channel = 1, every = 50, start = 100},
+                {kind = "noise", channel = 2, correlation = 0.8, amplitude = 3}]"""
     d, t = load(None, keys, None).disturbance, np.arange(100)
     assert_allclose(d[:100, 0], np.sin(2 * np.pi * (0.1 * t + 0.0005 * t**2)), atol=1e-12)
     assert_array_equal(np.flatnonzero(np.diff(d[100:, 0])) % 50, 49)

@@ -25,7 +25,8 @@ def test_the_page_renders_in_chromium_and_text_stays_text(comparison, tmp_path):
     if browser is None:
         pytest.skip("needs Chromium on the PATH")
     comparison.report(tmp_path / "r.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run"
+    flags += " --disable-background-networking --disable-component-update --disable-sync"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [
         browser,

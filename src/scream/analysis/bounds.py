@@ -24,10 +24,25 @@ from scream.learning.losses import as_sequence
 from scream.learning.play import Run
 
 __all__ = [
-    "ControlConstants", "anytime_scream", "control_constants", "corollary_11", "corollary_12", "decompose",
-    "lazy_scream", "lemma_19", "lemma_20", "lemma_21", "theorem_1", "theorem_2", "theorem_4", "theorem_5",
-    "theorem_9", "theorem_13", "theorem_16", "theorem_17",
-]  # fmt: skip
+    "ControlConstants",
+    "anytime_scream",
+    "control_constants",
+    "corollary_11",
+    "corollary_12",
+    "decompose",
+    "lazy_scream",
+    "lemma_19",
+    "lemma_20",
+    "lemma_21",
+    "theorem_1",
+    "theorem_2",
+    "theorem_4",
+    "theorem_5",
+    "theorem_9",
+    "theorem_13",
+    "theorem_16",
+    "theorem_17",
+]
 
 P = ParamSpec("P")
 _MAY_BE_ZERO = ("switching_weight", "path_length", "divergence_lipschitz")
@@ -87,9 +102,13 @@ def theorem_1(
     35.0
     """
     return switching_weight * path_length + theorem_17(
-        step_size=step_size, horizon=horizon, gradient_bound=gradient_bound, diameter=diameter,
-        switching_weight=switching_weight, path_length=path_length,
-    )  # fmt: skip
+        step_size=step_size,
+        horizon=horizon,
+        gradient_bound=gradient_bound,
+        diameter=diameter,
+        switching_weight=switching_weight,
+        path_length=path_length,
+    )
 
 
 @_checked
@@ -126,9 +145,14 @@ def corollary_11(
 ) -> float:
     """(25) and (28): Theorem 9 for gradient descent."""
     return theorem_9(
-        step_size=step_size, horizon=horizon, gradient_bound=gradient_bound, divergence=diameter * diameter / 2,
-        switching_weight=switching_weight, divergence_lipschitz=diameter, path_length=path_length,
-    )  # fmt: skip
+        step_size=step_size,
+        horizon=horizon,
+        gradient_bound=gradient_bound,
+        divergence=diameter * diameter / 2,
+        switching_weight=switching_weight,
+        divergence_lipschitz=diameter,
+        path_length=path_length,
+    )
 
 
 @_checked
@@ -176,9 +200,12 @@ def lazy_scream(
     """The dynamic policy regret of `Scream.from_bounds(lazy=True)`: Theorem 2 over episodes, plus the lag."""
     episode = tuning.episode_length(gradient_bound, switching_weight, horizon)
     return (episode - 1) * gradient_bound * path_length + theorem_2(
-        horizon=math.ceil(horizon / episode), gradient_bound=episode * gradient_bound, diameter=diameter,
-        switching_weight=switching_weight, path_length=path_length,
-    )  # fmt: skip
+        horizon=math.ceil(horizon / episode),
+        gradient_bound=episode * gradient_bound,
+        diameter=diameter,
+        switching_weight=switching_weight,
+        path_length=path_length,
+    )
 
 
 @_checked
@@ -191,7 +218,7 @@ def anytime_scream(
     members: int,
     path_length: float = 0.0,
 ) -> float:
-    """The dynamic policy regret of `Scream.from_bounds(anytime=True)`, with a pool of `members`, after any `horizon`."""
+    """The dynamic policy regret of `Scream.from_bounds(anytime=True)`, with `members`, after any `horizon`."""
     G, D, weight, root = gradient_bound, diameter, switching_weight, math.sqrt(horizon)
     rate, losses = tuning.meta_rate(D, G, weight, 1), (weight + G) * D
     reweighing = weight * D * (2 * rate * root * losses + math.log(members * (members + 1)) * math.log(horizon))
@@ -261,9 +288,12 @@ def theorem_16(constants: ControlConstants, *, horizon: int) -> float:
 def theorem_4(constants: ControlConstants, *, horizon: int, path_length: float = 0.0) -> float:
     """The dynamic policy regret of `ScreamControl.from_bounds`: twice Theorem 16, plus Theorem 2 on the policies."""
     return 2 * theorem_16(constants, horizon=horizon) + theorem_2(
-        horizon=horizon, gradient_bound=constants.gradient_bound, diameter=constants.diameter,
-        switching_weight=constants.switching_weight, path_length=path_length,
-    )  # fmt: skip
+        horizon=horizon,
+        gradient_bound=constants.gradient_bound,
+        diameter=constants.diameter,
+        switching_weight=constants.switching_weight,
+        path_length=path_length,
+    )
 
 
 class Decomposition(NamedTuple):

@@ -145,9 +145,8 @@ def identify(
             {"order": len(plant.A), "dt": plant.dt, "simulated": model.simulated, "scenario": str(scenario)} | by_output
         )
         return
-    print(
-        f"Order {len(plant.A)}, dt = {plant.dt:g}. Fit of the {'simulation' if model.simulated else 'one-step prediction'}, in percent:\n"
-    )
+    kind = "simulation" if model.simulated else "one-step prediction"
+    print(f"Order {len(plant.A)}, dt = {plant.dt:g}. Fit of the {kind}, in percent:\n")
     header = [
         "output",
         f"first {model.split:,} rows (fitted)",
@@ -176,20 +175,31 @@ def certify(
 
         loaded = load_scenario(scenario)
         found = certificate.certify(
-            loaded.plant, loaded.cost, loaded.disturbance, memory=memory, K=loaded.options.get("K"),
+            loaded.plant,
+            loaded.cost,
+            loaded.disturbance,
+            memory=memory,
+            K=loaded.options.get("K"),
             progress=lambda done: show("scream", done, len(loaded.disturbance)),
-        )  # fmt: skip
+        )
     assumptions = found.assumptions | {
         "the model is the true plant, and the sensors have no noise": loaded.true_plant is None
         and loaded.sensor_noise is None,
         "there are no actuator limits and no reference": not set(loaded.options) - {"K"} and loaded.reference is None,
     }
     labels = {
-        "kappa": "kappa", "gamma": "gamma", "least_memory": "least memory for (40)", "memory": "memory H",
-        "disturbance_bound": "disturbance bound W", "cost_gradient": "cost gradient G_c", "state_bound": "state bound D",
-        "lipschitz": "Lipschitz constant L_f", "gradient_bound": "gradient bound G_f", "diameter": "diameter D_f",
+        "kappa": "kappa",
+        "gamma": "gamma",
+        "least_memory": "least memory for (40)",
+        "memory": "memory H",
+        "disturbance_bound": "disturbance bound W",
+        "cost_gradient": "cost gradient G_c",
+        "state_bound": "state bound D",
+        "lipschitz": "Lipschitz constant L_f",
+        "gradient_bound": "gradient bound G_f",
+        "diameter": "diameter D_f",
         "switching_weight": "switching weight lambda",
-    }  # fmt: skip
+    }
     results = {
         "bound": "bound of Theorem 4",
         "regret": "measured regret",

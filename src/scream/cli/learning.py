@@ -105,7 +105,6 @@ def experiment(
     )
     print_table([[setting, "method", *measures], *rows], left=(0, 1))
     if exponents := result.exponents():
-        print(
-            f"\nFitted exponents, where the theory has 0.50: {', '.join(f'{name} {value:.2f}' for name, value in exponents.items())}"
-        )
+        fitted = ", ".join(f"{name} {value:.2f}" for name, value in exponents.items())
+        print(f"\nFitted exponents, where the theory has 0.50: {fitted}")
     print(f"\nWrote {figure}.")

@@ -44,9 +44,14 @@ class Controller(Stateful):
     _state: ControllerState
 
     def _prepare(
-        self, plant: Plant, cost: Cost, K: ArrayLike | None, u_min: ArrayLike | None, u_max: ArrayLike | None,
+        self,
+        plant: Plant,
+        cost: Cost,
+        K: ArrayLike | None,
+        u_min: ArrayLike | None,
+        u_max: ArrayLike | None,
         du_max: ArrayLike | None,
-    ) -> Model:  # fmt: skip
+    ) -> Model:
         model = Model(plant, cost, K)
         self.plant, self.cost, self._own_gain = plant, cost, model.own_gain
         self._limits = loop.actuator(plant.u_op, u_min, u_max, du_max)

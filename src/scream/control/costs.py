@@ -84,7 +84,7 @@ class ConvexCost(Described):
         return _checks.vector("the cost's value", found, len(points))
 
     def _gradients(self, points: Array, n: int) -> Array:
-        pairs = [self._gradient(point[:n], point[n:]) for point in points.copy()]
+        pairs: list[Any] = [self._gradient(point[:n], point[n:]) for point in points.copy()]
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise ValueError("the cost's gradient must return a pair: the gradient in x, and the gradient in u")
         parts = [

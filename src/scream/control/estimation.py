@@ -28,7 +28,7 @@ def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array]:
     except RiccatiError as error:
         raise ValueError(_explain(error)) from None
     innovation = C @ P @ C.T + sensor
-    L = np.linalg.solve(innovation, C @ P).T
+    L = np.asarray(np.linalg.solve(innovation, C @ P).T, float)
 
     unexplained = np.eye(len(A)) - L @ C
     state_bias = np.linalg.solve(np.eye(len(A)) - unexplained @ A, unexplained @ E)

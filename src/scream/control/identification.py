@@ -218,7 +218,7 @@ def _best_order(u: Array, y: Array, orders: list[int]) -> Fit:
 
 
 def _one_step_fit(u: Array, x: Array) -> Fit:
-    both = np.linalg.lstsq(np.hstack([x[:-1], with_constant(u[:-1])]), x[1:])[0].T
+    both = np.asarray(np.linalg.lstsq(np.hstack([x[:-1], with_constant(u[:-1])]), x[1:])[0].T, float)
     return Fit(both[:, : x.shape[1]], both[:, x.shape[1] :], np.eye(x.shape[1]), x[0])
 
 
@@ -252,11 +252,17 @@ def _physical_plant(
         "sensor_covariance": 0.01 * variance,
     }
     plant = Plant(
-        scale[:, None] * A / scale, scale[:, None] * B / spreads[0], scale[:, None] * E / spreads[1], dt,
-        x_op=centre + scale * rest[:n], u_op=means[0] + spreads[0] * rest[n:], inputs=names["inputs"],
+        scale[:, None] * A / scale,
+        scale[:, None] * B / spreads[0],
+        scale[:, None] * E / spreads[1],
+        dt,
+        x_op=centre + scale * rest[:n],
+        u_op=means[0] + spreads[0] * rest[n:],
+        inputs=names["inputs"],
         states=[*names["outputs"], *(f"hidden{i + 1}" for i in range(n - p))],
-        disturbances=[f"residual of {name}" for name in names["outputs"]], **(sensors if n > p else {}),
-    )  # fmt: skip
+        disturbances=[f"residual of {name}" for name in names["outputs"]],
+        **(sensors if n > p else {}),
+    )
     return plant, residual
 
 

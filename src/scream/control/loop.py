@@ -80,13 +80,31 @@ def loop(model: Model, limits: Actuator, probes: tuple[int, int], forecasts: int
     matrices = [model.A, model.B, model.K, *sensors, to_channels, model.steady_offsets(model.K)[0], plant.y_op]
     A, B, K, G, C, to_state, to_channels, per_reference, y_op = (np.array(M, order="C") for M in matrices)
     return Loop(
-        A, B, K, G, C, to_state, to_channels, per_reference, y_op, limits,
-        Probes(np.zeros((probes[0], n + m)), np.zeros(probes[0]), np.zeros((probes[1], n + m))),
-        state=np.zeros(size), predicted=np.zeros(size), innovation=np.zeros(p), expected=np.zeros(p),
-        w=np.zeros(size), d=np.zeros(len(to_channels)), reference=np.zeros(n), forecast=np.zeros(forecasts),
-        feedforward=np.zeros(m), offset=np.zeros(m), action=np.clip(limits.rest, limits.lowest, limits.highest),
-        bump=np.zeros(m), now=scalars(steps=0, blind=1, measured=0, handover=0, handover_left=0),
-    )  # fmt: skip
+        A=A,
+        B=B,
+        K=K,
+        G=G,
+        C=C,
+        to_state=to_state,
+        to_channels=to_channels,
+        per_reference=per_reference,
+        y_op=y_op,
+        actuator=limits,
+        probes=Probes(np.zeros((probes[0], n + m)), np.zeros(probes[0]), np.zeros((probes[1], n + m))),
+        state=np.zeros(size),
+        predicted=np.zeros(size),
+        innovation=np.zeros(p),
+        expected=np.zeros(p),
+        w=np.zeros(size),
+        d=np.zeros(len(to_channels)),
+        reference=np.zeros(n),
+        forecast=np.zeros(forecasts),
+        feedforward=np.zeros(m),
+        offset=np.zeros(m),
+        action=np.clip(limits.rest, limits.lowest, limits.highest),
+        bump=np.zeros(m),
+        now=scalars(steps=0, blind=1, measured=0, handover=0, handover_left=0),
+    )
 
 
 @kernel

@@ -43,11 +43,20 @@ def reduction(model: Model, pool: Ensemble, memory: int, *, truncated: bool) -> 
         powers[j] = model.closed_loop @ powers[j - 1] if j else np.eye(size)
     powers[abs(powers) < 1e-150] = 0.0  # subnormal products would slow every step
     return Reduction(
-        pool, np.ascontiguousarray(model.closed_loop), np.ascontiguousarray(powers.transpose(1, 2, 0)),
-        np.ascontiguousarray((powers @ model.B).transpose(1, 2, 0)), np.zeros((channels, 2 * (memory + 2))),
-        np.zeros((size, 2 * len(pool.decision))), np.zeros((size, m * channels)), np.zeros(len(pool.decision)),
-        np.zeros(size), np.zeros(size), np.zeros(len(pool.decision)), scalars(newest=0, newest_block=0), memory,
-    )  # fmt: skip
+        pool=pool,
+        closed_loop=np.ascontiguousarray(model.closed_loop),
+        powers=np.ascontiguousarray(powers.transpose(1, 2, 0)),
+        impulses=np.ascontiguousarray((powers @ model.B).transpose(1, 2, 0)),
+        history=np.zeros((channels, 2 * (memory + 2))),
+        sensitivity=np.zeros((size, 2 * len(pool.decision))),
+        block=np.zeros((size, m * channels)),
+        regressor=np.zeros(len(pool.decision)),
+        untruncated=np.zeros(size),
+        y=np.zeros(size),
+        gradient=np.zeros(len(pool.decision)),
+        now=scalars(newest=0, newest_block=0),
+        memory=memory,
+    )
 
 
 def check_size(model: Model, memory: int, channels: int) -> int:

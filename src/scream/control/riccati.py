@@ -88,7 +88,7 @@ def _solve(A: Array, B: Array, joint: Array, balanced: bool) -> tuple[Array, Arr
     Q, N, R = joint[:n, :n], joint[:n, n:], joint[n:, n:]
 
     def assess(P: Array) -> tuple[Array, Array]:
-        K = np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + N.T)
+        K: Array = np.asarray(np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + N.T))
         return K, Q + A.T @ P @ A - (A.T @ P @ B + N) @ K - P
 
     P = np.asarray(solve_discrete_are(A, B, Q, R, s=N, balanced=balanced), dtype=float)

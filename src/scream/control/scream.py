@@ -121,10 +121,20 @@ class ScreamControl(_GradientController):
             raise ValueError(f"Theorem 4's constants overflow, with kappa = {c.kappa:.3g}; rescale the plant's units")
         theorem = (c.diameter, c.gradient_bound, c.switching_weight, horizon)
         return cls(
-            plant, cost, memory=c.memory, step_sizes=tuning.step_size_pool(*theorem),
-            meta_rate=tuning.meta_rate(*theorem), switching_weight=c.switching_weight, radii=c.radii, K=K,
-            u_min=u_min, u_max=u_max, du_max=du_max, horizon=horizon, gradient_bound=c.gradient_bound,
-        )  # fmt: skip
+            plant,
+            cost,
+            memory=c.memory,
+            step_sizes=tuning.step_size_pool(*theorem),
+            meta_rate=tuning.meta_rate(*theorem),
+            switching_weight=c.switching_weight,
+            radii=c.radii,
+            K=K,
+            u_min=u_min,
+            u_max=u_max,
+            du_max=du_max,
+            horizon=horizon,
+            gradient_bound=c.gradient_bound,
+        )
 
     @property
     def weights(self) -> Array:

@@ -110,14 +110,27 @@ def simulate(
         controller._forecast(ahead[0])
     start = plant.x_op if initial_state is None else _checks.vector("initial_state", initial_state, len(plant.A))
     stage = World(
-        plant.A.copy(), plant.B.copy(), plant.E.copy(), np.zeros((0, 0)) if plant.C is None else plant.C.copy(),
-        plant.x_op.copy(), plant.u_op.copy(), plant.y_op.copy(), d,
-        np.zeros((steps, 0)) if sensor_noise is None else _checks.series("sensor_noise", sensor_noise, p, steps),
-        np.zeros(steps, bool) if missing is None else _checks.vector("missing", missing, steps) != 0,
-        targets, ahead, np.array(quadratic).reshape(-1, n + m, n + m), np.concatenate([cost_at[:1], cost_at[:-1]]),
-        start - plant.x_op, np.zeros_like(start), np.zeros((plant.delay + 1, m)), np.zeros(p),
-        np.empty((steps, len(plant.A))), np.empty((steps, m)),
-    )  # fmt: skip
+        A=plant.A.copy(),
+        B=plant.B.copy(),
+        E=plant.E.copy(),
+        C=np.zeros((0, 0)) if plant.C is None else plant.C.copy(),
+        x_op=plant.x_op.copy(),
+        u_op=plant.u_op.copy(),
+        y_op=plant.y_op.copy(),
+        disturbance=d,
+        noise=np.zeros((steps, 0)) if sensor_noise is None else _checks.series("sensor_noise", sensor_noise, p, steps),
+        missing=np.zeros(steps, bool) if missing is None else _checks.vector("missing", missing, steps) != 0,
+        reference=targets,
+        forecast=ahead,
+        weights=np.array(quadratic).reshape(-1, n + m, n + m),
+        weights_at=np.concatenate([cost_at[:1], cost_at[:-1]]),
+        x=start - plant.x_op,
+        moved=np.zeros_like(start),
+        queue=np.zeros((plant.delay + 1, m)),
+        reading=np.zeros(p),
+        states=np.empty((steps, len(plant.A))),
+        actions=np.empty((steps, m)),
+    )
     held = controller._state.loop.reference.copy() if built_in else np.zeros(n)
     if built_in and controller.steps:  # a run that carries on finds the controller's last actions on their way
         stage.queue[1:] = _actions_on_their_way(controller, plant.delay)
@@ -179,8 +192,10 @@ def stage_costs(costs: list[Cost], cost_at: NDArray[np.int64], points: Array, n:
     groups = np.split(np.argsort(cost_at, kind="stable"), np.cumsum(np.bincount(cost_at))[:-1])
     for cost, rows in zip(costs, groups, strict=True):
         part = points[rows]
-        quadratic = isinstance(cost, QuadraticCost)
-        paid[rows] = np.einsum("ij,ij->i", part @ cost._joint, part) if quadratic else cost._values(part, n)
+        if isinstance(cost, QuadraticCost):
+            paid[rows] = np.einsum("ij,ij->i", part @ cost._joint, part)
+        else:
+            paid[rows] = cost._values(part, n)
     return paid
 
 
@@ -214,7 +229,7 @@ def _compiled(stage: World, controller: Controller) -> Callable[[int, int], int]
             raise _diverged(t)
         if status:
             controller._report()
-        return t
+        return int(t)
 
     return take_steps
 

@@ -61,12 +61,12 @@ def _at_rate(closed_loop: Array, K: Array, rate: float) -> StrongStability | Non
         size = abs(power).max()
         if size < 1e-18 or size > 1e100:
             break
-        root, power = np.linalg.qr(np.vstack([root, root @ power]), mode="r"), power @ power
+        root, power = np.asarray(np.linalg.qr(np.vstack([root, root @ power]), mode="r")), power @ power
     if size >= 1e-18:
         return None
     inverse = np.linalg.inv(root)
     L = root @ closed_loop @ inverse
-    gamma = 1 - max(float(np.linalg.norm(L, 2)), 0.01)  # the proofs divide by 1 - gamma
+    gamma = 1 - max(float(np.linalg.norm(L, 2)), 0.01) - 1e-15  # the proofs divide by 1 - gamma
     ours, theirs = float(np.linalg.norm(inverse, 2)), float(np.linalg.norm(root, 2))
     kappa = max(1.0, math.sqrt(ours * theirs), float(np.linalg.norm(K, 2)))
     return StrongStability(kappa, gamma, inverse * math.sqrt(theirs / ours), L) if gamma > 0 else None

@@ -33,7 +33,7 @@ def fit_order(u: Array, y: Array, order: int) -> Fit:
     u_part, y_part = u[first : first + _SEARCH_ROWS], y[first : first + _SEARCH_ROWS]
     longest = max(order + 1, min(60, len(u_part) // (6 * (u.shape[1] + y.shape[1]))))
     starts = [_subspace(u_part, y_part, order, rows) for rows in {min(longest, k * order + 4) for k in (1, 4, 30)}]
-    starts.sort(key=lambda pair: float((_linear_part(*pair, u_part, y_part)[1] ** 2).sum()))
+    starts.sort(key=lambda pair: float((_linear_part(pair[0], pair[1], u_part, y_part)[1] ** 2).sum()))
     return _linear_part(*_refine(*starts[0], u_part, y_part), u, y)[0]
 
 
@@ -90,9 +90,8 @@ def _linear_part(A: Array, C: Array, u: Array, y: Array) -> tuple[Fit, Array]:
         part = np.pad(inputs[first : first + _SEARCH_ROWS], ((0, 0), (1, 0)))
         states = response(A, sensitivity, np.einsum("ij,tk->tikj", np.eye(n), part).reshape(len(part), n, -1))
         design, sensitivity = (C @ states[:-1]).reshape(-1, states.shape[2]), states[-1]
-        factor = np.linalg.qr(
-            np.vstack([factor, np.column_stack([design, y[first : first + _SEARCH_ROWS].ravel()])]), mode="r"
-        )
+        rows = np.column_stack([design, y[first : first + _SEARCH_ROWS].ravel()])
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, rows]), mode="r"))
     lengths = np.maximum(np.linalg.norm(factor[:, :-1], axis=0), 1e-300)
     solution = (np.linalg.lstsq(factor[:, :-1] / lengths, factor[:, -1], rcond=1e-10)[0] / lengths).reshape(-1, n)
     fit = Fit(A, solution[1:].T, C, solution[0])

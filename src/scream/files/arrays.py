@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.io
-from scipy import sparse
 from scipy.io import wavfile
 
 from scream._checks import MAX_ENTRIES, MAX_ROWS
@@ -38,7 +37,7 @@ def variables(path: Path) -> dict[str, Any]:
     if entries > MAX_ENTRIES:
         raise ValueError(f"{path} holds over {MAX_ENTRIES:,} numbers, which is the limit; split it")
     return {
-        name: part.toarray() if sparse.issparse(part) else part
+        name: part.toarray() if hasattr(part, "toarray") else part
         for name, part in found.items()
         if not name.startswith("__")
     }

@@ -83,9 +83,9 @@ def text_cells(path: Path, wanted: Sequence[Column], encoding: str) -> pd.DataFr
         raise _ragged(path, numbers[first + int(line[1]) - 2] if line else None) from None
     cells = cells.iloc[1:]
     cells.index = pd.Index(numbers[first : first + len(cells)])
-    overflow = cells.pop(len(header)).str.strip() != ""
+    cells, overflow = cells.iloc[:, :-1], (cells.iloc[:, -1].str.strip() != "").to_numpy()
     if overflow.any():
-        raise _ragged(path, int(overflow.idxmax()))
+        raise _ragged(path, cells.index[int(overflow.argmax())])
     cells = _labelled(path, cells, header if first > at else None)
     cells.attrs["separator"] = separator
     return cells

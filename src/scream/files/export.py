@@ -10,7 +10,7 @@ def write_csv(path: PathLike, frame: pd.DataFrame) -> None:
     safe = frame.copy(deep=False)
     for i, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
-            safe.isetitem(i, frame.iloc[:, i].map(_as_text))
+            safe.isetitem(i, frame.iloc[:, i].map(_as_text).to_numpy())
     with replacing(path) as file:
         safe.to_csv(file, index=False, header=[str(_as_text(name)) for name in frame.columns], encoding="utf-8")
 

@@ -25,7 +25,7 @@ def write_identified(path: Path, model: Identification, title: str) -> None:
     options = {
         name: value for name, value in plant._options().items() if value is not None and name not in ("delay", "y_op")
     }
-    sections = {
+    sections: dict[str, dict[str, Any]] = {
         "plant": {"time": "discrete"} | options,
         "cost": {"Q": np.diag(weights), "R": np.diag(0.1 / model.inputs.var(axis=0))},
         "disturbance": {"file": residual.name, "columns": plant.disturbances},

@@ -108,9 +108,16 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
         )
     source = f"# {path.name}, run with seed {seed}\n{path.read_text('utf-8-sig')}"
     return Scenario(
-        plant, cost, title=spec.title or path.stem, options=options, true_plant=true, time_unit=spec.plant.time_unit,
-        source=source, files=(path, *(path.parent / part.file for _, part in spec if getattr(part, "file", None))), **signals,
-    )  # fmt: skip
+        plant,
+        cost,
+        title=spec.title or path.stem,
+        options=options,
+        true_plant=true,
+        time_unit=spec.plant.time_unit,
+        source=source,
+        files=(path, *(path.parent / part.file for _, part in spec if getattr(part, "file", None))),
+        **signals,
+    )
 
 
 @contextlib.contextmanager
@@ -162,9 +169,13 @@ def _true_plant(
     if extra and world.C is None and model.C is not None:
         matrices["C"] = np.pad(model.C, ((0, 0), (0, extra)))
     true = _plant(
-        spec, matrices, x_op=np.pad(model.x_op, (0, extra))[:size], disturbances=None, disturbance_covariance=None,
+        spec,
+        matrices,
+        x_op=np.pad(model.x_op, (0, extra))[:size],
+        disturbances=None,
+        disturbance_covariance=None,
         states=[*model.states, *(f"unmodelled{i + 1}" for i in range(extra))][:size],
         delay=model.delay if world.delay is None else world.delay,
-    )  # fmt: skip
+    )
     check_match(true, model)
     return true._replace(B=true.B * _checks.vector("gain", world.gain, len(true.u_op), fill=True))

@@ -21,7 +21,7 @@ class _LinearModel:
         self.radius, self.learner = radius, AutoScream(Ball(1, radius), switching_weight=switching_weight)
 
     def row(self, x: dict[Any, Any]) -> Array:
-        row = np.eye(1, self.learner.domain.dim)[0]
+        row = np.eye(1, self.learner.domain.dim).ravel()
         known = [name for name in x if name in self.positions]
         if known:
             row[[self.positions[name] for name in known]] = _checks.vector("the features", [x[name] for name in known])

@@ -12,14 +12,14 @@ from scream.learning.domains import Domain
 from scream.learning.ensemble import SELF_TUNED, ensemble
 from scream.learning.learner import Learner, starting_point
 
-_MEMBERS = 15
+_MEMBERS = 21
 
 
 class AutoScream(Learner):
     """A self-tuning Scream: it needs no horizon and no gradient bound, and runs for ever.
 
     It minimises the loss plus `switching_weight` times the distance that the decision moves. The members'
-    steps are fractions of the domain's diameter, from 1 down to 2^-14; docs/self-tuning.md has the rest.
+    steps are fractions of the domain's diameter, from 1 down to 2^-20; docs/self-tuning.md has the rest.
 
     >>> from scream import Box
     >>> learner = AutoScream(Box([0], [10]), switching_weight=1.0)

@@ -72,10 +72,24 @@ def ensemble(
     traces = np.log(points) if entropic else np.zeros((members if traced else 0, len(start)))
     now = scalars(rounds=0, large_gradient_at=0, gradient_energy=0.0, gradient_count=0.0)
     return Ensemble(
-        domain, hedge(prior), step_sizes.copy(), points, points.copy(), traces, np.zeros(members),
-        start.copy(), np.zeros_like(start), now, schedule, entropic, meta_rate,
-        switching_weight, episode, float(horizon or math.inf), gradient_bound or math.inf,
-    )  # fmt: skip
+        domain=domain,
+        meta=hedge(prior),
+        step_sizes=step_sizes.copy(),
+        points=points,
+        proposals=points.copy(),
+        traces=traces,
+        moves=np.zeros(members),
+        decision=start.copy(),
+        summed=np.zeros_like(start),
+        now=now,
+        schedule=schedule,
+        entropic=entropic,
+        meta_rate=meta_rate,
+        switching_weight=switching_weight,
+        episode=episode,
+        horizon=float(horizon or math.inf),
+        gradient_bound=gradient_bound or math.inf,
+    )
 
 
 @kernel

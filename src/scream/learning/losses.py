@@ -64,9 +64,14 @@ class OutcomeLoss(Loss):
     """A convex function of the outcome x_t . w_t, plus switching_cost * |w_t - w_{t-1}|."""
 
     def __init__(
-        self, kind: int, features: ArrayLike, targets: ArrayLike | None, switching_cost: float,
-        parameter: float = 0.0, name: str = "features",
-    ) -> None:  # fmt: skip
+        self,
+        kind: int,
+        features: ArrayLike,
+        targets: ArrayLike | None,
+        switching_cost: float,
+        parameter: float = 0.0,
+        name: str = "features",
+    ) -> None:
         self.features = _checks.series(name, features)
         self.rounds, self.dim = self.features.shape
         self.feature_names = [str(column) for column in getattr(features, "columns", [])]

@@ -31,7 +31,7 @@ class Scream(Learner):
     >>> learner = Scream.from_bounds(Ball(2, 1.0), horizon=1000, gradient_bound=1.0, switching_weight=1.0)
     >>> learner.update([0.6, -0.8])
     >>> learner.decision.round(3)
-    array([-0.097,  0.129])
+    array([-0.082,  0.11 ])
     """
 
     def __init__(

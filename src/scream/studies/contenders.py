@@ -62,7 +62,7 @@ def _paper(scenario: Scenario, options: dict[str, Any]) -> Contender:
     if "step_sizes" in options:
         return Contender(ScreamControl(plant, cost, **shared), options, False)
     largest = float(np.linalg.norm(scenario.disturbance @ (scenario.true_plant or plant).E.T, axis=1).max())
-    bounds = {"horizon": len(scenario.disturbance), "disturbance_bound": largest or 1.0}
+    bounds: dict[str, Any] = {"horizon": len(scenario.disturbance), "disturbance_bound": largest or 1.0}
     controller = ScreamControl.from_bounds(plant, cost, **bounds | shared)
     return Contender(controller, bounds | {"memory": controller.memory} | options, False)
 

@@ -60,7 +60,7 @@ def changing_control(rng: np.random.Generator, shrink: int) -> Iterator[Row]:
         d = np.sin(np.cumsum(0.05 + 0.6 * phase)[:, None] + rng.uniform(0, 7, 2)) + 0.3 * rng.normal(size=(T, 2))
         steps, radii = 1e-5 * 2.0 ** np.arange(8), 2 * 0.8 ** np.arange(8)
         W = float(np.linalg.norm(d, axis=1).max())
-        controllers = {
+        controllers: dict[str, list[Any]] = {
             "lqr": [LQR(plant, nominal)],
             "gpc, tuned": [GPC(plant, nominal, memory=8, step_size=step, radii=radii) for step in steps],
             "scream, Theorem 4": [
@@ -134,7 +134,7 @@ class Experiment:
     def summary(self) -> pd.DataFrame:
         """Each measure's mean and standard deviation over the seeds."""
         grouped = self.runs.drop(columns="seed").groupby(list(self.runs.columns[:2]), sort=False)
-        return grouped.mean().join(grouped.std().fillna(0.0), rsuffix=" std").reset_index()
+        return grouped.mean().join(grouped.std().fillna(0.0).add_suffix(" std")).reset_index()
 
     def exponents(self) -> dict[str, float]:
         """For regret, the slope of its mean against the setting on logarithmic axes. The theory's is 1/2."""

@@ -20,9 +20,14 @@ if TYPE_CHECKING:
 
 FORMATS = ("png", "svg", "pdf", "jpg")
 COLOURS = {
-    "lqr": "#8c8c8c", "observer": "#e69f00", "gpc": "#009e73", "scream": "#cc79a7", "auto": "#0072b2",
-    "best_fixed_policy": "#d55e00", "clairvoyant": "#000000",
-}  # fmt: skip
+    "lqr": "#8c8c8c",
+    "observer": "#e69f00",
+    "gpc": "#009e73",
+    "scream": "#cc79a7",
+    "auto": "#0072b2",
+    "best_fixed_policy": "#d55e00",
+    "clairvoyant": "#000000",
+}
 MOST_PANELS = 4
 _BINS = 1000
 
@@ -74,9 +79,9 @@ def extremes(values: Array) -> Any:
     return np.unique([0, *found.ravel(), len(values) - 1])
 
 
-def trace(panel: Axes, dt: float, values: Array, **style: Any) -> None:
+def trace(panel: Axes, dt: float, values: Array, linewidth: float = 0.8, **style: Any) -> None:
     steps = extremes(values)
-    panel.plot(dt * steps, values[steps], **{"linewidth": 0.8} | style)
+    panel.plot(dt * steps, values[steps], linewidth=linewidth, **style)
 
 
 def legend(panel: Axes) -> None:
@@ -102,7 +107,7 @@ def _draw_costs(panel: Axes, comparison: "Comparison", baseline: Array | float =
     for name, run in _runs(comparison).items():
         if name != skip:
             label = name.replace("_", " ") + " (tuned in hindsight)" * (name in ("observer", "gpc"))
-            style = {
+            style: dict[str, Any] = {
                 "linewidth": 2.2 if name == "auto" else 1.2,
                 "linestyle": ":" if name in comparison.hindsight else "-",
             }

@@ -43,9 +43,10 @@ def write_report(comparison: Comparison, path: PathLike) -> None:
         drawn.append(
             ("The pool's weights", "Which members auto trusted, and when.", figures.weights(comparison, auto.weights))
         )
-    if fixed:
-        caption = f"Cost beyond that of the best fixed policy of memory {fixed.settings['memory']}, chosen in hindsight. Below zero beats it."
+    if fixed and fixed.simulation:
+        caption = f"Cost beyond the best fixed policy in hindsight, of memory {fixed.settings['memory']}."
         drawn.append(("Regret", caption, figures.costs(comparison, "best_fixed_policy")))
+    digest = hashlib.sha256(np.array(scenario.disturbance, float).tobytes()).hexdigest()
     versions = [f"{name} {metadata.version(name)}" for name in ("numpy", "scipy", "numba")]
     settings = [
         *(
@@ -53,7 +54,7 @@ def write_report(comparison: Comparison, path: PathLike) -> None:
             for name, outcome in comparison.controllers.items()
             if outcome.settings
         ),
-        f"SHA-256 of the disturbance, as float64 rows: {hashlib.sha256(np.array(scenario.disturbance, float).tobytes()).hexdigest()}",
+        f"SHA-256 of the disturbance, as float64 rows: {digest}",
         ", ".join([f"scream-control {scream.__version__}", f"Python {platform.python_version()}", *versions]),
     ]
     page = _TEMPLATES.get_template("report.html").render(

@@ -98,7 +98,8 @@ def portfolio(price_ratios: pd.DataFrame) -> Task:
     if odd.to_numpy().any():
         row, column = np.argwhere(odd.to_numpy())[0]
         raise ValueError(
-            f"row {price_ratios.index[row]}, column {price_ratios.columns[column]!r}: {price_ratios.iloc[row, column]} is no "
+            f"row {price_ratios.index[row]}, column {price_ratios.columns[column]!r}: "
+            f"{price_ratios.iloc[row, column]} is no "
             "price ratio; expected each day's price over the day before's, which is near 1"
         )
     loss = LogWealthLoss(price_ratios)
@@ -109,7 +110,7 @@ def portfolio(price_ratios: pd.DataFrame) -> Task:
         {"equal weights": np.full_like(held, 1 / loss.dim), "buy and hold": held / held.sum(axis=1, keepdims=True)},
     )
     baselines["buy and hold"] = baselines["buy and hold"][0], 0.0  # its weights drift, but it never trades
-    return Task(loss, Simplex(loss.dim), list(price_ratios), "minus the log of wealth", baselines)
+    return Task(loss, Simplex(loss.dim), loss.feature_names, "minus the log of wealth", baselines)
 
 
 def run_task(task: Task, learners: list[str], switching_cost: float) -> tuple[pd.DataFrame, pd.DataFrame]:

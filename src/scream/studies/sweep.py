@@ -41,9 +41,13 @@ class _Job:
 
 
 def sweep(
-    path: Path, folder: Path, *, workers: int | None = None, scheduler: str | None = None,
+    path: Path,
+    folder: Path,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Sweep:  # fmt: skip
+) -> Sweep:
     """Runs the cells that `folder` does not hold yet for these very inputs."""
     cells, counts = read_cells(path), Counter[str]()
     if workers is not None and scheduler is not None:

@@ -38,7 +38,7 @@ class SweepFile(schema.Section):
     version: int = VERSION
     scenarios: Annotated[list[str], Field(min_length=1)]
     controllers: Annotated[list[Entry], Field(min_length=1)]
-    seeds: Annotated[list[schema.Step], Field(min_length=1)] = [0]
+    seeds: list[schema.Step] = Field(default_factory=lambda: [0], min_length=1)
 
 
 @dataclass(frozen=True)

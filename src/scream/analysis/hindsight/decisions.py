@@ -67,7 +67,7 @@ def _design(loss: OutcomeLoss, edges: NDArray[np.int64]) -> Any:
     """The sparse matrix from the segments' decisions, laid end to end, to the outcomes."""
     rounds, dim = loss.features.shape
     owner, shape = np.repeat(np.arange(len(edges) - 1), np.diff(edges)), (rounds, (len(edges) - 1) * dim)
-    design = sparse.csr_array(shape)
+    design: Any = sparse.csr_array(shape)
     for lag, tap in enumerate(loss.taps):
         columns = owner[np.maximum(np.arange(rounds) - lag, 0), None] * dim + np.arange(dim)
         design += sparse.csr_array((tap * loss.features.ravel(), columns.ravel(), np.arange(rounds + 1) * dim), shape)
@@ -86,7 +86,7 @@ def _by_cvxpy(loss: OutcomeLoss, domain: Domain | None, design: Any, segments: i
         links.HUBER: lambda: cp.sum(cp.huber(errors, parameter)) / 2,
         links.PINBALL: lambda: cp.sum(cp.maximum(-parameter * errors, (1 - parameter) * errors)),
         links.LOG_WEALTH: lambda: -cp.sum(cp.log(outcomes)),
-    }[loss._kind]()  # type: ignore[no-untyped-call]
+    }[loss._kind]()
     constraints = _constraints(domain, points)
     if segments > 1 and (loss.switching_cost or budget is not None):
         path = cp.sum(cp.norm(points[1:] - points[:-1], axis=1))

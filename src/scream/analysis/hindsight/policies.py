@@ -64,7 +64,7 @@ def best_policy(
     lags = sliding_window_view(np.vstack([np.zeros((memory, channels)), run.d]), memory, axis=0)[:, :, ::-1]
 
     def regressors(start: int, stop: int) -> Array:
-        return np.einsum("kl,tci->tkilc", np.eye(m), lags[start:stop]).reshape(stop - start, m, -1)
+        return np.asarray(np.einsum("kl,tci->tkilc", np.eye(m), lags[start:stop])).reshape(stop - start, m, -1)
 
     edges, size = segment_edges(breaks, steps), memory * m * channels
     if radii is None:

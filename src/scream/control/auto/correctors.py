@@ -39,12 +39,20 @@ def correctors(closed_loop: Array, B: Array, inverse_curvature: Array, features:
     """`lag` is the number of steps after which an offset's effect on the cost is mostly known."""
     size, m = B.shape
     return Correctors(
-        np.ascontiguousarray(closed_loop), B @ inverse_curvature, np.ascontiguousarray(inverse_curvature),
-        np.array(RATES) / (features * math.sqrt(lag)), np.zeros(features), np.zeros(features),
-        np.zeros((features, features)), np.zeros(features), np.zeros((len(RATES), m * features)),
-        np.zeros((size, m * features)), np.zeros((size, m * features)), np.zeros(features),
-        scalars(samples=0.0, turn=0),
-    )  # fmt: skip
+        closed_loop=np.ascontiguousarray(closed_loop),
+        push=B @ inverse_curvature,
+        inverse_curvature=np.ascontiguousarray(inverse_curvature),
+        rates=np.array(RATES) / (features * math.sqrt(lag)),
+        features=np.zeros(features),
+        powers=np.zeros(features),
+        root=np.zeros((features, features)),
+        whitened=np.zeros(features),
+        coefficients=np.zeros((len(RATES), m * features)),
+        sensitivity=np.zeros((size, m * features)),
+        following=np.zeros((size, m * features)),
+        row=np.zeros(features),
+        now=scalars(samples=0.0, turn=0),
+    )
 
 
 @kernel

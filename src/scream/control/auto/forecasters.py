@@ -58,11 +58,22 @@ def forecasters(response: Array) -> Forecasters:
     orders, windows, shrinkage, sweeps = (np.array(column) for column in zip(*DESIGNS, strict=True))
     stages = int(orders.sum())
     return Forecasters(
-        np.ascontiguousarray(response), np.concatenate([[0], orders.cumsum()]), np.minimum(sweeps, horizon),
-        1 - 1 / windows, shrinkage, np.zeros(len(DESIGNS)), np.full(len(DESIGNS), horizon - 1),
-        *(np.zeros((channels, stages)) for _ in range(4)), *(np.zeros((channels, inputs, stages)) for _ in range(2)),
-        np.zeros(orders.max()), np.zeros(orders.max()),
-    )  # fmt: skip
+        response=np.ascontiguousarray(response),
+        starts=np.concatenate([[0], orders.cumsum()]),
+        sweeps=np.minimum(sweeps, horizon),
+        forgetting=1 - 1 / windows,
+        shrinkage=shrinkage,
+        samples=np.zeros(len(DESIGNS)),
+        cursors=np.full(len(DESIGNS), horizon - 1),
+        backward=np.zeros((channels, stages)),
+        reflections=np.zeros((channels, stages)),
+        correlations=np.zeros((channels, stages)),
+        energies=np.zeros((channels, stages)),
+        gains=np.zeros((channels, inputs, stages)),
+        drafts=np.zeros((channels, inputs, stages)),
+        forward=np.zeros(orders.max()),
+        delayed=np.zeros(orders.max()),
+    )
 
 
 @kernel

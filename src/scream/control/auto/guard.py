@@ -22,8 +22,12 @@ from scream.control.riccati import spectral_radius
 WORLDS = (
     (1.0, 0, 1.0),
     *((gain, 1, 1.0) for gain in (0.5, 0.7, 1.0, 1.4, 2.0)),
-    (0.5, 0, 1.0), (2.0, 0, 1.0), (1.0, 2, 1.0), (1.0, 0, 0.8), (1.0, 0, 1.2),
-)  # fmt: skip
+    (0.5, 0, 1.0),
+    (2.0, 0, 1.0),
+    (1.0, 2, 1.0),
+    (1.0, 0, 0.8),
+    (1.0, 0, 1.2),
+)
 TOLERANCES = (1.0, 0.2)  # the harm that is put down to chance, over a short and a long window
 GROWTH = 1e4  # of the disturbance's energy, without a jump: the sign of an error that no world resembles
 BACK_OFF = 0.35  # the part of its authority that the offset gets back after a fallback
@@ -62,10 +66,20 @@ def guard(model: Model, lag: float) -> Guard:
         visible[...] = 0.0  # an error in some input's effect would pass for a disturbance
     now = scalars(authority=1.0, ceiling=1.0, strikes=0.0, hold=0, heard=0, trusted=0.0, misfit=0.0, visible=0.0)
     return Guard(
-        dynamics, readouts, np.zeros((len(worlds), size + m)), np.zeros((len(worlds), 2)), np.zeros(2),
-        1 - 1 / np.array([20 + 2 * lag, 200 + 10 * lag]), np.array(TOLERANCES), unexplained.T @ P @ unexplained,
-        visible, np.zeros(n + m), np.zeros(size + n + m), now, lag,
-    )  # fmt: skip
+        dynamics=dynamics,
+        readouts=readouts,
+        effects=np.zeros((len(worlds), size + m)),
+        would_pay=np.zeros((len(worlds), 2)),
+        paid=np.zeros(2),
+        forgetting=1 - 1 / np.array([20 + 2 * lag, 200 + 10 * lag]),
+        tolerances=np.array(TOLERANCES),
+        misfit=unexplained.T @ P @ unexplained,
+        visible=visible,
+        point=np.zeros(n + m),
+        scratch=np.zeros(size + n + m),
+        now=now,
+        lag=lag,
+    )
 
 
 def _world(model: Model, longest: int, gain: float, delay: int, tuning: float) -> tuple[Array, Array]:

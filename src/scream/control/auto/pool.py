@@ -70,10 +70,11 @@ def pool(model: Model, forecasts: int) -> Pool:
     closed_loop, from_channels = model.A - model.B @ K, model.channels[1]
     kick, channels = model.G @ from_channels, from_channels.shape[1]
     curvature = model.nominal.R + model.B.T @ P @ model.B
-    inverse = np.linalg.inv(curvature)
+    inverse = np.asarray(np.linalg.inv(curvature), float)
     response, lag = _optimal_response(-inverse @ model.B.T, closed_loop.T, P @ kick, curvature)
     per_reference, steady_offset = model.steady_offsets(K)
     pull = K.T @ model.joint[size:, :n] - model.joint[:size, :n]
+    costate = np.asarray(np.linalg.solve(np.eye(size) - closed_loop.T, pull), float)
     lagged = LAGGED_FEATURES // channels * channels
     features = 1 + 5 * m + lagged + 2 * forecasts
     _checks.affordable("the controller", 2 * size * m * features, "Use fewer inputs or forecasts")
@@ -93,14 +94,29 @@ def pool(model: Model, forecasts: int) -> Pool:
         lqr_cost=0.0,
     )
     return Pool(
-        hedge(prior), forecasters(response), correctors.correctors(closed_loop, model.B, inverse, features, lag),
-        shadows.shadows(MEMBERS + 1, P, np.linalg.solve(np.eye(size) - closed_loop.T, pull), m), guard(model, lag),
-        model.nominal._joint.copy(), curvature,
-        np.hstack([model.K - K, per_reference - model.steady_offsets(model.K)[0]]),
-        np.ascontiguousarray(steady_offset), np.ascontiguousarray(from_channels), (kick * (P @ kick)).sum(axis=0), np.array(BANDWIDTHS),
-        np.zeros((len(BANDWIDTHS), m)), np.zeros((MEMBERS + 1, m)), np.zeros(size), np.zeros(channels),
-        np.zeros((HISTORY, channels)), np.zeros(m), np.zeros(size + m + channels), now, lag**-0.25, lagged,
-    )  # fmt: skip
+        meta=hedge(prior),
+        forecasters=forecasters(response),
+        correctors=correctors.correctors(closed_loop, model.B, inverse, features, lag),
+        shadows=shadows.shadows(MEMBERS + 1, P, costate, m),
+        guard=guard(model, lag),
+        nominal=model.nominal._joint.copy(),
+        curvature=curvature,
+        gain_gap=np.hstack([model.K - K, per_reference - model.steady_offsets(model.K)[0]]),
+        steady_offset=np.ascontiguousarray(steady_offset),
+        from_channels=np.ascontiguousarray(from_channels),
+        loudness=(kick * (P @ kick)).sum(axis=0),
+        bandwidths=np.array(BANDWIDTHS),
+        observed=np.zeros((len(BANDWIDTHS), m)),
+        offsets=np.zeros((MEMBERS + 1, m)),
+        w=np.zeros(size),
+        d=np.zeros(channels),
+        history=np.zeros((HISTORY, channels)),
+        last_feedforward=np.zeros(m),
+        scratch=np.zeros(size + m + channels),
+        now=now,
+        boldness=lag**-0.25,
+        lagged=lagged,
+    )
 
 
 def _optimal_response(readout: Array, decay: Array, effect: Array, curvature: Array) -> tuple[Array, float]:

@@ -26,9 +26,16 @@ class Shadows(NamedTuple):
 def shadows(count: int, P: Array, costate: Array, inputs: int) -> Shadows:
     size = len(P)
     return Shadows(
-        np.ascontiguousarray(P), np.ascontiguousarray(costate), np.zeros(size), np.zeros((count, size)),
-        np.zeros((count, inputs)), np.zeros(count), np.zeros(count), np.zeros(count, bool), np.zeros(size),
-    )  # fmt: skip
+        P=np.ascontiguousarray(P),
+        costate=np.ascontiguousarray(costate),
+        slope=np.zeros(size),
+        states=np.zeros((count, size)),
+        actions=np.zeros((count, inputs)),
+        potentials=np.zeros(count),
+        gains=np.zeros(count),
+        saturated=np.zeros(count, bool),
+        moved=np.zeros(size),
+    )
 
 
 @kernel

@@ -1,0 +1,19 @@
+"""Runs the benchmarks: python benchmarks [NAME]..."""
+
+import sys
+
+import quality
+import speed
+
+BENCHMARKS = {
+    "soak": quality.soak,  # first, since it reads the process's peak memory
+    "speed": speed.main,
+    "recordings": quality.recordings,
+    "generalisation": quality.generalisation,
+    "wrong-models": quality.wrong,
+}
+
+if not set(sys.argv[1:]) <= set(BENCHMARKS):
+    sys.exit(f"Choose from: {', '.join(BENCHMARKS)}")
+for name in sys.argv[1:] or BENCHMARKS:
+    BENCHMARKS[name]()

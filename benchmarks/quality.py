@@ -1,0 +1,94 @@
+"""How well the self-tuning controller does, on cases that its design did not see."""
+
+import resource
+import warnings
+
+import numpy as np
+from common import SHARED, show
+from generated import scenario, wrong_models
+
+import scream
+
+
+def shares(problem):
+    """The costs of auto, the observer and GPC, as shares of LQR's."""
+    return (
+        scream.compare(problem, ["observer", "gpc", "auto"], hindsight=False)
+        .to_frame()["share_of_lqr"][["auto", "observer", "gpc"]]
+        .tolist()
+    )
+
+
+def spread(name, values, labels):
+    return name, np.median(values), np.exp(np.log(values).mean()), max(values), labels[np.argmax(values)]
+
+
+def recordings():
+    if not SHARED.is_dir():
+        print("The recordings are skipped: they need ../shared")
+        return
+    rows = [(path.stem, *shares(scream.load_scenario(path))) for path in sorted(SHARED.glob("scenarios/*.toml"))]
+    show(["scenario", "auto", "observer", "gpc"], rows)
+
+
+def generalisation():
+    cases = [scenario(seed) for seed in range(1, 168, 2)]
+    found, labels = np.array([shares(scream.Scenario(*case[1:])) for case in cases]), [case[0] for case in cases]
+    against_rival = found[:, 0] / np.minimum(1, found[:, 1:].min(axis=1))
+    rows = [spread("LQR", found[:, 0], labels), spread("the best tuned rival", against_rival, labels)]
+    show([f"auto's cost over {len(cases)} scenarios, against", "median", "geometric mean", "worst", "which"], rows)
+    print(f"{(against_rival > 1.05).sum()} cost over 5% more than the best tuned rival.")
+
+
+def wrong():
+    labels, found = [], []
+    for name, model, true, cost, d in wrong_models(240, parity=1):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", scream.ScreamWarning)
+            ours, lqr = (
+                scream.simulate(true, kind(model, cost), d).total_cost
+                for kind in (scream.AutoScreamControl, scream.LQR)
+            )
+        labels.append(name)
+        found.append(ours / lqr)
+    show(
+        [f"auto's cost over {len(found)} wrong models, against", "median", "geometric mean", "worst", "which"],
+        [spread("LQR", found, labels)],
+    )
+    over = sorted(round(share, 2) for share in found if share > 1.25)
+    print(f"None diverged. Above 1.05: {sum(share > 1.05 for share in found)}. Above 1.25: {over}.")
+
+
+def soak():
+    """Ten million steps of changing tones, silence and bursts, at sizes from 1e-3 to 1e3."""
+    rng, plant, cost = (
+        np.random.default_rng(0),
+        scream.Plant([[1, 1], [0, 1]], [0, 1], [1, 0.5]),
+        scream.QuadraticCost(np.eye(2), 1),
+    )
+    controllers = [kind(plant, cost) for kind in (scream.AutoScreamControl, scream.LQR)]
+    states, totals, rows, t = [None, None], np.zeros(2), [], np.arange(50_000)
+    for piece in range(1, 201):
+        tone = np.sin(rng.uniform(0.01, 1) * t) + 0.2 * rng.normal(size=len(t))
+        d = [tone, 0 * t, tone * (t % 5000 < 300), rng.standard_t(2, len(t)), tone][piece % 5] * 10 ** rng.uniform(
+            -3, 3
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", scream.ScreamWarning)
+            runs = [
+                scream.simulate(plant, each, d, initial_state=x) for each, x in zip(controllers, states, strict=True)
+            ]
+        assert np.isfinite(runs[0].actions).all()
+        states = [run.final_state for run in runs]
+        if piece % 5 in (0, 4):
+            totals += [runs[0].total_cost / runs[1].total_cost, 1]
+        if piece % 50 == 0:
+            rows.append(
+                (
+                    f"{piece * len(t):,}",
+                    totals[0] / totals[1],
+                    resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+                )
+            )
+            totals[:] = 0
+    show(["steps, all finite", "mean share of LQR's cost on the tones", "peak resident MB"], rows)
