@@ -81,7 +81,7 @@ def soak():
         assert np.isfinite(runs[0].actions).all()
         states = [run.final_state for run in runs]
         if piece % 5 in (0, 4):
-            totals += [runs[0].total_cost / runs[1].total_cost, 1]
+            totals += [runs[0].costs[2000:].sum() / runs[1].costs[2000:].sum(), 1]
         if piece % 50 == 0:
             rows.append(
                 (
@@ -91,4 +91,4 @@ def soak():
                 )
             )
             totals[:] = 0
-    show(["steps, all finite", "mean share of LQR's cost on the tones", "peak resident MB"], rows)
+    show(["steps, all finite", "mean share of LQR's cost on a tone, from 2,000 steps after its start", "peak resident MB"], rows)

@@ -42,6 +42,7 @@ class Guard(NamedTuple):
     paid: Array  # (window), as are the next two
     forgetting: Array
     tolerances: Array
+    stored: Array  # the cost-to-go of x: energy that has been put into the plant, but not yet paid for
     misfit: Array  # a quadratic form: the cost-to-go of the part of an innovation that E cannot explain
     visible: Array  # the same for the effect of an action
     point: Array  # the last step's x and u
@@ -73,6 +74,7 @@ def guard(model: Model, lag: float) -> Guard:
         paid=np.zeros(2),
         forgetting=1 - 1 / np.array([20 + 2 * lag, 200 + 10 * lag]),
         tolerances=np.array(TOLERANCES),
+        stored=P[:n, :n].copy(),
         misfit=unexplained.T @ P @ unexplained,
         visible=visible,
         point=np.zeros(n + m),
@@ -149,15 +151,19 @@ def _compare_worlds(guard: Guard, loop: Loop, nominal: Array) -> bool:
     for j in range(len(guard.paid)):
         guard.paid[j] = flushed(guard.forgetting[j] * guard.paid[j] + paid)
     unripe = 2.0 * guard.lag / (1 + now["heard"])  # at first, offsets have been paid for but have not yet paid off
+    owed, owed_on_model = quadratic_form(guard.stored, point[:n]), 0.0
     without, moved = guard.scratch[size:], guard.scratch[:size]
     for i in range(len(guard.effects)):
         assign(without, point)
         add_product(without, -1.0, guard.readouts[i], guard.effects[i])
-        would_pay = quadratic_form(nominal, without)
+        would_pay, would_owe = quadratic_form(nominal, without), quadratic_form(guard.stored, without[:n])
+        if i == 0:
+            owed_on_model = would_owe
         for j in range(len(guard.paid)):
             guard.would_pay[i, j] = flushed(guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
             tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + min(2.0 * now["strikes"], 1.5))
-            harmful |= min(guard.paid[j], guard.would_pay[0, j]) > tolerance * abs(guard.would_pay[i, j]) + 1e-150
+            ours = min(guard.paid[j] + owed, guard.would_pay[0, j] + owed_on_model)
+            harmful |= ours > tolerance * abs(guard.would_pay[i, j] + would_owe) + 1e-150
         product(moved, guard.dynamics[i], guard.effects[i])
         for j in range(size):
             guard.effects[i, j] = flushed(moved[j])
