@@ -1,4 +1,4 @@
-"""Seeded scenarios and wrong models. Even seeds were used for design; odd seeds are held out for the reports."""
+"""Seeded scenarios and wrong models. The reports use seeds that the design did not."""
 
 import numpy as np
 from scipy.signal import lfilter
@@ -110,9 +110,8 @@ def lqr_is_stable(true, K):
     return abs(np.linalg.eigvals(loop)).max() < 1
 
 
-def wrong_models(count, parity):
-    """Yields `count` cases of (name, model, true plant, cost, disturbance) on which LQR is stable."""
-    seed = 1000 + parity
+def wrong_models(count, seed):
+    """Yields `count` cases of (name, model, true plant, cost, disturbance) on which LQR is stable, from `seed` on."""
     while count:
         name, plant, cost, disturbance = scenario(seed)
         fault = FAULTS[seed // 2 % 5]

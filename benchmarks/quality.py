@@ -42,7 +42,7 @@ def generalisation():
 
 def wrong():
     labels, found = [], []
-    for name, model, true, cost, d in wrong_models(240, parity=1):
+    for name, model, true, cost, d in wrong_models(240, seed=5001):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", scream.ScreamWarning)
             ours, lqr = (
@@ -91,4 +91,11 @@ def soak():
                 )
             )
             totals[:] = 0
-    show(["steps, all finite", "mean share of LQR's cost on a tone, from 2,000 steps after its start", "peak resident MB"], rows)
+    show(
+        [
+            "steps, all finite",
+            "mean share of LQR's cost on a tone, from 2,000 steps after its start",
+            "peak resident MB",
+        ],
+        rows,
+    )

@@ -191,3 +191,24 @@ def test_the_version_1_scenario_means_what_it_did():
     lqr = scenario.simulate(scream.LQR(scenario.plant, scenario.cost, **scenario.options))
     assert lqr.total_cost == pytest.approx(float((FIXTURES / "version-1/scenario-lqr-cost.txt").read_text()), rel=1e-9)
     assert all(outcome.simulation for outcome in scream.compare(scenario).hindsight.values())
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "message"),
+    [
+        ("a,b\n1,1\nNaN,#DIV/0!\n4,4\n", "", "row 3"),
+        ("a,b\n1,1\nbroken,off\n4,4\n", "", "row 3"),
+        ("nan,nan\n4,4\n", "", "row 1"),
+        ("a b c\n1 2 3\n4   6\n", 'columns = ["a", "b"]', "row 3"),
+        ("0,1\n0.5,2\n", "", "header or data"),
+        ("a,b\n-,-\n1,2\n", 'columns = ["a", "b"]\ninterpolate = true', "row 2"),
+    ],
+)
+def test_no_row_is_lost_or_invented(load, content, keys, message):
+    with pytest.raises(ValueError, match=message):
+        load(content, keys)
+
+
+def test_named_channels_are_never_swapped(load):
+    with pytest.raises(ValueError, match="another order"):
+        load("Sun,Temp\n1,2\n", "", scenario=SCENARIO.replace("[cost]", 'disturbances = ["temp", "sun"]\n[cost]'))

@@ -80,3 +80,8 @@ def test_the_heater_board_from_log_to_run(cli, shared, tmp_path):
     assert json.loads(cli("run", "tclab-sine.toml", "--json")[1])["controllers"]["auto"]["share_of_lqr"] < 1.05
     assert "may hold your edits" in cli(*command, "Q1_percent")[2]
     assert "Q2_percent never moves" in cli(*command, "Q1_percent,Q2_percent", "--out", "other.toml")[2]
+
+
+def test_an_awkward_period_does_not_drift_off_the_stamps():
+    u = RNG.normal(size=20_000)
+    assert scream.identify(u, signal.lfilter([0, 1], [1, -0.5], u), time=np.arange(20_000) / 60).fit[0] > 99.99

@@ -89,7 +89,9 @@ def test_river_estimators_learn_features_that_appear_late():
 def test_pandas_in_and_out():
     plant = scream.Plant(PLANT.A, PLANT.B, states=["p", "v"], inputs=["force"], disturbances=["slip", "wind"])
     frame = pd.DataFrame(tones(9), pd.date_range("2026", periods=9), ["slip", "wind"])
-    table = scream.simulate(plant, scream.LQR(plant, COST), frame[["wind", "slip"]]).to_frame()
+    table = scream.simulate(
+        plant, scream.LQR(plant, COST), frame[["wind", "slip"]].rename(columns=str.title)
+    ).to_frame()
     assert list(table) == ["p", "v", "force", "cost"]
     assert table.index.equals(frame.index)
     assert_array_equal(table["cost"], scream.simulate(plant, scream.LQR(plant, COST), tones(9)).costs)

@@ -111,7 +111,7 @@ def test_falls_back_on_a_wrong_model_says_so_and_recovers():
 
 @pytest.mark.filterwarnings("ignore::scream.ScreamWarning")
 def test_never_diverges_where_lqr_is_stable():
-    cases = runpy.run_path(str(ROOT / "benchmarks/generated.py"))["wrong_models"](60, parity=0)
+    cases = runpy.run_path(str(ROOT / "benchmarks/generated.py"))["wrong_models"](60, seed=1000)
     shares = [share_of_lqr(model, cost, d, true) for _, model, true, cost, d in cases]
     assert np.median(shares) < 0.9
     assert max(shares) < 1.25
@@ -162,3 +162,14 @@ def test_holds_the_pendulum_at_lower_cost_than_lqr():
     assert cost < 0.5 * hold_upright(scream.LQR)[0]
     assert angle < 0.2
     assert torque <= 2
+
+
+@pytest.mark.parametrize("at", [0, 1, 2, 3, 500])
+def test_an_overflowed_reading_is_forgotten_even_at_the_start(at):
+    plant, glitch = scream.Plant([[0.9, 0.1], [0, 0.8]], [0, 1]), np.zeros((3000, 2))
+    glitch[at] = 9.9e37
+    hit, clean = (
+        scream.simulate(plant, scream.AutoScreamControl(plant, COST, -20, 20), tones(3000), sensor_noise=n)
+        for n in (glitch, None)
+    )
+    assert hit.costs[1500:].sum() < 1.1 * clean.costs[1500:].sum()

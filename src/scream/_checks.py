@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,7 +28,7 @@ def array(name: str, value: ArrayLike, *, infinite: bool = False) -> Array:
         result = np.array(raw, dtype=FLOAT, order="C")
     except TooLarge:
         raise
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ValueError(f"{name} must be real numbers, in rows of equal length; got {_glimpse(value)}") from None
     bad = np.isnan(result) if infinite else ~(abs(result) <= LARGEST)
     if bad.any():
@@ -86,6 +87,13 @@ def series(name: str, value: ArrayLike, width: int | None = None, steps: int | N
     if len(result) > MAX_ROWS:
         raise TooLarge(f"{name} has {len(result):,} rows; the limit is {MAX_ROWS:,}. Run it in pieces")
     return result
+
+
+def by_name(table: Any, names: Sequence[str]) -> Any:
+    """A data frame's columns in the order of `names`, if it has them all in some letter case."""
+    found = {str(column).strip().casefold(): column for column in getattr(table, "columns", ())}
+    wanted = [name.casefold() for name in names]
+    return table[[found[name] for name in wanted]] if len(found.keys() & wanted) == len(wanted) else table
 
 
 def square(name: str, value: ArrayLike, size: int | None = None) -> Array:

@@ -1,8 +1,9 @@
 """What learners and controllers share: their kernels' state, and how it is copied."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from scream._checks import Array
 
@@ -36,6 +37,9 @@ class Stateful(Described):
     def _carry_on(self, portable: dict[str, Array]) -> None:
         """Warm-starts a new object from what an earlier algorithm's `_portable` gave."""
         raise ValueError(f"{type(self).__name__} cannot resume from another revision of its state")
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # two objects must never step the same arrays
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_kernel"}

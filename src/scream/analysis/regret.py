@@ -41,8 +41,8 @@ def path_length(sequence: ArrayLike, *, norm: Literal[1, 2] = 2) -> Array:
 def control_regret(result: Simulation, comparator: Simulation | DisturbanceActionPolicy) -> Array:
     """Policy regret (10) against a held policy, or dynamic policy regret (11) against one that changes.
 
-    The comparator has its own closed loop: a policy is simulated here, from rest and with no reference,
-    on the result's disturbance and costs. A comparator from `scream.hindsight` has been already.
+    The comparator has its own closed loop: a policy is simulated here, from rest,
+    on the result's disturbance, costs and reference. A comparator from `scream.hindsight` has been already.
     """
     _checks.instance("result", result, Simulation, "the result of scream.simulate")
     if isinstance(comparator, DisturbanceActionPolicy):
@@ -60,7 +60,7 @@ def closed_loop(policy: DisturbanceActionPolicy, like: Simulation) -> Simulation
     w = like.disturbance @ like.plant.E.T
     if policy.M.ndim == 4 and len(policy.M) != len(w):
         raise ValueError(f"comparator has a policy for {len(policy.M)} rounds; expected one for each of {len(w)}")
-    run = Replay(like.plant, like.cost, like.disturbance, policy.K, None)
+    run = Replay(like.plant, like.cost, like.disturbance, policy.K, like.reference)
     M, offsets = np.broadcast_to(policy.M, (len(w), *policy.M.shape[-3:])), np.zeros((len(w), len(policy.K)))
     for lag in range(1, min(policy.memory + 1, len(w))):
         offsets[lag:] += np.einsum("tkj,tj->tk", M[lag:, lag - 1], w[:-lag])

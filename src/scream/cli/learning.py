@@ -62,7 +62,7 @@ def learn(
         elif task is TaskName.regression:
             problem = streams.regression(table.numbers(columns), table.numbers(targets).to_numpy()[:, 0], radius)
         else:
-            problem = streams.classification(table.numbers(columns), table.text(targets[0]), radius)
+            problem = streams.classification(table.numbers(columns), table.labels(targets[0]), radius)
         totals, decisions = streams.run_task(problem, learner or list(streams.LEARNERS), switching_cost)
         if csv:
             write_csv(csv, decisions)

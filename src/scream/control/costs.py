@@ -122,6 +122,10 @@ def nominal_cost(cost: Cost, n: int, m: int) -> QuadraticCost:
         return nominal_cost(cost.nominal, n, m)
     axes = np.eye(n + m)
     secant = (cost._gradients(axes, n) - cost._gradients(-axes, n)) / 4
+    if not secant[:n, :n].any():
+        raise ValueError(
+            "the cost is flat or linear in x between -1 and 1; pass nominal=QuadraticCost(...) to ConvexCost"
+        )
     values, vectors = np.linalg.eigh((secant + secant.T) / 2)
     joint = (vectors * np.maximum(values, 0)) @ vectors.T
     return QuadraticCost(joint[:n, :n], joint[n:, n:], joint[:n, n:])

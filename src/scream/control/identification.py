@@ -42,6 +42,7 @@ class Identification:
     def validate(self, inputs: ArrayLike, outputs: ArrayLike, *, time: ArrayLike | None = None) -> tuple[Array, Array]:
         """The fit on another log, and the simulated outputs. Only the first state is estimated from it."""
         plant = self.plant
+        inputs, outputs = _checks.by_name(inputs, plant.inputs), _checks.by_name(outputs, plant.outputs)
         u, y, _ = _log(inputs, outputs, time, plant.dt, (len(plant.u_op), len(plant.y_op)))
         C, drive = _sensors(plant), (u[:-1] - plant.u_op) @ plant.B.T
         if not self.simulated:
@@ -174,7 +175,10 @@ def _log(
             f"time goes from {stamps[i]:.10g} to {stamps[i + 1]:.10g} at sample {i + 2}, where the usual step is "
             f"{usual:.4g}; expected rising stamps with no gap. Keep the part of the log on one side of it"
         )
-    period = float(f"{gaps[gaps < 1.5 * usual].mean():.4g}") if dt is None else _checks.number("dt", dt)
+    mean = float(gaps[gaps < 1.5 * usual].mean())
+    rounded = float(f"{mean:.3g}")  # most likely the intended period, unless the grid would drift off the stamps
+    found = rounded if abs(rounded - mean) * len(gaps) < 0.05 * mean else mean
+    period = found if dt is None else _checks.number("dt", dt)
     rows = _checks.count(
         "the log's length in steps of dt", int((stamps[-1] - stamps[0]) / period + 1.25), least=2, most=MAX_LOG_ROWS
     )

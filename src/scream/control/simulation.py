@@ -33,6 +33,7 @@ class Simulation:
     final_state: Array
     disturbance: Array
     cost: Cost | Sequence[Cost]
+    reference: Array | None = None  # one row a step
     index: Any = None  # of the disturbance, if that was a pandas object
 
     @property
@@ -150,13 +151,21 @@ def simulate(
     errors = stage.states[:, :n] - believed.x_op - (held if reference is None else state_targets(believed, targets))
     paid = stage_costs(costs, cost_at, np.hstack([errors, stage.actions - believed.u_op]), n)
     index = getattr(disturbance, "index", None) if hasattr(disturbance, "iloc") else None
-    return Simulation(plant, stage.states, stage.actions, paid, stage.x + plant.x_op, d, charged, index)
+    return Simulation(
+        plant,
+        stage.states,
+        stage.actions,
+        paid,
+        stage.x + plant.x_op,
+        d,
+        charged,
+        targets if targets.size else None,
+        index,
+    )
 
 
 def disturbance_rows(plant: Plant, disturbance: Any) -> Array:
-    if set(plant.disturbances) <= set(getattr(disturbance, "columns", ())):
-        disturbance = disturbance[list(plant.disturbances)]
-    return _checks.series("disturbance", disturbance, plant.E.shape[1])
+    return _checks.series("disturbance", _checks.by_name(disturbance, plant.disturbances), plant.E.shape[1])
 
 
 def reference_rows(plant: Plant, reference: ArrayLike | None, steps: int) -> Array:

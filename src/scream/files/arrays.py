@@ -1,7 +1,9 @@
 """Arrays in NumPy, MATLAB and WAV files."""
 
+import struct
 import warnings
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,19 @@ import scipy.io
 from scipy.io import wavfile
 
 from scream._checks import MAX_ENTRIES, MAX_ROWS
-from scream.files.cells import MAX_COLUMNS, check_file
+from scream.files.cells import MAX_COLUMNS, check_file, fold
 
-_UNREADABLE = (ValueError, EOFError, OSError, IndexError, TypeError, zipfile.BadZipFile, scipy.io.matlab.MatReadError)
+_UNREADABLE = (
+    ValueError,
+    EOFError,
+    OSError,
+    IndexError,
+    TypeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    scipy.io.matlab.MatReadError,
+)
 
 
 def variables(path: Path) -> dict[str, Any]:
@@ -54,7 +66,7 @@ def array_cells(path: Path, wanted: list[str]) -> pd.DataFrame:
             _check_shape(path, table)
             columns |= {name if table.shape[1] == 1 else f"{name}[{i + 1}]": column for i, column in enumerate(table.T)}
     # Other variables of another length, such as the plant's matrices, are no part of the recording.
-    chosen = {len(column) for name, column in columns.items() if name.partition("[")[0].casefold() in wanted}
+    chosen = {len(column) for name, column in columns.items() if fold(name).partition("[")[0] in wanted}
     if len(chosen) > 1:
         raise ValueError(
             f"{path}: the chosen variables have different lengths ({sorted(chosen)}); expected one row a step"

@@ -19,6 +19,8 @@ MAX_COLUMNS = 5000
 _HEADER_WITHIN = 200  # rows
 _SEPARATORS = (";", "\t", "|", ",", " ")
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+MISSING = r"nan|n/a|null|#[a-z/0]+[!?]?"  # in any letter case
+_DATE_OR_GAP = re.compile(rf"(?i)\d+[-/:]\d[-+/:.\d TZ]*|{MISSING}")
 
 Column = str | int  # a name, or a position counted from 1
 
@@ -36,7 +38,7 @@ def check_file(path: Path) -> None:
         raise ValueError(f"{path} has {path.stat().st_size:,} bytes; the limit is {MAX_BYTES:,}. Split it")
 
 
-def text_cells(path: Path, wanted: Sequence[Column], encoding: str) -> pd.DataFrame:
+def text_cells(path: Path, wanted: Sequence[Column], encoding: str, decimal: str | None) -> pd.DataFrame:
     """The cells of a delimited text file, indexed by line number. `attrs` holds the separator."""
     try:
         text = path.read_text(encoding, errors="replace").lstrip("\ufeff")
@@ -49,11 +51,9 @@ def text_cells(path: Path, wanted: Sequence[Column], encoding: str) -> pd.DataFr
     _check_rows(path, text.count("\n") - _HEADER_WITHIN)
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     numbers = list(lines)
-    top = [
-        lines[number].lstrip("#% ") if lines[number][0] in "#%" else lines[number]
-        for number in numbers[:_HEADER_WITHIN]
-    ]
-    readings = {separator: [_split(line, separator) for line in top] for separator in _SEPARATORS}
+    top = [re.sub(r"^[#%] ", "", lines[number]) for number in numbers[:_HEADER_WITHIN]]
+    separators = [each for each in _SEPARATORS if each != decimal or len(wanted) > 1 or _named(wanted)]
+    readings = {separator: [_split(line, separator) for line in top] for separator in separators}
     found = {separator: at for separator, rows in readings.items() if (at := _header_row(rows, wanted)) is not None}
     if not found:
         rows = max(readings.values(), key=lambda rows: _closeness(rows, wanted))
@@ -86,6 +86,11 @@ def text_cells(path: Path, wanted: Sequence[Column], encoding: str) -> pd.DataFr
     cells, overflow = cells.iloc[:, :-1], (cells.iloc[:, -1].str.strip() != "").to_numpy()
     if overflow.any():
         raise _ragged(path, cells.index[int(overflow.argmax())])
+    if separator == " " and (short := (cells.iloc[:, -1] == "").to_numpy()).any():
+        row = cells.index[int(short.argmax())]
+        raise ValueError(f"{path}, row {row}: a cell is missing, and spaces do not say which. Write NaN in its place")
+    if not wanted and header == [str(i) for i in range(max(len(header), 2))] and "." in text[:1000]:
+        raise ValueError(f"{path}: its first row could be a header or data; set columns to names, or to positions")
     cells = _labelled(path, cells, header if first > at else None)
     cells.attrs["separator"] = separator
     return cells
@@ -145,28 +150,26 @@ def _filled(row: Sequence[str]) -> int:
 
 
 def _is_data(row: Iterable[str]) -> bool:
-    return any(_NUMBER.fullmatch(cell) for cell in row)
+    return any(_NUMBER.fullmatch(cell) or _DATE_OR_GAP.fullmatch(cell.strip()) for cell in row)
 
 
 def _header_row(rows: list[list[str]], wanted: Sequence[Column]) -> int | None:
     """The row that names the wanted columns. If none is named: the row above the data, or the data's first."""
     names = _named(wanted)
-    if names:
-        return next((i for i, row in enumerate(rows) if names <= set(map(fold, row))), None)
     used = [i for i, row in enumerate(rows) if _filled(row)]
-    first = len(used)  # of the unbroken run of data rows at the end; a title may hold a number too
-    while first and _is_data(rows[used[first - 1]]):
-        first -= 1
-    if first == len(used):
+    if names:  # a title may repeat a column's name, but no data follows it
+        naming = [k for k, i in enumerate(used) if names <= set(map(fold, rows[i]))]
+        followed = [k for k in naming if any(_is_data(rows[i]) for i in used[k + 1 : k + 2])]
+        return used[(followed or naming)[0]] if naming else None
+    data = [k for k, i in enumerate(used) if _is_data(rows[i])]
+    if not data:
         return None
-    above, width = used[max(first - 1, 0)], _filled(rows[used[-1]])
-    if first and 2 * _filled(rows[above]) <= width:  # too narrow for a header: a title, or decimal commas
-        return (
-            None
-            if width == 2 and len(rows[above]) == 1 and _NUMBER.fullmatch(",".join(rows[used[-1]]))
-            else used[first]
-        )
-    return above
+    last = rows[used[data[-1]]]
+    first = next(k for k in data if 2 * len(rows[used[k]]) > len(last))  # a title may hold a number too
+    above = rows[used[first - 1]] if first else last
+    if len(above) == 1 and len(last) == 2 and _NUMBER.fullmatch(",".join(last)):
+        return None  # one column with decimal commas
+    return used[first - 1] if first and 2 * _filled(above) > _filled(last) else used[first]
 
 
 def _closeness(rows: list[list[str]], wanted: Sequence[Column]) -> tuple[int, int]:
@@ -201,7 +204,7 @@ def _ragged(path: Path, line: int | None) -> ValueError:
 
 
 def _labelled(path: Path, cells: pd.DataFrame, header: list[str] | None) -> pd.DataFrame:
-    """Names the columns, and drops the empty rows. With one column, an empty cell is a missing value."""
+    """Names the columns, and drops the empty rows. In a single column, an inner empty cell is a missing value."""
     if cells.shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"{path} has {cells.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}. Time runs down the rows"

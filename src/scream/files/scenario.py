@@ -17,6 +17,7 @@ from scream.control.plant import Plant
 from scream.control.simulation import Simulation, check_match, simulate
 from scream.files import arrays, schema
 from scream.files.atomic import PathLike
+from scream.files.cells import fold
 from scream.files.examples import locate
 from scream.files.signals import signal
 
@@ -100,6 +101,10 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
             steps = len(signals[name])
             if name == "disturbance" and spec.plant.disturbances is None and len(columns or ()) == plant.E.shape[1]:
                 plant = plant._replace(disturbances=columns)
+            elif name == "disturbance" and section.columns is None and _reordered(columns or [], plant.disturbances):
+                raise ValueError(
+                    f"{path}: {section.file} has plant.disturbances in another order; set columns to say which is which"
+                )
     if spec.sensor_noise is not None:
         with _section(path, "sensor_noise"):
             std = _checks.vector("std", spec.sensor_noise.std, len(plant.y_op), fill=True)
@@ -126,6 +131,11 @@ def _section(path: Path, name: str) -> Iterator[None]:
         yield
     except (ValueError, FileNotFoundError) as error:
         raise ValueError(f"{path}, [{name}]: {error}") from None
+
+
+def _reordered(columns: list[str], names: tuple[str, ...]) -> bool:
+    found, expected = [fold(name) for name in columns], [fold(name) for name in names]
+    return found != expected and sorted(found) == sorted(expected)
 
 
 def _matrices(spec: schema.TruePlantSection, folder: Path) -> dict[str, Any]:

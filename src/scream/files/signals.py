@@ -33,8 +33,8 @@ def signal(
                 f"{spec.file} has {len(recording):,} rows, but the run has {steps:,} steps; set disturbance.steps"
             )
         values = recording[:steps] * _checks.vector("scale", spec.scale, recording.shape[1], fill=True)
-    elif steps is None or width is None or spec.columns is not None:
-        raise ValueError("file is missing; name a recording" + ", or give steps and generate" * (steps is None))
+    elif steps is None or width is None or spec.model_fields_set - {"steps", "offset", "generate"}:
+        raise ValueError("file is missing. Without one, give disturbance.steps, and no keys but offset and generate")
     else:
         _checks.affordable("the signal", steps * width, "Lower steps")
         values = np.zeros((steps, width))
@@ -42,6 +42,8 @@ def signal(
     for number, part in enumerate(spec.generate):
         if (part.channel or 1) > values.shape[1]:
             raise ValueError(f"generate has channel = {part.channel}, but the channels are 1 to {values.shape[1]}")
+        if not len(values[part.start : part.stop]):
+            raise ValueError(f"generate has a start or a stop that leaves none of the {len(values):,} steps")
         for channel in range(values.shape[1]) if part.channel is None else [part.channel - 1]:
             span = values[part.start : part.stop, channel]
             span += part.amplitude * _generate(part, len(span), dt, np.random.default_rng([*seed, number, channel]))

@@ -14,7 +14,7 @@ from scream.files.atomic import PathLike
 from scream.files.cells import Column, fold
 
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_MISSING = r"(?i)|nan|n/?a|null|none|-+|#.+"
+_MISSING = f"(?i)|{cells.MISSING}"
 
 
 class Table:
@@ -39,11 +39,11 @@ class Table:
         elif suffix in (".parquet", ".pq"):
             self.cells = cells.parquet_cells(self.path)
         elif suffix in (".npy", ".npz", ".mat"):
-            self.cells = arrays.array_cells(self.path, [str(name).partition("[")[0].casefold() for name in wanted])
+            self.cells = arrays.array_cells(self.path, [fold(name).partition("[")[0] for name in wanted])
         elif suffix == ".wav":
             self.cells = arrays.wav_cells(self.path)
         else:
-            self.cells = cells.text_cells(self.path, wanted, encoding)
+            self.cells = cells.text_cells(self.path, wanted, encoding, decimal)
         if self.cells.empty:
             raise ValueError(f"{self.path} holds no rows of numbers; expected one row a step")
         self.names = [str(name) for name in self.cells.columns]
@@ -85,10 +85,18 @@ class Table:
     def text(self, column: Column) -> "pd.Series[str]":
         return _as_text(self.cells.iloc[:, self.positions([column])[0]])
 
+    def labels(self, column: Column) -> "pd.Series[str]":
+        """A column of classes, none of them missing."""
+        text = self.text(column)
+        absent = text.str.fullmatch(_MISSING).to_numpy(bool)
+        if absent.any():
+            raise self._refusal(text, int(absent.argmax()), "a class")
+        return self.numbers([column]).iloc[:, 0].map("{:g}".format) if self.is_numeric(column) else text
+
     def is_numeric(self, column: Column) -> bool:
         """Whether most of a column's first cells are numbers, and not dates or words."""
         first = _as_text(self.cells.iloc[:100, self.positions([column])[0]])
-        return bool(first.str.fullmatch(r"[-+]?[\d ]*([.,]\d{3})*[.,]?\d*([eE][-+]?\d+)?").mean() > 0.5)
+        return bool(first.str.fullmatch(rf"{_MISSING}|[-+]?[\d ]*([.,]\d{{3}})*[.,]?\d*(e[-+]?\d+)?").mean() > 0.5)
 
     def times(self, column: Column, unit: str | None) -> Array:
         """A column of numbers as it is, or one of dates or clock times as elapsed time in `unit`."""

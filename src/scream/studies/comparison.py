@@ -166,7 +166,7 @@ def compare(
         try:
             outcomes[name] = run_controller(name, scenario, {}, progress and functools.partial(progress, name))
         except ValueError as error:
-            if name != "scream":  # only Theorem 4's constants can be out of reach for a sound scenario
+            if name == "lqr":  # the others may be out of reach for a scenario that is sound
                 raise
             outcomes[name] = Outcome(None, notes=(f"Not run: {error}.",))
     if hindsight and progress:

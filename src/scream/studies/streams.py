@@ -62,11 +62,8 @@ def regression(features: pd.DataFrame, target: Array, radius: float) -> Task:
 
 def classification(features: pd.DataFrame, labels: "pd.Series[str]", radius: float) -> Task:
     classes = sorted(set(labels))
-    if len(classes) != 2 or "" in classes:
-        where = f"; row {(labels == '').idxmax()} is empty" if "" in classes else ""
-        raise ValueError(
-            f"column {labels.name!r} must hold two classes, but holds {len(classes)}: {classes[:5]}{where}"
-        )
+    if len(classes) != 2:
+        raise ValueError(f"column {labels.name!r} must hold two classes, but holds {len(classes)}: {classes[:5]}")
     positive = (labels == classes[1]).to_numpy(float)
     loss = LogisticLoss(_design(features), positive)
     rate = (np.cumsum(positive) - positive + 1) / (np.arange(len(positive)) + 2)

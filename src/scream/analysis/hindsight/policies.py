@@ -117,6 +117,7 @@ class Replay:
         self.model = Model(Plant(plant.A, plant.B, plant.E, delay=plant.delay), self.costs[0], K)
         _checks.affordable("the comparator", steps * (self.model.size + 1) * m, "Use a shorter record")
         rows = reference_rows(plant, reference, steps)
+        self.reference = None if reference is None else rows
         self.targets = np.broadcast_to(np.zeros(n), (steps, n)) if reference is None else state_targets(plant, rows)
         self.feedforward = self.targets @ self.model.steady_offsets(self.model.K)[0].T
         self.kick = self.model.G @ plant.E
@@ -128,7 +129,7 @@ class Replay:
         actions = offsets - z[:-1] @ model.K.T
         paid = stage_costs(self.costs, self.cost_at, np.hstack([z[:-1, :n] - self.targets, actions]), n)
         x = z[:, :n] + plant.x_op
-        return Simulation(plant, x[:-1], actions + plant.u_op, paid, x[-1], self.d, self.cost)
+        return Simulation(plant, x[:-1], actions + plant.u_op, paid, x[-1], self.d, self.cost, self.reference)
 
     def offsets(self, edges: NDArray[np.int64], regressors: Regressors, parameters: Array) -> Array:
         pieces = zip(pairwise(edges), parameters, strict=True)

@@ -31,6 +31,7 @@ WORLDS = (
 TOLERANCES = (1.0, 0.2)  # the harm that is put down to chance, over a short and a long window
 GROWTH = 1e4  # of the disturbance's energy, without a jump: the sign of an error that no world resembles
 BACK_OFF = 0.35  # the part of its authority that the offset gets back after a fallback
+RINGING = 0.05  # the part of a world's own cost-to-go that counts at once; more would raise false alarms
 STRIKE_MEMORY = 1e4  # steps
 
 
@@ -42,7 +43,7 @@ class Guard(NamedTuple):
     paid: Array  # (window), as are the next two
     forgetting: Array
     tolerances: Array
-    stored: Array  # the cost-to-go of x: energy that has been put into the plant, but not yet paid for
+    stored: Array  # (world, x, x): the price of energy that is in the plant, but not yet paid for
     misfit: Array  # a quadratic form: the cost-to-go of the part of an innovation that E cannot explain
     visible: Array  # the same for the effect of an action
     point: Array  # the last step's x and u
@@ -65,7 +66,10 @@ def guard(model: Model, lag: float) -> Guard:
     visible = direct.T @ P @ direct
     if not (np.diag(visible) > 1e-4 * np.diag(plant.B.T @ P[:n, :n] @ plant.B)).all():
         visible[...] = 0.0  # an error in some input's effect would pass for a disturbance
-    now = scalars(authority=1.0, ceiling=1.0, strikes=0.0, hold=0, heard=0, trusted=0.0, misfit=0.0, visible=0.0)
+    weights = model.nominal._joint
+    now = scalars(
+        authority=1.0, ceiling=1.0, strikes=0.0, hold=0, heard=0, trusted=0.0, lately=0.0, misfit=0.0, visible=0.0
+    )
     return Guard(
         dynamics=dynamics,
         readouts=readouts,
@@ -74,7 +78,7 @@ def guard(model: Model, lag: float) -> Guard:
         paid=np.zeros(2),
         forgetting=1 - 1 / np.array([20 + 2 * lag, 200 + 10 * lag]),
         tolerances=np.array(TOLERANCES),
-        stored=P[:n, :n].copy(),
+        stored=np.array([(P[:n, :n] + RINGING * _cost_to_go(*world, weights)[:n, :n]) for world in worlds]),
         misfit=unexplained.T @ P @ unexplained,
         visible=visible,
         point=np.zeros(n + m),
@@ -101,6 +105,15 @@ def _world(model: Model, longest: int, gain: float, delay: int, tuning: float) -
         predicted = model.A @ z + model.B @ u
         following.append(predicted + model.G @ plant.C @ (following[0] - predicted[:n]))
     return np.vstack(following), np.vstack([z[:n], u])
+
+
+def _cost_to_go(dynamics: Array, readout: Array, weights: Array) -> Array:
+    """Over the next 1,024 steps."""
+    power, seen = dynamics[:, : len(dynamics)], readout[:, : len(dynamics)]
+    total = seen.T @ weights @ seen
+    for _ in range(10):
+        total, power = total + power.T @ total @ power, power @ power
+    return total
 
 
 def _retuned(A: Array, factor: float) -> Array:
@@ -142,27 +155,31 @@ def watch(guard: Guard, loop: Loop, nominal: Array, peak: float, sudden: bool) -
 def _compare_worlds(guard: Guard, loop: Loop, nominal: Array) -> bool:
     """Prices the last step in every world, and says whether plain K has done clearly better in any.
 
-    Harm that the model itself shows does not count: Hedge sees that, and deals with it.
+    Harm that the model itself shows does not count: Hedge deals with that, or the true cost asks for it.
     """
     now, n, size, point = guard.now[0], len(loop.reference), guard.dynamics.shape[1], guard.point
     for k in range(len(loop.action)):
         point[n + k] = loop.action[k] - loop.actuator.rest[k]
     paid, harmful = quadratic_form(nominal, point), False
+    # After a wild transient the sums would blind the guard for long, so they are let go faster.
+    now["lately"] = flushed(max(0.8 * now["lately"], paid))
+    release = 0.1 if guard.paid[-1] > 1e8 * now["lately"] else 1.0
     for j in range(len(guard.paid)):
-        guard.paid[j] = flushed(guard.forgetting[j] * guard.paid[j] + paid)
+        guard.paid[j] = flushed(release * guard.forgetting[j] * guard.paid[j] + paid)
     unripe = 2.0 * guard.lag / (1 + now["heard"])  # at first, offsets have been paid for but have not yet paid off
-    owed, owed_on_model = quadratic_form(guard.stored, point[:n]), 0.0
     without, moved = guard.scratch[size:], guard.scratch[:size]
     for i in range(len(guard.effects)):
         assign(without, point)
         add_product(without, -1.0, guard.readouts[i], guard.effects[i])
-        would_pay, would_owe = quadratic_form(nominal, without), quadratic_form(guard.stored, without[:n])
-        if i == 0:
-            owed_on_model = would_owe
+        would_pay = quadratic_form(nominal, without)
+        owed, would_owe = quadratic_form(guard.stored[i], point[:n]), quadratic_form(guard.stored[i], without[:n])
         for j in range(len(guard.paid)):
-            guard.would_pay[i, j] = flushed(guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
+            guard.would_pay[i, j] = flushed(release * guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
             tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + min(2.0 * now["strikes"], 1.5))
-            ours = min(guard.paid[j] + owed, guard.would_pay[0, j] + owed_on_model)
+            ours, on_model = guard.paid[j], guard.would_pay[0, j]
+            if ours > on_model > 0.0:
+                ours = on_model * max(0.5, on_model / ours)
+            ours += owed
             harmful |= ours > tolerance * abs(guard.would_pay[i, j] + would_owe) + 1e-150
         product(moved, guard.dynamics[i], guard.effects[i])
         for j in range(size):

@@ -9,7 +9,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import Scalars, kernel, scalars
 from scream._linalg import add_rows, assign, clear, dot, flushed, product, quadratic_form
-from scream.control.auto import correctors, shadows
+from scream.control.auto import correctors, levels, shadows
 from scream.control.auto.correctors import Correctors
 from scream.control.auto.forecasters import DESIGNS, Forecasters, forecast, forecasters, predict
 from scream.control.auto.guard import Guard, guard, record_offset, watch
@@ -35,7 +35,6 @@ BASE, SHORT, LONG = (FIRST_FORECASTER + i for i in (4, 1, 6))  # the forecasters
 LQR_PRIOR = 0.3
 SHARE = 1e-3
 LAGGED_FEATURES = 12
-PEAK_DECAY = 0.998
 HISTORY = 2048
 LONGEST_HORIZON = 8192
 
@@ -60,6 +59,7 @@ class Pool(NamedTuple):
     history: Array  # a ring of past d, from which a later algorithm can warm-start
     last_feedforward: Array
     scratch: Array
+    levels: Scalars
     now: Scalars
     boldness: float
     lagged: int
@@ -79,20 +79,7 @@ def pool(model: Model, forecasts: int) -> Pool:
     features = 1 + 5 * m + lagged + 2 * forecasts
     _checks.affordable("the controller", 2 * size * m * features, "Use fewer inputs or forecasts")
     prior = np.array([LQR_PRIOR, *[(1 - LQR_PRIOR) / (MEMBERS - 1)] * (MEMBERS - 1)])
-    now = scalars(
-        peak=0.0,
-        lately=0.0,
-        fade=1.0,
-        outliers=0,
-        sudden=0,
-        level=0.0,
-        reach=0.0,
-        bend=0.0,
-        nominal_bend=0.0,
-        curvature=1.0,
-        own_cost=0.0,
-        lqr_cost=0.0,
-    )
+    now = scalars(bend=0.0, nominal_bend=0.0, curvature=1.0, own_cost=0.0, lqr_cost=0.0)
     return Pool(
         meta=hedge(prior),
         forecasters=forecasters(response),
@@ -113,6 +100,7 @@ def pool(model: Model, forecasts: int) -> Pool:
         history=np.zeros((HISTORY, channels)),
         last_feedforward=np.zeros(m),
         scratch=np.zeros(size + m + channels),
+        levels=levels.levels(),
         now=now,
         boldness=lag**-0.25,
         lagged=lagged,
@@ -141,26 +129,26 @@ def _optimal_response(readout: Array, decay: Array, effect: Array, curvature: Ar
 
 @kernel
 def respond(loop: Loop, pool: Pool) -> int:
-    now = pool.now[0]
+    now, level = pool.now[0], pool.levels[0]
     shrink = _cut_outliers(pool, loop)
     # Nothing is learnt from a sample that was made up, or from total silence.
-    learning = loop.now[0]["measured"] and now["level"] > 0.0
+    learning = loop.now[0]["measured"] and level["paid"] > 0.0
     if learning:
         _estimate_curvature(pool, loop)
         _teach_correctors(pool, loop)
     correctors.advance(pool.correctors)
-    shadows.advance(pool.shadows, loop, pool.w, 100.0 * now["reach"])
-    if loop.now[0]["steps"] > 0:
-        _measure_level(pool, loop)
-    if learning and now["level"] > 0.0:
+    shadows.advance(pool.shadows, loop, pool.w, 100.0 * level["reach"])
+    now["lqr_cost"] += loop.probes.values[0]
+    now["own_cost"] += loop.probes.values[MEMBERS]
+    if learning:
         _reweigh(pool, loop)
-    heard = loop.now[0]["measured"] and now["peak"] > 0.0
-    forecast(pool.forecasters, pool.d, heard, now["fade"], pool.offsets[FIRST_FORECASTER:MEMBERS])
+    heard = loop.now[0]["measured"] and level["peak"] > 0.0
+    forecast(pool.forecasters, pool.d, heard, level["fade"], pool.offsets[FIRST_FORECASTER:MEMBERS])
     _observe(pool, loop, shrink)
     _correct(pool, loop)
     _mix(pool, loop)
     shadows.act(pool.shadows, loop, pool.offsets)
-    status = watch(pool.guard, loop, pool.nominal, now["peak"], now["sudden"] > 0)
+    status = watch(pool.guard, loop, pool.nominal, level["peak"], level["sudden"] > 0)
     for k in range(len(loop.offset)):
         loop.offset[k] = pool.guard.now[0]["authority"] * pool.offsets[MEMBERS, k]
     record_offset(pool.guard, loop)
@@ -169,41 +157,19 @@ def respond(loop: Loop, pool: Pool) -> int:
 
 @kernel
 def _cut_outliers(pool: Pool, loop: Loop) -> float:
-    """Shrinks a disturbance far above the recent peak. If it persists, the peak catches up in a few steps."""
-    now = pool.now[0]
-    energy, shrink = max(quadratic_form(pool.shadows.P, loop.w), 0.0), 1.0
-    allowed = now["peak"] * 9.0 ** (1 + now["outliers"] // 2)
-    if energy > allowed > 0.0:
-        if now["outliers"] == 0:  # a jump far beyond our own offset cannot be our doing
-            now["sudden"] = energy > 30.0 * quadratic_form(pool.curvature, loop.offset)
-        now["outliers"] += 1
-        energy, shrink = allowed / 3.0, math.sqrt(allowed / energy)
-    else:
-        now["outliers"] = now["sudden"] = 0
-    # When the disturbance dies down, what was learnt at its height must not outweigh what comes after.
-    now["lately"] = flushed(max(0.97 * now["lately"], energy))
-    now["fade"] = 0.95 if now["peak"] > 100.0 * now["lately"] else 1.0
-    now["peak"] = flushed(max(PEAK_DECAY * now["fade"] * now["peak"], energy))
-    now["reach"] = flushed(
-        max(PEAK_DECAY * now["fade"] * now["reach"], now["peak"] + quadratic_form(pool.shadows.P, loop.state))
-    )
+    """Sets the disturbance that the members see, and returns the factor by which it was cut."""
+    P, level = pool.shadows.P, pool.levels[0]
+    shrink = levels.admit(pool.levels, max(quadratic_form(P, loop.w), 0.0), quadratic_form(pool.curvature, loop.offset))
     for j in range(len(pool.w)):
         pool.w[j] = shrink * loop.w[j]
+    reach = level["peak"] + quadratic_form(P, loop.state)
     for c in range(len(pool.d)):
         value = shrink * loop.d[c]
-        audible = value * value * pool.loudness[c] > 1e-22 * now["reach"]  # a silent channel holds round-off
+        audible = value * value * pool.loudness[c] > 1e-22 * reach  # a silent channel holds round-off
         pool.d[c] = pool.history[loop.now[0]["steps"] % HISTORY, c] = value if audible else 0.0
+    paid = abs(loop.probes.values[0]) / pool.now[0]["curvature"] + max(quadratic_form(P, pool.w), 0.0)
+    levels.follow(pool.levels, paid, reach)
     return shrink
-
-
-@kernel
-def _measure_level(pool: Pool, loop: Loop) -> None:
-    """The recent peak of what LQR pays in a step: the unit of losses, and the bound on offsets."""
-    now, values = pool.now[0], loop.probes.values
-    now["lqr_cost"] += values[0]
-    now["own_cost"] += values[MEMBERS]
-    paid = abs(values[0]) / now["curvature"] + max(quadratic_form(pool.shadows.P, pool.w), 0.0)
-    now["level"] = flushed(max(PEAK_DECAY * now["fade"] * now["level"], paid))
 
 
 @kernel
@@ -216,9 +182,9 @@ def _estimate_curvature(pool: Pool, loop: Loop) -> None:
             gap[j] = probes.points[i, j] - probes.points[0, j]
             bend += gap[j] * (probes.gradients[i, j] - probes.gradients[0, j])
         nominal_bend += 2.0 * quadratic_form(pool.nominal, gap)
-    if nominal_bend > 1e-12 * now["level"] and bend > 0.0:
-        now["bend"] = 0.98 * now["bend"] + bend / now["level"]
-        now["nominal_bend"] = 0.98 * now["nominal_bend"] + nominal_bend / now["level"]
+    if nominal_bend > 1e-12 * pool.levels[0]["paid"] and bend > 0.0:
+        now["bend"] = 0.98 * now["bend"] + bend / pool.levels[0]["paid"]
+        now["nominal_bend"] = 0.98 * now["nominal_bend"] + nominal_bend / pool.levels[0]["paid"]
         now["curvature"] = min(max(now["bend"] / now["nominal_bend"], 1e-30), 1e30)
 
 
@@ -242,7 +208,9 @@ def _reweigh(pool: Pool, loop: Loop) -> None:
     """A member's loss is its stage cost plus the rise of its cost-to-go, which credits an offset sooner."""
     now = pool.now[0]
     for i in range(MEMBERS):
-        pool.meta.losses[i] = (loop.probes.values[i] / now["curvature"] + pool.shadows.gains[i]) / now["level"]
+        pool.meta.losses[i] = (loop.probes.values[i] / now["curvature"] + pool.shadows.gains[i]) / pool.levels[0][
+            "paid"
+        ]
     centre_losses(pool.meta)
     reweigh_self_tuned(pool.meta, pool.boldness, 1e-24, SHARE)  # differences at round-off level move nothing
 
@@ -279,7 +247,7 @@ def _correct(pool: Pool, loop: Loop) -> None:
         lagged[j] = lagged[j - channels] if j >= channels else pool.d[j]
     for j in range(len(loop.forecast)):
         ahead[len(loop.forecast) + j], ahead[j] = ahead[j], loop.forecast[j]
-    correctors.whiten(bank, pool.now[0]["fade"])
+    correctors.whiten(bank, pool.levels[0]["fade"])
     for i in range(len(bank.coefficients)):
         for k in range(m):
             offsets[FIRST_CORRECTOR + i, k] = offsets[BASE, k] + dot(
@@ -290,7 +258,7 @@ def _correct(pool: Pool, loop: Loop) -> None:
 @kernel
 def _mix(pool: Pool, loop: Loop) -> None:
     """Bounds each offset, restates it around the user's own gain, and mixes."""
-    offsets, size, bound = pool.offsets, len(loop.state), 10.0 * pool.now[0]["level"]
+    offsets, size, bound = pool.offsets, len(loop.state), 10.0 * pool.levels[0]["paid"]
     for i in range(1, MEMBERS):
         energy = quadratic_form(pool.curvature, offsets[i])
         if not energy <= bound:
