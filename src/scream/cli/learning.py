@@ -75,7 +75,7 @@ def learn(
             }
         )
     else:
-        print(f"{len(decisions):,} rounds. The loss is the {problem.unit}.\nDeciding: {', '.join(problem.names)}\n")
+        print(f"{len(decisions):,} rounds. Loss: {problem.unit}.\nDeciding: {', '.join(problem.names)}\n")
         print_table([list(totals.columns), *totals.to_numpy(object).tolist()], highlight="auto")
 
 

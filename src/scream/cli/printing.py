@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,7 +80,12 @@ def working() -> Iterator[Callable[[str, int, int], None]]:
             complain(f"{what}: {done:,} of {total:,}")
 
     try:
-        with bar, on_compiling(lambda: complain("Compiling kernels for the first time. Later runs reuse them.")):
+        with (
+            bar,
+            warnings.catch_warnings(),
+            on_compiling(lambda: complain("Compiling kernels for the first time. Later runs reuse them.")),
+        ):
+            warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")  # type: ignore[assignment]
             yield show
     except KeyboardInterrupt:
         complain("Interrupted.")
