@@ -32,7 +32,7 @@ def recordings():
 
 
 def generalisation():
-    cases = [scenario(seed) for seed in range(1, 168, 2)]
+    cases = [scenario(seed) for seed in range(169, 336, 2)]
     found, labels = np.array([shares(scream.Scenario(*case[1:])) for case in cases]), [case[0] for case in cases]
     against_rival = found[:, 0] / np.minimum(1, found[:, 1:].min(axis=1))
     rows = [spread("LQR", found[:, 0], labels), spread("the best tuned rival", against_rival, labels)]

@@ -191,7 +191,7 @@ def test_lemma_20_and_40_as_printed_fail(W, input_unit):
     change = Policy(plant, K, M).truncated_loss(cost, w) - Policy(plant, K, changed).truncated_loss(cost, w)
     assert abs(change) > 10 * printed_lipschitz * np.linalg.norm(M[-1])
     assert np.linalg.norm(Policy(plant, K, M[0]).truncated_gradient(cost, w)) > 1000 * printed_gradient_bound
-    assert replace(c, kappa=3.0, kappa_B=1.0, memory=1).state_bound < 0
+    assert replace(c, kappa=3.0, gamma=0.1, kappa_B=1.0, memory=1).state_bound < 0
 
 
 def test_the_end_of_b4_misplaces_the_logarithm():

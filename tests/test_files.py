@@ -39,6 +39,7 @@ def load(tmp_path):
         CLEAN.replace("\n", "\n\n,\n"),
         CLEAN.replace("wind,Température", " WIND , temperature"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("1500", '"1,500.0"'),
         CLEAN.replace("0.5", '"0.5"').replace("-1.25", "\u22121.25E0"),
     ],
 )

@@ -120,6 +120,9 @@ class Table:
         commas, points = ([text[text.str.contains(mark, regex=False)] for text in texts] for mark in ",.")
         semicolons = self.cells.attrs.get("separator") == ";"
         has_commas, has_points = any(map(len, commas)), any(map(len, points))
+        for text in commas:
+            for cell in text[text.str.contains(".", regex=False)].iloc[:1]:  # of two marks, the later is decimal
+                return "," if cell.rfind(",") > cell.rfind(".") else "."
         # The mark that the separator does not suggest may as well group thousands, as in 1,234.
         foreign = points if semicolons else commas
         grouped = all(text.str.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+").all() for text in foreign)

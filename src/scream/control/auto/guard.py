@@ -40,6 +40,7 @@ class Guard(NamedTuple):
     readouts: Array  # (world, x and u, state + input)
     effects: Array  # (world, state + input): what our offsets have done there, then the latest offset
     would_pay: Array  # (world, window): discounted sums of what plain K would have paid
+    would_owe: Array  # (world): the recent peak of the energy that plain K would have stored
     paid: Array  # (window), as are the next two
     forgetting: Array
     tolerances: Array
@@ -75,6 +76,7 @@ def guard(model: Model, lag: float) -> Guard:
         readouts=readouts,
         effects=np.zeros((len(worlds), size + m)),
         would_pay=np.zeros((len(worlds), 2)),
+        would_owe=np.zeros(len(worlds)),
         paid=np.zeros(2),
         forgetting=1 - 1 / np.array([20 + 2 * lag, 200 + 10 * lag]),
         tolerances=np.array(TOLERANCES),
@@ -173,14 +175,19 @@ def _compare_worlds(guard: Guard, loop: Loop, nominal: Array) -> bool:
         add_product(without, -1.0, guard.readouts[i], guard.effects[i])
         would_pay = quadratic_form(nominal, without)
         owed, would_owe = quadratic_form(guard.stored[i], point[:n]), quadratic_form(guard.stored[i], without[:n])
+        guard.would_owe[i] = flushed(max(release * 0.9 * guard.would_owe[i], would_owe))
         for j in range(len(guard.paid)):
             guard.would_pay[i, j] = flushed(release * guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
             tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + min(2.0 * now["strikes"], 1.5))
             ours, on_model = guard.paid[j], guard.would_pay[0, j]
             if ours > on_model > 0.0:
                 ours = on_model * max(0.5, on_model / ours)
-            ours += owed
-            harmful |= ours > tolerance * abs(guard.would_pay[i, j] + would_owe) + 1e-150
+            theirs = guard.would_pay[i, j]
+            if j == 0:  # one instant's stored energy is too noisy for the long window's tolerance
+                ours, theirs = ours + owed, theirs + guard.would_owe[i]
+            else:  # and that tolerance needs its window filled
+                tolerance += 20.0 / (1 + now["heard"])
+            harmful |= ours > tolerance * abs(theirs) + 1e-150
         product(moved, guard.dynamics[i], guard.effects[i])
         for j in range(size):
             guard.effects[i, j] = flushed(moved[j])
