@@ -27,8 +27,12 @@ def recordings():
     if not SHARED.is_dir():
         print("The recordings are skipped: they need ../shared")
         return
-    rows = [(path.stem, *shares(scream.load_scenario(path))) for path in sorted(SHARED.glob("scenarios/*.toml"))]
-    show(["scenario", "auto", "observer", "gpc"], rows)
+    names, rows = ["auto", "observer", "gpc", "scream", "best_fixed_policy", "clairvoyant"], []
+    for path in sorted(SHARED.glob("scenarios/*.toml")):
+        found = scream.compare(scream.load_scenario(path)).to_frame()["share_of_lqr"]
+        rows.append((path.stem, *found[names], found["auto"] / found[["lqr", "observer", "gpc"]].min()))
+    show(["scenario", *names, "auto / best rival"], rows)
+    print(f"The last column's geometric mean is {np.exp(np.log([row[-1] for row in rows]).mean()):.3f}.")
 
 
 def generalisation():
@@ -42,7 +46,7 @@ def generalisation():
 
 def wrong():
     labels, found = [], []
-    for name, model, true, cost, d in wrong_models(240, seed=5001):
+    for name, model, true, cost, d in wrong_models(240, seed=7001):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", scream.ScreamWarning)
             ours, lqr = (
@@ -61,18 +65,14 @@ def wrong():
 
 def soak():
     """Ten million steps of changing tones, silence and bursts, at sizes from 1e-3 to 1e3."""
-    rng, plant, cost = (
-        np.random.default_rng(0),
-        scream.Plant([[1, 1], [0, 1]], [0, 1], [1, 0.5]),
-        scream.QuadraticCost(np.eye(2), 1),
-    )
+    plant, cost = scream.Plant([[1, 1], [0, 1]], [0, 1], [1, 0.5]), scream.QuadraticCost(np.eye(2), 1)
+    rng = np.random.default_rng(0)
     controllers = [kind(plant, cost) for kind in (scream.AutoScreamControl, scream.LQR)]
     states, totals, rows, t = [None, None], np.zeros(2), [], np.arange(50_000)
     for piece in range(1, 201):
         tone = np.sin(rng.uniform(0.01, 1) * t) + 0.2 * rng.normal(size=len(t))
-        d = [tone, 0 * t, tone * (t % 5000 < 300), rng.standard_t(2, len(t)), tone][piece % 5] * 10 ** rng.uniform(
-            -3, 3
-        )
+        regimes = [tone, 0 * t, tone * (t % 5000 < 300), rng.standard_t(2, len(t)), tone]
+        d = regimes[piece % 5] * 10 ** rng.uniform(-3, 3)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", scream.ScreamWarning)
             runs = [

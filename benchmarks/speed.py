@@ -147,8 +147,8 @@ def growth():
         ("auto, 10 states, 3 inputs, 2,000 steps", scream.AutoScreamControl, (10, 3, 2000)),
         ("auto, 20,000 steps", scream.AutoScreamControl, (10, 3, 20_000)),
         ("auto, 100 states", scream.AutoScreamControl, (100, 3, 2000)),
-        ("ScreamControl, the same, memory 10", paper(10), (10, 3, 2000)),
-        ("ScreamControl, 20,000 steps", paper(10), (10, 3, 20_000)),
+        ("ScreamControl, the same, memory 10", paper(10, 0.05), (10, 3, 2000)),
+        ("ScreamControl, 20,000 steps", paper(10, 0.05), (10, 3, 20_000)),
         ("ScreamControl, 100 states", paper(10, 0.05), (100, 3, 2000)),
         ("ScreamControl, memory 100", paper(100, 0.05), (10, 3, 2000)),
     ):

@@ -95,6 +95,14 @@ def test_learns_changing_and_general_costs(cost, schedule):
     assert ours.total_cost < 0.5 * lqr.total_cost
 
 
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-3])
+def test_the_guard_lets_a_cost_pull_the_state_away_from_rest(noise):
+    plant, d = scream.Plant(0.9, 1.0), noise * np.random.default_rng(0).normal(size=1500)
+    cost = scream.ConvexCost(lambda x, u: (x[0] - 1) ** 2 + 0.1 * u @ u, lambda x, u: (2 * x - 2, 0.2 * u))
+    result = scream.simulate(plant, scream.AutoScreamControl(plant, cost), d)
+    assert result.states[-200:].mean() == pytest.approx(1 / 1.001, abs=0.01)  # the best steady state
+
+
 def test_a_hundred_states_are_practical():
     plant, cost = random_problem(np.random.default_rng(2), 100, 4)
     d = tones(400, np.linspace(0.02, 0.5, 100))

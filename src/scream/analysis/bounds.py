@@ -64,9 +64,8 @@ def theorem_5(
     *, step_size: float, horizon: int, gradient_bound: float, diameter: float, path_length: float = 0.0
 ) -> float:
     """Gradient descent's dynamic regret on losses without memory."""
-    return step_size * gradient_bound * gradient_bound * horizon / 2 + diameter * (diameter + 2 * path_length) / (
-        2 * step_size
-    )
+    travel = diameter * (diameter + 2 * path_length) / (2 * step_size)
+    return step_size * gradient_bound * gradient_bound * horizon / 2 + travel
 
 
 @_checked

@@ -85,10 +85,10 @@ def certify(
     M = best_policy(plant, cost, d, memory=short, K=model.K).M[0] @ np.linalg.pinv(plant.E)
     M = PolicySet(constants.radii[:short], *model.K.shape).project(M.ravel()).reshape(M.shape)
     peak = max(float(np.linalg.norm(signal, axis=1).max()) for signal in (result.states, result.actions))
+    bounded = f"Assumptions 4 and 5, Lemma 19: with |w| <= {W:.4g}, |x| and |u| stay below D (they reach {peak:.4g})"
     assumptions = {
         "the whole state is measured": measured,
-        f"Assumptions 4 and 5, Lemma 19: with |w| <= {W:.4g}, |x| and |u| stay below D (they reach {peak:.4g})": peak
-        <= constants.state_bound,
+        bounded: peak <= constants.state_bound,
         "Assumption 6, (40): K is strongly stable, and the memory is long enough": constants.truncation < 1,
         "Lemma 20: every gradient stays below G_f": not controller._state.policy.pool.now["large_gradient_at"][0],
     }

@@ -182,9 +182,9 @@ def certify(
             K=loaded.options.get("K"),
             progress=lambda done: show("scream", done, len(loaded.disturbance)),
         )
+    exact = loaded.true_plant is None and loaded.sensor_noise is None
     assumptions = found.assumptions | {
-        "the model is the true plant, and the sensors have no noise": loaded.true_plant is None
-        and loaded.sensor_noise is None,
+        "the model is the true plant, and the sensors have no noise": exact,
         "there are no actuator limits and no reference": not set(loaded.options) - {"K"} and loaded.reference is None,
     }
     labels = {

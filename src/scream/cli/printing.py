@@ -85,7 +85,7 @@ def working() -> Iterator[Callable[[str, int, int], None]]:
             warnings.catch_warnings(),
             on_compiling(lambda: complain("Compiling kernels for the first time. Later runs reuse them.")),
         ):
-            warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")
             yield show
     except KeyboardInterrupt:
         complain("Interrupted.")

@@ -163,10 +163,8 @@ class Controller(Stateful):
         probes = self._state.loop.probes
         if len(probes.points) and self.steps:
             _check_values(**signals)
-            values, gradients = (
-                cost._values(probes.points, n),
-                cost._gradients(probes.points[: len(probes.gradients)], n),
-            )
+            values = cost._values(probes.points, n)
+            gradients = cost._gradients(probes.points[: len(probes.gradients)], n)
             probes.values[...], probes.gradients[...] = values, gradients
         return PRICED
 

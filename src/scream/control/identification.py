@@ -98,10 +98,8 @@ def identify(
         )
     _check_movement(u[:split], y[:split], names)
 
-    means, spreads = (
-        [signal[:split].mean(axis=0) for signal in (u, y)],
-        [signal[:split].std(axis=0) for signal in (u, y)],
-    )
+    means = [signal[:split].mean(axis=0) for signal in (u, y)]
+    spreads = [signal[:split].std(axis=0) for signal in (u, y)]
     u_unit, y_unit = (u - means[0]) / spreads[0], (y - means[1]) / spreads[1]
     fit = (
         _one_step_fit(u_unit[:split], y_unit[:split])
@@ -109,10 +107,11 @@ def identify(
         else _best_order(u_unit[:split], y_unit[:split], list(orders))
     )
     simulated = not full_state or spectral_radius(fit.A) <= 1
-    stepped = (
-        np.vstack([y_unit[0], y_unit[:-1] @ fit.A.T + with_constant(u_unit[:-1]) @ fit.B.T]) if not simulated else None
-    )
-    predicted = means[1] + spreads[1] * (fit.states(u_unit) @ fit.C.T if stepped is None else stepped)
+    if simulated:
+        modelled = fit.states(u_unit) @ fit.C.T
+    else:
+        modelled = np.vstack([y_unit[0], y_unit[:-1] @ fit.A.T + with_constant(u_unit[:-1]) @ fit.B.T])
+    predicted = means[1] + spreads[1] * modelled
     plant, residual = _physical_plant(fit, u_unit, y_unit, means, spreads, dt, names)
     held_out, fitted = _fit(y[split:], predicted[split:]), _fit(y[:split], predicted[:split])
     return Identification(plant, held_out, fitted, split, simulated, u, y, predicted, residual)
@@ -140,10 +139,8 @@ def excite(
     centre = _checks.vector("u_op", u_op, len(swing), fill=True)
     steps, hold = _checks.count("steps", steps, most=MAX_LOG_ROWS), _checks.count("hold", hold, most=MAX_LOG_ROWS)
     levels = np.random.default_rng(seed).choice([-1.0, 1.0], (steps // hold + 1, len(swing)))
-    inputs, outputs = (
-        centre + swing * levels[np.arange(steps) // hold],
-        [_checks.vector("the first measurement", apply(centre.copy()))],
-    )
+    inputs = centre + swing * levels[np.arange(steps) // hold]
+    outputs = [_checks.vector("the first measurement", apply(centre.copy()))]
     for t, action in enumerate(inputs):
         if feedback is not None:
             action += _checks.vector("the feedback", feedback(outputs[-1].copy()), len(swing))

@@ -174,9 +174,8 @@ def _header_row(rows: list[list[str]], wanted: Sequence[Column]) -> int | None:
 
 def _closeness(rows: list[list[str]], wanted: Sequence[Column]) -> tuple[int, int]:
     names = _named(wanted)
-    return max((len(names & set(map(fold, row))) for row in rows), default=0), _is_data(rows[-1]) * len(
-        rows[-1]
-    ) if rows else 0
+    matches = max((len(names & set(map(fold, row))) for row in rows), default=0)
+    return matches, len(rows[-1]) if rows and _is_data(rows[-1]) else 0
 
 
 def _no_header(path: Path, rows: list[list[str]], wanted: Sequence[Column]) -> ValueError:

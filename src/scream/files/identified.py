@@ -12,6 +12,8 @@ from scream.files import schema
 from scream.files.atomic import write_text
 from scream.files.export import write_csv
 
+_COST_ADVICE = "# A starting point, from the signals' spreads in the log. Put in what they really cost."
+
 
 def residual_path(scenario: Path) -> Path:
     return scenario.with_name(f"{scenario.stem}-residual.csv")
@@ -32,9 +34,7 @@ def write_identified(path: Path, model: Identification, title: str) -> None:
     }
     lines = [f"version = {schema.VERSION}", f"title = {_toml(title)}"]
     for name, keys in sections.items():
-        advice = ["# A starting point, from the signals' spreads in the log. Put in what they really cost."] * (
-            name == "cost"
-        )
+        advice = [_COST_ADVICE] if name == "cost" else []
         lines += ["", f"[{name}]", *advice, *(f"{key} = {_toml(value)}" for key, value in keys.items())]
     write_csv(residual, pd.DataFrame(model.disturbance, columns=list(plant.disturbances)))
     write_text(path, "\n".join(lines) + "\n")

@@ -76,16 +76,14 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
         Model(plant, cost, spec.controller.K)
     with _section(path, "controller"):
         actuator(plant.u_op, spec.controller.u_min, spec.controller.u_max, spec.controller.du_max)
-    with _section(path, "true_plant"):
-        true = (
-            None if spec.true_plant is None else _true_plant(spec.plant, spec.true_plant, matrices, plant, path.parent)
-        )
+    true = None
+    if spec.true_plant is not None:
+        with _section(path, "true_plant"):
+            true = _true_plant(spec.plant, spec.true_plant, matrices, plant, path.parent)
 
     signals: dict[str, Any] = {}
-    steps, widths = (
-        spec.disturbance.steps,
-        {"disturbance": (true or plant).E.shape[1], "reference": len(plant.y_op), "forecast": None},
-    )
+    steps = spec.disturbance.steps
+    widths = {"disturbance": (true or plant).E.shape[1], "reference": len(plant.y_op), "forecast": None}
     for number, (name, width) in enumerate(widths.items()):
         if (section := getattr(spec, name)) is not None:
             with _section(path, name):
@@ -108,9 +106,8 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
     if spec.sensor_noise is not None:
         with _section(path, "sensor_noise"):
             std = _checks.vector("std", spec.sensor_noise.std, len(plant.y_op), fill=True)
-        signals["sensor_noise"] = std * np.random.default_rng([seed, len(widths)]).normal(
-            size=(len(signals["disturbance"]), len(std))
-        )
+        rng = np.random.default_rng([seed, len(widths)])
+        signals["sensor_noise"] = std * rng.normal(size=(len(signals["disturbance"]), len(std)))
     source = f"# {path.name}, run with seed {seed}\n{path.read_text('utf-8-sig')}"
     return Scenario(
         plant,

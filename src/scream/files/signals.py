@@ -9,6 +9,13 @@ from scream._checks import Array
 from scream.files.schema import Generated, SignalSection
 from scream.files.tables import SECONDS, Table, check_spacing
 
+_KEYS = {  # that each kind of generated signal needs, and that it may have
+    "tone": (["frequency"], ["phase"]),
+    "chirp": (["frequency", "final_frequency"], ["phase"]),
+    "steps": (["every"], []),
+    "noise": ([], ["correlation"]),
+}
+
 
 def signal(
     spec: SignalSection,
@@ -74,10 +81,7 @@ def _recording(spec: SignalSection, folder: Path, dt: float, unit: str | None) -
 
 
 def _generate(part: Generated, steps: int, dt: float, rng: np.random.Generator) -> Array:
-    needs = {"tone": ["frequency"], "chirp": ["frequency", "final_frequency"], "steps": ["every"], "noise": []}[
-        part.kind
-    ]
-    takes = {"tone": ["phase"], "chirp": ["phase"], "steps": [], "noise": ["correlation"]}[part.kind]
+    needs, takes = _KEYS[part.kind]
     given = part.model_fields_set - {"kind", "channel", "amplitude", "start", "stop"}
     if not set(needs) <= given <= {*needs, *takes}:
         raise ValueError(f"generate with kind = {part.kind!r} takes {', '.join(needs + takes)}; it has {sorted(given)}")
@@ -86,18 +90,13 @@ def _generate(part: Generated, steps: int, dt: float, rng: np.random.Generator) 
     if part.frequency is None:
         from scipy.signal import lfilter
 
-        noise = rng.normal(size=steps + 1)
-        return np.asarray(
-            lfilter(
-                [np.sqrt(1 - part.correlation**2)], [1, -part.correlation], noise[1:], zi=part.correlation * noise[:1]
-            )[0]
-        )
+        noise, pole = rng.normal(size=steps + 1), part.correlation
+        return np.asarray(lfilter([np.sqrt(1 - pole**2)], [1, -pole], noise[1:], zi=pole * noise[:1])[0])
     final = part.final_frequency or part.frequency
     if max(part.frequency, final) * dt > 0.5:
         raise ValueError(
             f"generate has a frequency above {0.5 / dt:g}, half the sampling rate; it is in cycles per unit of time"
         )
     t = np.arange(steps)
-    return np.asarray(
-        np.sin(part.phase + 2 * np.pi * dt * t * (part.frequency + (final - part.frequency) * t / (2 * max(steps, 1))))
-    )
+    mean_frequency = part.frequency + (final - part.frequency) * t / (2 * steps)
+    return np.asarray(np.sin(part.phase + 2 * np.pi * dt * t * mean_frequency))

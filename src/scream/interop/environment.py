@@ -34,11 +34,8 @@ class ScenarioEnv(gymnasium.Env[Array, Array]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         limits = self._limits
-        self._t, self._x, self._action = (
-            0,
-            np.zeros(len(self._plant.A)),
-            np.clip(limits.rest, limits.lowest, limits.highest),
-        )
+        self._t, self._x = 0, np.zeros(len(self._plant.A))
+        self._action = np.clip(limits.rest, limits.lowest, limits.highest)
         self._queue = [np.zeros_like(limits.rest)] * self._plant.delay
         return self._observe()
 
@@ -57,13 +54,8 @@ class ScenarioEnv(gymnasium.Env[Array, Array]):
         self._x = plant.A @ self._x + plant.B @ self._queue.pop(0) + plant.E @ self._disturbance[self._t]
         self._t += 1
         observation, info = self._observe()
-        return (
-            observation,
-            -cost,
-            not abs(self._x).max() < 1e-10 * _checks.LARGEST,
-            self._t == len(self._disturbance),
-            info,
-        )
+        diverged = not abs(self._x).max() < 1e-10 * _checks.LARGEST
+        return observation, -cost, diverged, self._t == len(self._disturbance), info
 
     def _observe(self) -> tuple[Array, dict[str, Any]]:
         scenario, plant, t = self.scenario, self._plant, min(self._t, len(self._disturbance) - 1)

@@ -111,9 +111,8 @@ class Comparison:
     def to_frame(self) -> pd.DataFrame:
         """One row for each controller and comparator. Peaks are measured from the operating point."""
         summary = self.to_dict()
-        return pd.DataFrame.from_dict(summary["controllers"] | summary["hindsight"], orient="index").rename_axis(
-            "controller"
-        )
+        rows = summary["controllers"] | summary["hindsight"]
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("controller")
 
     def trajectories(self) -> pd.DataFrame:
         """One row for each controller and step: time, states, actions and cost."""
@@ -195,9 +194,9 @@ def run_controller(name: str, scenario: Scenario, options: dict[str, Any], progr
             simulation = scenario.simulate(controller, progress=watch)
         except DivergenceError as error:
             return Outcome(None, entry.settings, entry.tuned, notes=(_sentence(error),))
-    notes = [_sentence(warning.message) for warning in caught[:1]] + [f"{len(caught) - 1} more warnings followed."] * (
-        len(caught) > 1
-    )
+    notes = [_sentence(warning.message) for warning in caught[:1]]
+    if len(caught) > 1:
+        notes.append(f"{len(caught) - 1} more warnings followed.")
     pace: Array = np.subtract(marks[-1], marks[0])  # the first piece may include compiling
     seconds = float(pace[1] / pace[0]) if pace[0] else None
     history = pd.DataFrame.from_dict(weights, orient="index") if weights else None

@@ -62,12 +62,8 @@ def read_cells(path: Path) -> list[Cell]:
     for entry in spec.controllers:
         check_name(entry.name)
         for values in itertools.product(*entry.grid.values()):
-            choices.append(
-                (
-                    entry.name,
-                    json.dumps(entry.options | dict(zip(entry.grid, values, strict=True)), sort_keys=True, default=str),
-                )
-            )
+            options = entry.options | dict(zip(entry.grid, values, strict=True))
+            choices.append((entry.name, json.dumps(options, sort_keys=True, default=str)))
     return list(
         dict.fromkeys(Cell(name, seed, *choice) for name in spec.scenarios for seed in spec.seeds for choice in choices)
     )
@@ -80,9 +76,8 @@ def scenario_path(name: str, folder: Path) -> Path | str:
 def fingerprint(scenario: Scenario) -> str:
     """Changes with any number that a run depends on, and with the package's version."""
     digest = hashlib.sha256(scream.__version__.encode())
-    for part in _numbers(
-        {name: value for name, value in vars(scenario).items() if name not in ("title", "source", "files")}
-    ):
+    inputs = {name: value for name, value in vars(scenario).items() if name not in ("title", "source", "files")}
+    for part in _numbers(inputs):
         digest.update(part)
     return digest.hexdigest()
 
@@ -138,10 +133,8 @@ class Store:
             )
             .reset_index()
         )
-        options = pd.DataFrame([json.loads(each) for each in results["options"]], index=results.index).add_prefix(
-            "option."
-        )
-        results = pd.concat([results, options], axis=1)
+        options = pd.DataFrame([json.loads(each) for each in results["options"]], index=results.index)
+        results = pd.concat([results, options.add_prefix("option.")], axis=1)
         write_csv(self.folder / "results.csv", results)
         write_csv(self.folder / "summary.csv", summary)
         return results, summary

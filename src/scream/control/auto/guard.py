@@ -7,6 +7,7 @@ When the offset is near its best on a right model, the run is uncorrelated with 
 world finds that the offset helps. When the offset excites the plant, the nearest world finds that it hurts.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,25 +15,17 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import Scalars, kernel, scalars
 from scream._linalg import add_product, assign, dot, flushed, product, quadratic_form
+from scream.control.auto.worlds import cost_to_go, supposed_worlds
 from scream.control.loop import FINE, NEWS, Loop, limited
 from scream.control.model import Model
-from scream.control.riccati import spectral_radius
 
-# The supposed worlds: (actuator gain, extra steps of delay, factor on the resonant frequencies).
-WORLDS = (
-    (1.0, 0, 1.0),
-    *((gain, 1, 1.0) for gain in (0.5, 0.7, 1.0, 1.4, 2.0)),
-    (0.5, 0, 1.0),
-    (2.0, 0, 1.0),
-    (1.0, 2, 1.0),
-    (1.0, 0, 0.8),
-    (1.0, 0, 1.2),
-)
 TOLERANCES = (1.0, 0.2)  # the harm that is put down to chance, over a short and a long window
 GROWTH = 1e4  # of the disturbance's energy, without a jump: the sign of an error that no world resembles
 BACK_OFF = 0.35  # the part of its authority that the offset gets back after a fallback
 RINGING = 0.05  # the part of a world's own cost-to-go that counts at once; more would raise false alarms
 STRIKE_MEMORY = 1e4  # steps
+STAKE = 0.5  # the cost that offsets may have on its way, as a part of what plain K pays in the short window
+STAKE_GROWTH = 1.2  # in each step in which that holds them back
 
 
 class Guard(NamedTuple):
@@ -45,6 +38,8 @@ class Guard(NamedTuple):
     forgetting: Array
     tolerances: Array
     stored: Array  # (world, x, x): the price of energy that is in the plant, but not yet paid for
+    risks: Array  # (world, effect, effect): what the effects alone would cost over the next 16 steps
+    credit: Array  # (world): how far the stake has grown
     misfit: Array  # a quadratic form: the cost-to-go of the part of an innovation that E cannot explain
     visible: Array  # the same for the effect of an action
     point: Array  # the last step's x and u
@@ -54,11 +49,8 @@ class Guard(NamedTuple):
 
 
 def guard(model: Model, lag: float) -> Guard:
-    plant, longest = model.plant, max(world[1] for world in WORLDS)
-    (n, m), worlds = plant.B.shape, [_world(model, longest, *world) for world in WORLDS]
-    size = len(worlds[0][0])
-    # K is taken to stabilise the real plant, so a world in which it does not is not the real one.
-    worlds[1:] = [world for world in worlds[1:] if spectral_radius(world[0][:, :size]) < 1]
+    plant, worlds = model.plant, supposed_worlds(model)
+    (n, m), size = plant.B.shape, len(worlds[0][0])
     dynamics, readouts = (np.array(matrices) for matrices in zip(*worlds, strict=True))
 
     P, (to_channels, from_channels) = model.optimum[1], model.channels
@@ -69,7 +61,16 @@ def guard(model: Model, lag: float) -> Guard:
         visible[...] = 0.0  # an error in some input's effect would pass for a disturbance
     weights = model.nominal._joint
     now = scalars(
-        authority=1.0, ceiling=1.0, strikes=0.0, hold=0, heard=0, trusted=0.0, lately=0.0, misfit=0.0, visible=0.0
+        authority=1.0,
+        ceiling=1.0,
+        strikes=0.0,
+        hold=0,
+        heard=0,
+        trusted=0.0,
+        lately=0.0,
+        misfit=0.0,
+        visible=0.0,
+        refuted=0,
     )
     return Guard(
         dynamics=dynamics,
@@ -80,7 +81,9 @@ def guard(model: Model, lag: float) -> Guard:
         paid=np.zeros(2),
         forgetting=1 - 1 / np.array([20 + 2 * lag, 200 + 10 * lag]),
         tolerances=np.array(TOLERANCES),
-        stored=np.array([(P[:n, :n] + RINGING * _cost_to_go(*world, weights)[:n, :n]) for world in worlds]),
+        stored=np.array([P[:n, :n] + RINGING * cost_to_go(*world, weights, 10)[:n, :n] for world in worlds]),
+        risks=np.array([cost_to_go(*world, weights, 4) for world in worlds]),
+        credit=np.zeros(len(worlds)),
         misfit=unexplained.T @ P @ unexplained,
         visible=visible,
         point=np.zeros(n + m),
@@ -88,43 +91,6 @@ def guard(model: Model, lag: float) -> Guard:
         now=now,
         lag=lag,
     )
-
-
-def _world(model: Model, longest: int, gain: float, delay: int, tuning: float) -> tuple[Array, Array]:
-    """The loop of K around a supposed plant. Its state is x, the past actions and, with sensors, z."""
-    plant = model.plant
-    (n, m), sensed = plant.B.shape, plant.C is not None
-    slots = plant.delay + longest
-    rows = np.eye(n + slots * m + model.size * sensed + m)
-    x, past, z, offset = np.split(rows, [n, n + slots * m, len(rows) - m])
-    if not sensed:
-        z = np.vstack([x, past[len(past) - plant.delay * m :]])
-    u = offset - model.K @ z
-    actions = np.vstack([past, u])  # oldest first
-    acting = (longest - delay) * m
-    following = [_retuned(plant.A, tuning) @ x + gain * plant.B @ actions[acting : acting + m], actions[m:]]
-    if plant.C is not None:
-        predicted = model.A @ z + model.B @ u
-        following.append(predicted + model.G @ plant.C @ (following[0] - predicted[:n]))
-    return np.vstack(following), np.vstack([z[:n], u])
-
-
-def _cost_to_go(dynamics: Array, readout: Array, weights: Array) -> Array:
-    """Over the next 1,024 steps."""
-    power, seen = dynamics[:, : len(dynamics)], readout[:, : len(dynamics)]
-    total = seen.T @ weights @ seen
-    for _ in range(10):
-        total, power = total + power.T @ total @ power, power @ power
-    return total
-
-
-def _retuned(A: Array, factor: float) -> Array:
-    modes, shapes = np.linalg.eig(A)
-    ringing = abs(modes.imag) > 1e-3 * abs(modes)
-    if factor == 1.0 or not ringing.any():
-        return A
-    shift = np.where(ringing, modes * np.expm1(1j * (factor - 1) * np.angle(modes)), 0)
-    return np.asarray(A + ((shapes * shift) @ np.linalg.pinv(shapes, rcond=1e-14)).real)
 
 
 @kernel
@@ -137,7 +103,7 @@ def watch(guard: Guard, loop: Loop, nominal: Array, peak: float, sudden: bool) -
     if growing:
         now["trusted"] = peak
     harmful = _compare_worlds(guard, loop, nominal)
-    refuted = _model_fits(guard, loop)
+    refuted = now["refuted"] = _model_fits(guard, loop)
 
     now["strikes"] = flushed(now["strikes"] * (1.0 - 1.0 / STRIKE_MEMORY))
     if growing or (harmful and not refuted):
@@ -155,10 +121,7 @@ def watch(guard: Guard, loop: Loop, nominal: Array, peak: float, sudden: bool) -
 
 @kernel
 def _compare_worlds(guard: Guard, loop: Loop, nominal: Array) -> bool:
-    """Prices the last step in every world, and says whether plain K has done clearly better in any.
-
-    Harm that the model itself shows does not count: Hedge deals with that, or the true cost asks for it.
-    """
+    """Prices the last step in every world, and says whether plain K has done clearly better in any."""
     now, n, size, point = guard.now[0], len(loop.reference), guard.dynamics.shape[1], guard.point
     for k in range(len(loop.action)):
         point[n + k] = loop.action[k] - loop.actuator.rest[k]
@@ -169,31 +132,40 @@ def _compare_worlds(guard: Guard, loop: Loop, nominal: Array) -> bool:
     for j in range(len(guard.paid)):
         guard.paid[j] = flushed(release * guard.forgetting[j] * guard.paid[j] + paid)
     unripe = 2.0 * guard.lag / (1 + now["heard"])  # at first, offsets have been paid for but have not yet paid off
-    without, moved = guard.scratch[size:], guard.scratch[:size]
+    without, moved, excused = guard.scratch[size:], guard.scratch[:size], 1.0
     for i in range(len(guard.effects)):
         assign(without, point)
         add_product(without, -1.0, guard.readouts[i], guard.effects[i])
         would_pay = quadratic_form(nominal, without)
-        owed, would_owe = quadratic_form(guard.stored[i], point[:n]), quadratic_form(guard.stored[i], without[:n])
-        guard.would_owe[i] = flushed(max(release * 0.9 * guard.would_owe[i], would_owe))
-        for j in range(len(guard.paid)):
-            guard.would_pay[i, j] = flushed(release * guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
-            tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + min(2.0 * now["strikes"], 1.5))
-            ours, on_model = guard.paid[j], guard.would_pay[0, j]
-            if ours > on_model > 0.0:
-                ours = on_model * max(0.5, on_model / ours)
-            theirs = guard.would_pay[i, j]
-            if j == 0:  # one instant's stored energy is too noisy for the long window's tolerance
-                ours, theirs = ours + owed, theirs + guard.would_owe[i]
-            else:  # and that tolerance needs its window filled
-                tolerance += 20.0 / (1 + now["heard"])
-            harmful |= ours > tolerance * abs(theirs) + 1e-150
         product(moved, guard.dynamics[i], guard.effects[i])
         for j in range(size):
             guard.effects[i, j] = flushed(moved[j])
+        for j in range(n):
+            without[j] = loop.state[j] - loop.reference[j]
+        owed = quadratic_form(guard.stored[i], without[:n])
+        add_product(without[:n], -1.0, guard.readouts[i, :n], guard.effects[i])
+        would_owe = quadratic_form(guard.stored[i], without[:n])
+        guard.would_owe[i] = flushed(max(release * 0.9 * guard.would_owe[i], would_owe))
+        if i == 0 and owed > 0.0:
+            excused = _beyond_the_model(owed, guard.would_owe[0]) / owed
+        for j in range(len(guard.paid)):
+            guard.would_pay[i, j] = flushed(release * guard.forgetting[j] * guard.would_pay[i, j] + would_pay)
+            tolerance = 1.0 + unripe + guard.tolerances[j] / (1.0 + min(2.0 * now["strikes"], 1.5))
+            ours, theirs = _beyond_the_model(guard.paid[j], guard.would_pay[0, j]), guard.would_pay[i, j]
+            if j == 0:  # one instant's stored energy is too noisy for the long window's tolerance
+                ours, theirs = ours + excused * owed, theirs + guard.would_owe[i]
+            else:  # and that tolerance needs its window filled
+                tolerance += 20.0 / (1 + now["heard"])
+            harmful |= ours > tolerance * abs(theirs) + 1e-150
     for j in range(n):
         point[j] = loop.state[j] - loop.reference[j]
     return harmful
+
+
+@kernel
+def _beyond_the_model(ours: float, on_model: float) -> float:
+    """Our cost, less the harm that the model itself shows: Hedge deals with that, or the true cost asks for it."""
+    return on_model * max(0.5, on_model / ours) if ours > on_model >= 0.0 else ours
 
 
 @kernel
@@ -206,11 +178,39 @@ def _model_fits(guard: Guard, loop: Loop) -> bool:
 
 
 @kernel
-def record_offset(guard: Guard, loop: Loop) -> None:
-    """Notes how much of the offset gets through the actuator's limits."""
-    size = guard.dynamics.shape[1]
+def apply_offset(guard: Guard, loop: Loop, wanted: Array) -> None:
+    """Sets the offset, and notes how much of it gets through the actuator's limits."""
+    now, size = guard.now[0], guard.dynamics.shape[1]
+    part = now["authority"]
+    for i in range(1, 0 if now["refuted"] else len(guard.risks)):
+        part = _affordable_part(guard, i, wanted, part)
     for k in range(len(loop.action)):
+        loop.offset[k] = part * wanted[k]
         plain = loop.actuator.rest[k] + loop.feedforward[k] - dot(loop.K[k], loop.state)
         ours = limited(loop.actuator, k, plain + loop.offset[k], loop.action[k])
         for i in range(len(guard.effects)):
             guard.effects[i, size + k] = ours - limited(loop.actuator, k, plain, loop.action[k])
+
+
+@kernel
+def _affordable_part(guard: Guard, i: int, wanted: Array, part: float) -> float:
+    """Harm shows only some steps after its cause, so what the offsets stake in world i may only grow slowly."""
+    size, risks = guard.dynamics.shape[1], guard.risks[i]
+    effects, committed, cross, own = guard.effects[i, :size], 0.0, 0.0, 0.0
+    for j in range(size):
+        committed += effects[j] * dot(effects, risks[j])
+    for k in range(len(wanted)):
+        cross += wanted[k] * dot(effects, risks[size + k])
+        own += wanted[k] * dot(wanted, risks[size + k, size:])
+    risk = committed + part * (2.0 * cross + part * own)
+    stake = STAKE * (1.0 + guard.credit[i]) * abs(guard.would_pay[i, 0] + guard.would_owe[i])
+    if guard.now[0]["authority"] == 0.0:
+        guard.credit[i] = 0.0
+    elif 3.0 * risk > stake > 0.0:  # room is made in advance, so that a steady run is not held back
+        guard.credit[i] = min((STAKE_GROWTH if risk > stake else 1.02) * (1.0 + guard.credit[i]) - 1.0, 1e12)
+    else:
+        guard.credit[i] = flushed(0.999 * guard.credit[i])
+    if risk <= stake or stake == 0.0 or own <= 0.0:
+        return part
+    safest = -cross / own
+    return float(min(max(safest + math.sqrt(max(safest * safest + (stake - committed) / own, 0.0)), 0.0), part))

@@ -12,7 +12,7 @@ from scream._linalg import add_rows, assign, clear, dot, flushed, product, quadr
 from scream.control.auto import correctors, levels, shadows
 from scream.control.auto.correctors import Correctors
 from scream.control.auto.forecasters import DESIGNS, Forecasters, forecast, forecasters, predict
-from scream.control.auto.guard import Guard, guard, record_offset, watch
+from scream.control.auto.guard import Guard, apply_offset, guard, watch
 from scream.control.auto.shadows import Shadows
 from scream.control.loop import Loop
 from scream.control.model import Model
@@ -149,9 +149,7 @@ def respond(loop: Loop, pool: Pool) -> int:
     _mix(pool, loop)
     shadows.act(pool.shadows, loop, pool.offsets)
     status = watch(pool.guard, loop, pool.nominal, level["peak"], level["sudden"] > 0)
-    for k in range(len(loop.offset)):
-        loop.offset[k] = pool.guard.now[0]["authority"] * pool.offsets[MEMBERS, k]
-    record_offset(pool.guard, loop)
+    apply_offset(pool.guard, loop, pool.offsets[MEMBERS])
     return status
 
 
@@ -206,11 +204,9 @@ def _teach_correctors(pool: Pool, loop: Loop) -> None:
 @kernel
 def _reweigh(pool: Pool, loop: Loop) -> None:
     """A member's loss is its stage cost plus the rise of its cost-to-go, which credits an offset sooner."""
-    now = pool.now[0]
+    now, unit = pool.now[0], pool.levels[0]["paid"]
     for i in range(MEMBERS):
-        pool.meta.losses[i] = (loop.probes.values[i] / now["curvature"] + pool.shadows.gains[i]) / pool.levels[0][
-            "paid"
-        ]
+        pool.meta.losses[i] = (loop.probes.values[i] / now["curvature"] + pool.shadows.gains[i]) / unit
     centre_losses(pool.meta)
     reweigh_self_tuned(pool.meta, pool.boldness, 1e-24, SHARE)  # differences at round-off level move nothing
 
@@ -250,9 +246,8 @@ def _correct(pool: Pool, loop: Loop) -> None:
     correctors.whiten(bank, pool.levels[0]["fade"])
     for i in range(len(bank.coefficients)):
         for k in range(m):
-            offsets[FIRST_CORRECTOR + i, k] = offsets[BASE, k] + dot(
-                features, bank.coefficients[i, k * len(features) :]
-            )
+            correction = dot(features, bank.coefficients[i, k * len(features) :])
+            offsets[FIRST_CORRECTOR + i, k] = offsets[BASE, k] + correction
 
 
 @kernel
@@ -267,9 +262,8 @@ def _mix(pool: Pool, loop: Loop) -> None:
             if i < FIRST_OBSERVER:
                 _scale(pool.correctors.coefficients[i - FIRST_CORRECTOR], shrink)
         for k in range(offsets.shape[1]):
-            offsets[i, k] += dot(pool.shadows.states[i], pool.gain_gap[k]) + dot(
-                loop.reference, pool.gain_gap[k, size:]
-            )
+            gap = pool.gain_gap[k]
+            offsets[i, k] += dot(pool.shadows.states[i], gap) + dot(loop.reference, gap[size:])
     clear(offsets[MEMBERS])
     add_rows(offsets[MEMBERS], 1.0, pool.meta.weights, offsets)
 
