@@ -49,6 +49,9 @@ def test_policy_projection_clips_singular_values(shape):
     for values in ([3, 2, 0.5], [2, 2, 2], [5, 0, 0], [1e6, 1.5, 0.5]):
         found = scream.PolicySet([1.0], *shape).project(((left * values) @ right).ravel())
         assert_allclose(found.reshape(shape), (left * np.minimum(values, 1)) @ right, atol=1e-9)
+    for radius in (1e-12, 1e-120):  # of a late block, far below the step that it has just taken
+        found = scream.PolicySet([radius], *shape).project(((left * [3, 2, 0.5]) @ right).ravel())
+        assert_allclose(found.reshape(shape) / radius, left @ right, atol=1e-12)
 
 
 @pytest.mark.parametrize("case", json.loads((FIXTURES / "algorithm1.json").read_text()), ids=lambda case: case["name"])

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -45,6 +47,9 @@ def _options(
 
 def main() -> None:
     """Bad input exits with status 2 and a message. Ctrl-C exits with 130."""
+    # Importing and compiling make millions of objects that last, and looking them over took a tenth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (ValueError, OSError, ImportError, MemoryError) as error:

@@ -7,7 +7,7 @@ import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import distance, dot
+from scream._linalg import clear, distance, dot
 
 FREE, BALL, BOX, SIMPLEX, BLOCKS = range(5)
 
@@ -19,8 +19,8 @@ class Region(NamedTuple):
     anchor: Array  # the centre of a ball, or lower bounds
     extent: Array  # radii, or upper bounds
     rows: int  # of one block
-    gram: Array  # scratch for one block, as is the one below
-    basis: Array
+    wide: Array  # scratch: one block, transposed if that makes it wide
+    basis: Array  # scratch
 
 
 def region(
@@ -28,7 +28,7 @@ def region(
 ) -> Region:
     rank = min(block)
     anchor, extent = (np.zeros(0) if part is None else part.copy() for part in (anchor, extent))
-    return Region(kind, anchor, extent, block[0], np.zeros((rank, rank)), np.zeros((rank, rank)))
+    return Region(kind, anchor, extent, block[0], np.zeros((rank, max(block))), np.zeros((rank, rank)))
 
 
 @kernel
@@ -97,80 +97,71 @@ def rescale_above_floor(point: Array, floor: float) -> None:
 @kernel
 def _clip_block(domain: Region, block: Array, radius: float) -> None:
     """Clips a block's singular values at `radius`."""
-    size = math.sqrt(dot(block, block))
+    size, wide, basis = math.sqrt(dot(block, block)), domain.wide, domain.basis
     if size <= radius:
         return
-    if len(domain.gram) == 1 or radius == 0.0:
+    rank, length = wide.shape
+    if rank == 1 or radius == 0.0:
         for i in range(len(block)):
             block[i] *= radius / size
         return
-    # A Gram matrix blurs singular values far below the largest, so a long way down is taken in stages.
-    while size > radius:
-        size = max(radius, size / 100.0)
-        _clip_singular_values(domain, block, size)
-
-
-@kernel
-def _clip_singular_values(domain: Region, block: Array, radius: float) -> None:
-    gram, basis = domain.gram, domain.basis
-    rank = len(gram)
-    length = len(block) // rank
-    # Entry (i, j) of the block, or of its transpose if that is the wide one.
     down, across = (length, 1) if domain.rows == rank else (1, rank)
-    bound = 0.0
+    shrink, bound = 1.0 / size, 0.0
     for i in range(rank):
-        for k in range(i + 1):
-            total = 0.0
-            for j in range(length):
-                total += block[np.uint64(i * down + j * across)] * block[np.uint64(k * down + j * across)]
-            gram[i, k] = gram[k, i] = total
+        for j in range(length):
+            wide[i, j] = shrink * block[np.uint64(i * down + j * across)]
     for i in range(rank):
         total = 0.0
         for k in range(rank):
-            total += abs(gram[i, k])
+            total += abs(dot(wide[i], wide[k]))
+            basis[i, k] = 1.0 if i == k else 0.0
         bound = max(bound, total)
-    if bound <= radius * radius:  # Gershgorin's bound spares the decomposition
+    if size * math.sqrt(bound) <= radius:  # Gershgorin's bound spares the decomposition
         return
-    _diagonalise(gram, basis)
+    _orthogonalise(wide, basis, (1e-16 * radius / size) ** 2)
+    clear(block)
     for k in range(rank):
-        if gram[k, k] > radius * radius:
-            excess = 1.0 - radius / math.sqrt(gram[k, k])
+        scale = min(size, radius / math.sqrt(dot(wide[k], wide[k])))
+        for i in range(rank):
+            weight = scale * basis[k, i]
             for j in range(length):
-                along = 0.0
-                for i in range(rank):
-                    along += basis[k, i] * block[np.uint64(i * down + j * across)]
-                for i in range(rank):
-                    block[np.uint64(i * down + j * across)] -= excess * along * basis[k, i]
+                block[np.uint64(i * down + j * across)] += weight * wide[k, j]
 
 
 @kernel
-def _diagonalise(matrix: Array, basis: Array) -> None:
-    """Jacobi's method: leaves eigenvalues on the diagonal, and eigenvectors in the rows of `basis`."""
-    size = len(matrix)
-    trace = 0.0
-    for i in range(size):
-        trace += matrix[i, i]
-        for j in range(size):
-            basis[i, j] = 1.0 if i == j else 0.0
-    rotated = True
+def _orthogonalise(wide: Array, basis: Array, negligible: float) -> None:
+    """One-sided Jacobi: rotates pairs of rows, in both matrices, until those of `wide` are orthogonal.
+
+    Their lengths are then the singular values, and unlike a Gram matrix's the small ones are accurate too.
+    A row whose squared length is `negligible` is left as it is.
+    """
+    rank, rotated = len(wide), True
     while rotated:  # each rotation removes a fixed part of what is off the diagonal, so this ends
         rotated = False
-        for p in range(size):
-            for q in range(p):
-                off = matrix[p, q]
-                if not abs(off) > 1e-16 * trace:
+        # Pairs with the same p ^ q share no row, so the processor can work on several at once.
+        for mask in range(2 * rank - 1, 0, -1):
+            for p in range(rank):
+                q = p ^ mask
+                if q >= p:
                     continue
-                rotated = True
-                half = (matrix[q, q] - matrix[p, p]) / 2.0
-                tangent = off / (half + math.copysign(math.sqrt(half * half + off * off), half))
-                cosine = 1.0 / math.sqrt(1.0 + tangent * tangent)
-                sine = tangent * cosine
-                first, second = matrix[p, p] - tangent * off, matrix[q, q] + tangent * off
-                for k in range(size):
-                    a, b = matrix[p, k], matrix[q, k]
-                    matrix[p, k], matrix[q, k] = cosine * a - sine * b, sine * a + cosine * b
-                    a, b = basis[p, k], basis[q, k]
-                    basis[p, k], basis[q, k] = cosine * a - sine * b, sine * a + cosine * b
-                matrix[p, p], matrix[q, q], matrix[p, q], matrix[q, p] = first, second, 0.0, 0.0
-                for k in range(size):
-                    matrix[k, p], matrix[k, q] = matrix[p, k], matrix[q, k]
+                first, second, off = _products(wide[p], wide[q])
+                if off * off > 1e-28 * first * second + 1e-300 and min(first, second) > negligible:
+                    rotated, half = True, (second - first) / 2.0
+                    side = half + math.copysign(math.sqrt(half * half + off * off), half)
+                    shrink = math.copysign(1.0, side) / math.sqrt(side * side + off * off)
+                    _rotate(wide[p], wide[q], shrink * side, shrink * off)
+                    _rotate(basis[p], basis[q], shrink * side, shrink * off)
+
+
+@kernel
+def _products(a: Array, b: Array) -> tuple[float, float, float]:
+    first = second = off = 0.0
+    for j in range(len(a)):
+        first, second, off = first + a[j] * a[j], second + b[j] * b[j], off + a[j] * b[j]
+    return first, second, off
+
+
+@kernel
+def _rotate(a: Array, b: Array, cosine: float, sine: float) -> None:
+    for j in range(len(a)):
+        a[j], b[j] = cosine * a[j] - sine * b[j], sine * a[j] + cosine * b[j]
