@@ -85,3 +85,12 @@ def test_the_heater_board_from_log_to_run(cli, shared, tmp_path):
 def test_an_awkward_period_does_not_drift_off_the_stamps():
     u = RNG.normal(size=20_000)
     assert scream.identify(u, signal.lfilter([0, 1], [1, -0.5], u), time=np.arange(20_000) / 60).fit[0] > 99.99
+
+
+@pytest.mark.parametrize("intruder", [np.sin(0.15 * np.arange(900)), np.arange(900) / 200], ids=["hum", "drift"])
+def test_a_disturbance_in_the_log_is_not_taken_for_part_of_the_plant(intruder):
+    y = signal.lfilter([0, 1], [1, -0.8], U[:, 0]) + intruder
+    plant = scream.identify(U[:, 0], y).plant
+    assert_allclose(np.hstack([plant.A, plant.B]), [[0.8, 1]], atol=0.05)
+    with pytest.warns(scream.ScreamWarning, match="a hum or a drift"):
+        scream.identify(U[:, 0], y, order=3)

@@ -14,6 +14,7 @@ from scream.control.plant import Plant
 from scream.control.response import response
 from scream.control.riccati import solve_riccati, spectral_radius
 from scream.control.subspace import Fit, fit_order, with_constant
+from scream.errors import warn
 
 MAX_ORDER, MAX_SIGNALS, MAX_LOG_ROWS = 30, 20, 2_000_000
 _ORDERS_TRIED = 6
@@ -214,6 +215,13 @@ def _best_order(u: Array, y: Array, orders: list[int]) -> Fit:
         fits.append((float(_fit(y, fit.states(u) @ fit.C.T).mean()), fit))
         if fits[-1][0] > 100 - _FIT_WORTH_A_STATE:
             break
+    plants = [(score, fit) for score, fit in fits if not fit.mimics_a_disturbance(u)]
+    if not plants:
+        warn(
+            "the model has a lasting mode that the inputs hardly move, so it may have taken a hum or a drift for "
+            "part of the plant. Lower the order, or log a test with larger changes of the inputs"
+        )
+    fits = plants or fits
     best = max(score for score, _ in fits)
     return next(fit for score, fit in fits if score >= best - _FIT_WORTH_A_STATE)
 

@@ -22,6 +22,13 @@ class Fit(NamedTuple):
     def states(self, u: Array) -> Array:
         return response(self.A, self.start, with_constant(u)[:-1] @ self.B.T)
 
+    def mimics_a_disturbance(self, u: Array) -> bool:
+        """Whether some mode lasts through the log, and yet the inputs hardly move it: a hum or a drift."""
+        modes, shapes = np.linalg.eig(self.A)
+        lasting = np.linalg.pinv(shapes)[abs(modes) > 0.05 ** (1 / len(u))].T
+        driven = response(self.A, np.zeros(len(self.A)), u[:-1] @ self.B[:, :-1].T)
+        return bool(((driven @ lasting).std(axis=0) < 0.2 * ((self.states(u) - driven) @ lasting).std(axis=0)).any())
+
 
 def with_constant(u: Array) -> Array:
     return np.column_stack([u, np.ones(len(u))])
