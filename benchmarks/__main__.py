@@ -9,6 +9,7 @@ BENCHMARKS = {
     "soak": quality.soak,  # first, since it reads the process's peak memory
     "speed": speed.main,
     "recordings": quality.recordings,
+    "sensors": quality.sensors,
     "generalisation": quality.generalisation,
     "wrong-models": quality.wrong,
 }

@@ -35,6 +35,20 @@ def recordings():
     print(f"The last column's geometric mean is {np.exp(np.log([row[-1] for row in rows]).mean()):.3f}.")
 
 
+def sensors():
+    """The shipped examples with only their first state measured, through noise of a tenth of its spread under LQR."""
+    rows = []
+    for name in ("building", "regime-flips", "white-noise"):
+        full = scream.load_scenario(name)
+        plant, cost, d = full.plant, full.cost, full.disturbance
+        std = 0.1 * full.simulate(scream.LQR(plant, cost)).states[:, 0].std()
+        noise = std * np.random.default_rng(0).normal(size=(len(d), 1))
+        filtering = {"disturbance_covariance": (d**2).mean(axis=0), "sensor_covariance": std**2}
+        sensed = scream.Plant(plant.A, plant.B, plant.E, C=np.eye(1, len(plant.A)), **filtering)
+        rows.append((name, *shares(scream.Scenario(sensed, cost, d, sensor_noise=noise))))
+    show(["share of LQG's cost", "auto", "observer", "gpc"], rows)
+
+
 def generalisation():
     cases = [scenario(seed) for seed in range(169, 336, 2)]
     found, labels = np.array([shares(scream.Scenario(*case[1:])) for case in cases]), [case[0] for case in cases]
