@@ -1,5 +1,7 @@
 """Seeded scenarios and wrong models. The reports use seeds that the design did not."""
 
+import contextlib
+
 import numpy as np
 from scipy.signal import lfilter
 
@@ -122,3 +124,25 @@ def wrong_models(count, seed):
             yield f"{name}, wrong {fault}", model, true, cost, disturbance
             count -= 1
         seed += 2
+
+
+def tight_limits(count, seed):
+    """Yields `count` cases of (name, plant, cost, disturbance, limits) that LQR survives, from `seed` on.
+
+    A limit on the magnitude, the rate or both lies between 0.5 and 4 times the root mean square that LQR would use.
+    """
+    while count:
+        name, plant, cost, disturbance = scenario(seed)
+        rng, kind = np.random.default_rng([seed, 2]), ("rate", "magnitude", "rate", "both", "rate")[seed // 2 % 5]
+        free = scream.simulate(plant, scream.LQR(plant, cost), disturbance)
+        largest, fastest = (
+            2 ** rng.uniform(-1, 2) * np.sqrt((signal**2).mean(axis=0))
+            for signal in (free.actions, np.diff(free.actions, axis=0))
+        )
+        limits = {} if kind == "rate" else {"u_min": -largest, "u_max": largest}
+        limits |= {} if kind == "magnitude" else {"du_max": fastest}
+        seed += 2
+        with contextlib.suppress(scream.DivergenceError):
+            if scream.simulate(plant, scream.LQR(plant, cost, **limits), disturbance).total_cost < 10 * free.total_cost:
+                yield f"{name}, limited {kind}", plant, cost, disturbance, limits
+                count -= 1
