@@ -12,6 +12,7 @@ BENCHMARKS = {
     "sensors": quality.sensors,
     "generalisation": quality.generalisation,
     "wrong-models": quality.wrong,
+    "limits": quality.limits,
 }
 
 if not set(sys.argv[1:]) <= set(BENCHMARKS):

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 from common import SHARED, show
-from generated import scenario, wrong_models
+from generated import scenario, tight_limits, wrong_models
 
 import scream
 
@@ -75,6 +75,24 @@ def wrong():
     )
     over = sorted(round(share, 2) for share in found if share > 1.25)
     print(f"None diverged. Above 1.05: {sum(share > 1.05 for share in found)}. Above 1.25: {over}.")
+
+
+def limits():
+    found = {}
+    for name, plant, cost, d, options in tight_limits(240, seed=9001):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", scream.ScreamWarning)
+            comparison = scream.compare(scream.Scenario(plant, cost, d, options=options), ["auto"], hindsight=False)
+        share = comparison.to_dict()["controllers"]["auto"]["share_of_lqr"] or np.inf
+        found.setdefault("rate" if "du_max" in options else "magnitude alone", {})[name] = share
+    rows = [
+        (f"{kind}, {len(cases)} cases", np.median([*cases.values()]), sum(share > 1.05 for share in cases.values()))
+        for kind, cases in found.items()
+    ]
+    show(["limit", "auto's median cost against LQR", "above 1.05"], rows)
+    for name, share in (found["rate"] | found["magnitude alone"]).items():
+        if share > 1.25:
+            print(f"{share:.3g} on {name}")
 
 
 def soak():

@@ -24,6 +24,20 @@ def test_limits_are_never_exceeded_and_nothing_winds_up(make):
     assert abs(limited.states[2100:]).max() < 1
 
 
+@pytest.mark.parametrize(("du_max", "most"), [(60, 0.3), (40, 0.5), (30, 1.05), (15, 1.05)])
+def test_a_rate_limit_does_not_lock_the_loop_into_an_oscillation(du_max, most):
+    """An active suspension on a road that shakes it ever faster."""
+    A = np.array([[0, 3, 0, 0], [-160, -10, 160, 10], [0, 0, 0, 3], [800, 50, -10300, -50]]) / 3
+    plant = scream.Plant.from_continuous(A, [0, 1 / 300, 0, -1 / 60], [0, 0, 0, 9500 / 3], dt=0.01)
+    cost = scream.QuadraticCost(np.diag([1e4, 100, 0, 0]), 1e-6)
+    road = 0.01 * np.sin(np.cumsum(np.linspace(0.03, 0.19, 3000))) + 0.0005 * WHITE[:3000, 0]
+    ours, lqr = (
+        scream.simulate(plant, kind(plant, cost, du_max=du_max), road).total_cost
+        for kind in (scream.AutoScreamControl, scream.LQR)
+    )
+    assert ours < most * lqr
+
+
 def test_learns_in_the_background_and_takes_over_without_a_bump():
     controller, d, applied = scream.AutoScreamControl(PLANT, COST), tones(1300), [None]
 

@@ -89,7 +89,8 @@ class AutoScreamControl(Controller):
         The offset is the sum of M[i] d_{t-1-i}, plus terms for forecasts, references and a constant.
         """
         pool, loop, H = self._pool, self._state.loop, _POLICY_MEMORY
-        (size, m), channels, weights = loop.B.shape, len(pool.d), pool.meta.weights
+        (size, m), channels = loop.B.shape, len(pool.d)
+        weights = pool.meta.weights * pool.shadows.throttles[: members.MEMBERS]
         kick = (loop.G if len(loop.G) else np.eye(size, len(pool.from_channels))) @ pool.from_channels
         each = np.zeros((members.MEMBERS, H, m, channels))
         each[members.FIRST_FORECASTER :] = impulse_responses(pool.forecasters, H)
@@ -108,7 +109,7 @@ class AutoScreamControl(Controller):
         for i, coefficients in enumerate(pool.correctors.coefficients):
             each[members.FIRST_CORRECTOR + i] = base + coefficients.reshape(m, -1) @ features
 
-        mixed, state = np.tensordot(weights, each, 1), (1 - weights[0]) * kick
+        mixed, state = np.tensordot(weights, each, 1), weights[1:].sum() * kick
         for i in range(H):  # the members steer with the LQR gain, which the user's own K may not be
             offset, state = pool.gain_gap[:, :size] @ state, pool.correctors.closed_loop @ state + loop.B @ mixed[i]
             mixed[i] += offset

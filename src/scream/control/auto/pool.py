@@ -252,7 +252,7 @@ def _correct(pool: Pool, loop: Loop) -> None:
 
 @kernel
 def _mix(pool: Pool, loop: Loop) -> None:
-    """Bounds each offset, restates it around the user's own gain, and mixes."""
+    """Bounds each offset, restates it around the user's own gain, throttles it, and mixes."""
     offsets, size, bound = pool.offsets, len(loop.state), 10.0 * pool.levels[0]["paid"]
     for i in range(1, MEMBERS):
         energy = quadratic_form(pool.curvature, offsets[i])
@@ -264,6 +264,7 @@ def _mix(pool: Pool, loop: Loop) -> None:
         for k in range(offsets.shape[1]):
             gap = pool.gain_gap[k]
             offsets[i, k] += dot(pool.shadows.states[i], gap) + dot(loop.reference, gap[size:])
+            offsets[i, k] *= pool.shadows.throttles[i]
     clear(offsets[MEMBERS])
     add_rows(offsets[MEMBERS], 1.0, pool.meta.weights, offsets)
 

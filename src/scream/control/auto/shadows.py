@@ -10,6 +10,8 @@ from scream._compile import kernel
 from scream._linalg import assign, dot, flushed, product, quadratic_form
 from scream.control.loop import Loop, limited
 
+LONGEST_LAG = 2.0  # steps by which a rate limit may hold an action back before its offset is throttled
+
 
 class Shadows(NamedTuple):
     P: Array
@@ -20,6 +22,7 @@ class Shadows(NamedTuple):
     potentials: Array  # each state's cost-to-go
     gains: Array  # how much that rose in the last step
     saturated: NDArray[np.bool_]
+    throttles: Array  # the part of its offset that each member may use
     moved: Array  # scratch
 
 
@@ -34,6 +37,7 @@ def shadows(count: int, P: Array, costate: Array, inputs: int) -> Shadows:
         potentials=np.zeros(count),
         gains=np.zeros(count),
         saturated=np.zeros(count, bool),
+        throttles=np.ones(count),
         moved=np.zeros(size),
     )
 
@@ -63,15 +67,22 @@ def advance(loops: Shadows, loop: Loop, w: Array, reach: float) -> None:
 
 @kernel
 def act(loops: Shadows, loop: Loop, offsets: Array) -> None:
-    """Each loop's action under its offset, within the actuator's limits; these are the points to price."""
-    n = len(loop.reference)
+    """Each loop's action under its offset, within the actuator's limits; these are the points to price.
+
+    An actuator held at its rate limit lags, and the lag can lock the loop into an oscillation that plain K
+    would not have started and cannot end. So a member that outruns the actuator is throttled.
+    """
+    n, limits = len(loop.reference), loop.actuator
     for i in range(len(loops.states)):
-        state, point, saturated = loops.states[i], loop.probes.points[i], False
+        state, point, saturated, lagging = loops.states[i], loop.probes.points[i], False, False
         for j in range(n):
             point[j] = state[j] - loop.reference[j]
         for k in range(len(loop.action)):
-            wanted = loop.actuator.rest[k] + loop.feedforward[k] + offsets[i, k] - dot(loop.K[k], state)
-            loops.actions[i, k] = limited(loop.actuator, k, wanted, loops.actions[i, k])
-            saturated |= loops.actions[i, k] != wanted
-            point[n + k] = loops.actions[i, k] - loop.actuator.rest[k]
-        loops.saturated[i] = saturated
+            wanted = limits.rest[k] + loop.feedforward[k] + offsets[i, k] - dot(loop.K[k], state)
+            action = loops.actions[i, k] = limited(limits, k, wanted, loops.actions[i, k])
+            saturated |= action != wanted
+            in_range = min(max(wanted, limits.lowest[k]), limits.highest[k])
+            lagging |= abs(in_range - action) > LONGEST_LAG * limits.fastest[k]
+            point[n + k] = action - limits.rest[k]
+        loops.saturated[i], throttle = saturated, loops.throttles[i]
+        loops.throttles[i] = flushed(0.8 * throttle) if lagging else throttle + 0.01 * (1.0 - throttle)
