@@ -79,7 +79,7 @@ def wrong():
 
 def limits():
     found = {}
-    for name, plant, cost, d, options in tight_limits(240, seed=9001):
+    for name, plant, cost, d, options in tight_limits(240, seed=11_001):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", scream.ScreamWarning)
             comparison = scream.compare(scream.Scenario(plant, cost, d, options=options), ["auto"], hindsight=False)

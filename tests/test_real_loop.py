@@ -38,6 +38,24 @@ def test_a_rate_limit_does_not_lock_the_loop_into_an_oscillation(du_max, most):
     assert ours < most * lqr
 
 
+def test_a_loop_that_a_rate_limit_has_locked_is_freed():
+    """Once kicked, plain LQR pumps this resonance for good."""
+    plant = scream.Plant(0.995 * linalg.expm([[0, 0.5], [-0.5, 0]]), [0, 1], [1, 0])
+    cost, d = scream.QuadraticCost(np.eye(2), 0.1), 0.02 * WHITE[:3000, 0]
+    late = {}
+    for kind in (scream.AutoScreamControl, scream.LQR):
+        controller, x = kind(plant, cost, du_max=0.1), np.zeros(2)
+        applied, sizes = None, []
+        for t in range(3000):
+            applied = controller.step(x, last_action=applied)
+            if 500 <= t < 600:  # an operator shakes it
+                applied = np.sin([0.5 * t])
+            x = plant.A @ x + plant.B @ applied + plant.E[:, 0] * d[t]
+            sizes.append(x @ x)
+        late[kind] = np.mean(sizes[-500:])
+    assert late[scream.AutoScreamControl] < 0.01 * late[scream.LQR]
+
+
 def test_learns_in_the_background_and_takes_over_without_a_bump():
     controller, d, applied = scream.AutoScreamControl(PLANT, COST), tones(1300), [None]
 

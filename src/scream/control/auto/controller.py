@@ -56,7 +56,8 @@ class AutoScreamControl(Controller):
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
         model = self._prepare(plant, cost, K, u_min, u_max, du_max)
         probes = (members.MEMBERS + 1, members.FIRST_OBSERVER)
-        self._start(model, members.pool(model, self.forecasts), probes=probes, forecasts=self.forecasts)
+        pool = members.pool(model, self.forecasts, self._limits.fastest)
+        self._start(model, pool, probes=probes, forecasts=self.forecasts)
 
     @property
     def _pool(self) -> Pool:

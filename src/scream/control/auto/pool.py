@@ -13,6 +13,7 @@ from scream.control.auto import correctors, levels, shadows
 from scream.control.auto.correctors import Correctors
 from scream.control.auto.forecasters import DESIGNS, Forecasters, forecast, forecasters, predict
 from scream.control.auto.guard import Guard, apply_offset, guard, watch
+from scream.control.auto.rescue import follow_shadow, rescue
 from scream.control.auto.shadows import Shadows
 from scream.control.loop import Loop
 from scream.control.model import Model
@@ -45,6 +46,7 @@ class Pool(NamedTuple):
     correctors: Correctors
     shadows: Shadows
     guard: Guard
+    rescue: Scalars
     nominal: Array
     curvature: Array  # S = R + B'PB: an offset that is off by a costs a'Sa
     gain_gap: Array  # K less the LQR gain
@@ -65,7 +67,7 @@ class Pool(NamedTuple):
     lagged: int
 
 
-def pool(model: Model, forecasts: int) -> Pool:
+def pool(model: Model, forecasts: int, du_max: Array) -> Pool:
     (K, P), (size, m), n = model.optimum, model.B.shape, len(model.plant.A)
     closed_loop, from_channels = model.A - model.B @ K, model.channels[1]
     kick, channels = model.G @ from_channels, from_channels.shape[1]
@@ -86,6 +88,7 @@ def pool(model: Model, forecasts: int) -> Pool:
         correctors=correctors.correctors(closed_loop, model.B, inverse, features, lag),
         shadows=shadows.shadows(MEMBERS + 1, P, costate, m),
         guard=guard(model, lag),
+        rescue=rescue(model, du_max),
         nominal=model.nominal._joint.copy(),
         curvature=curvature,
         gain_gap=np.hstack([model.K - K, per_reference - model.steady_offsets(model.K)[0]]),
@@ -150,6 +153,7 @@ def respond(loop: Loop, pool: Pool) -> int:
     shadows.act(pool.shadows, loop, pool.offsets)
     status = watch(pool.guard, loop, pool.nominal, level["peak"], level["sudden"] > 0)
     apply_offset(pool.guard, loop, pool.offsets[MEMBERS])
+    follow_shadow(pool.rescue, pool.shadows, loop)
     return status
 
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import assign, dot, flushed, product, quadratic_form
-from scream.control.loop import Loop, limited
+from scream.control.loop import Actuator, Loop, limited
 
-LONGEST_LAG = 2.0  # steps by which a rate limit may hold an action back before its offset is throttled
+LONGEST_LAG = 2.0  # steps by which a rate limit may hold an action back
 
 
 class Shadows(NamedTuple):
@@ -79,10 +79,16 @@ def act(loops: Shadows, loop: Loop, offsets: Array) -> None:
             point[j] = state[j] - loop.reference[j]
         for k in range(len(loop.action)):
             wanted = limits.rest[k] + loop.feedforward[k] + offsets[i, k] - dot(loop.K[k], state)
+            lagging |= outruns(limits, k, wanted, loops.actions[i, k])
             action = loops.actions[i, k] = limited(limits, k, wanted, loops.actions[i, k])
             saturated |= action != wanted
-            in_range = min(max(wanted, limits.lowest[k]), limits.highest[k])
-            lagging |= abs(in_range - action) > LONGEST_LAG * limits.fastest[k]
             point[n + k] = action - limits.rest[k]
         loops.saturated[i], throttle = saturated, loops.throttles[i]
         loops.throttles[i] = flushed(0.8 * throttle) if lagging else throttle + 0.01 * (1.0 - throttle)
+
+
+@kernel
+def outruns(limits: Actuator, k: int, wanted: float, previous: float) -> bool:
+    """Whether the rate limit would leave input k too far behind what is wanted."""
+    in_range = min(max(wanted, limits.lowest[k]), limits.highest[k])
+    return bool(abs(in_range - previous) > (1.0 + LONGEST_LAG) * limits.fastest[k])
