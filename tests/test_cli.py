@@ -35,6 +35,11 @@ def test_examples_are_listed_copied_and_never_overwritten(cli):
     assert "exists already" in cli("examples", "white-noise", "mine")[2]
 
 
+def test_limits_that_leave_nothing_to_decide_are_pointed_out(cli):
+    Path("s.toml").write_text(GENERATED.replace("[plant]", "[plant]\nu_op = 30") + "[controller]\nu_max = 1\n")
+    assert "Limits are absolute" in cli("run", "s.toml", "--controller", "lqr")[1]
+
+
 def test_a_diverging_loop_is_reported_not_hidden(cli):
     Path("s.toml").write_text(GENERATED + "[true_plant]\ngain = -1\n")
     status, out, _ = cli("run", "s.toml", "--json", "--report", "r.html")

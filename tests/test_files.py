@@ -39,6 +39,7 @@ def load(tmp_path):
         CLEAN.replace("\n", "\n\n,\n"),
         CLEAN.replace("wind,Température", " WIND , temperature"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\nm/s,°C\n", 1),
         CLEAN.replace("1500", '"1,500.0"'),
         CLEAN.replace("0.5", '"0.5"').replace("-1.25", "\u22121.25E0"),
     ],
@@ -50,6 +51,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, content, keys):
 def test_columns_are_chosen_by_name_or_position(load):
     assert_array_equal(load("note,Température,wind\nok,-1.25,0.5\n,1500,0.25\n#N/A,0.1,-0.75").disturbance, VALUES)
     assert_array_equal(load(CLEAN.partition("\n")[2], "columns = [2, 1]").disturbance, VALUES[:, ::-1])
+    dated = "Made;01.03.2024\n\nt;wind;heat\n0;0,5;-1,25\n1;0,25;1500\n2;-0,75;0,1\n"
+    assert_array_equal(load(dated, "columns = [2, 3]").disturbance, VALUES)
+    with pytest.raises(ValueError, match="no column '1500'"):
+        load(CLEAN, 'columns = ["1500"]')
     one = SCENARIO.replace("B = [0, 1]", "B = [0, 1]\nE = [1, 0]")
     for keys in ("", 'columns = ["wind speed"]'):
         assert_array_equal(load("wind speed\n0,5\n\n-1,25\n", keys, scenario=one).disturbance.ravel(), [0.5, -1.25])
@@ -112,6 +117,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(load, content, messa
         (CLEAN.replace(".", ","), "row 2: more cells"),
         (CLEAN.replace("wind", "gust"), "no column 'wind'.*gust"),
         (CLEAN.replace("1500", "inf"), "row 3.*'inf'"),
+        (CLEAN.replace("0.5,-1.25", "Error,Error"), "row 2.*'Error'"),
         (CLEAN.replace(",1500", ""), "row 3.*empty"),
         (CLEAN.replace("1500", '"1500'), "quotation"),
         ("wind,wind,Température\n1,2,3", "2 columns named"),

@@ -97,6 +97,11 @@ def test_pandas_in_and_out():
     assert_array_equal(table["cost"], scream.simulate(plant, scream.LQR(plant, COST), tones(9)).costs)
 
 
+def test_a_labelled_row_is_matched_by_name():
+    controller = scream.LQR(PLANT, COST)
+    assert controller.step(pd.Series({"x2": 0.0, "x1": 1.0})) == -controller.K[0, 0]
+
+
 def test_without_an_extra_its_feature_names_it(tmp_path):
     script = """
 import pathlib, sys

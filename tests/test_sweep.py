@@ -39,6 +39,17 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(cli, plan):
     assert pd.read_csv("out/summary.csv")["mean_cost"][0] == pytest.approx(results["total_cost"][::4].mean())
 
 
+def test_a_misspelt_option_is_refused_before_any_cell_runs(cli, plan):
+    plan.write_text(PLAN.replace("bandwidth", "bandwith"))
+    status, _, errors = cli("sweep", plan, "--out", "out")
+    assert (status, "no option 'bandwith'" in errors, Path("out").exists()) == (2, True, False)
+
+
+def test_a_cell_is_compared_with_lqr_under_the_same_limits(plan):
+    figures = sweeping.run_cell(scream.load_scenario(plan.with_name("s.toml")), "lqr", '{"du_max": 0.5}')
+    assert figures["share_of_lqr"] == 1
+
+
 def test_resumes_without_redoing_and_notices_changed_inputs(plan, tmp_path):
     def interrupt(done, total):
         if done >= 5:

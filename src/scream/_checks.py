@@ -55,10 +55,12 @@ def vector(
     return result.reshape(-1)
 
 
-def signal(name: str, value: ArrayLike, shape: tuple[int]) -> Array:
+def signal(name: str, value: ArrayLike, shape: tuple[int], names: Sequence[str] = ()) -> Array:
     """`vector` for a hot loop: an array that kernels can read as it is passes through, values unchecked."""
     if type(value) is np.ndarray and value.dtype is FLOAT and value.shape == shape and value.strides == (8,):
         return value
+    if names and hasattr(value, "to_frame"):  # a labelled row
+        value = by_name(value.to_frame().T, names)
     return vector(name, value, shape[0])
 
 

@@ -1,5 +1,6 @@
 """The commands about control."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -114,15 +115,11 @@ def identify(
         from scream.files.tables import Table, split_names
         from scream.studies import figures
 
-        def read(path: Path) -> dict[str, Any]:
-            names = {"inputs": split_names(inputs), "outputs": split_names(outputs)}
-            table = Table(
-                path,
-                [*names["inputs"], *names["outputs"], *filter(None, [time])],
-                decimal=decimal,
-                encoding=encoding,
-                sheet=sheet,
-            )
+        names = {"inputs": split_names(inputs), "outputs": split_names(outputs)}
+        wanted = [*names["inputs"], *names["outputs"], *filter(None, [time])]
+        read = functools.partial(Table, wanted=wanted, decimal=decimal, encoding=encoding, sheet=sheet)
+
+        def signals(table: Table) -> dict[str, Any]:
             return {kind: table.numbers(columns) for kind, columns in names.items()} | {
                 "time": table.times(time, "s") if time else None
             }
@@ -132,12 +129,13 @@ def identify(
             raise FileExistsError(f"{scenario} exists, and may hold your edits; to replace it, pass --out {scenario}")
         figure = plot or scenario.with_suffix(".png")
         check_outputs(scenario, residual_path(scenario), plot=figure, reading=[log, validate])
-        model = identification.identify(**read(log), dt=dt, order=order, full_state=full_state)
+        table = read(log)
+        model = identification.identify(**signals(table), dt=dt, order=order, full_state=full_state)
         fits = {"training_fit": model.training_fit, "fit": model.fit}
         if validate:
-            fits["validation_fit"] = model.validate(**read(validate))[0]
+            fits["validation_fit"] = model.validate(**signals(read(validate)))[0]
         figures.save(figures.fit(model), figure)
-        write_identified(scenario, model, f"Fitted to {log.name}")
+        write_identified(scenario, model, f"Fitted to {log.name}", "s" if time and not table.is_numeric(time) else None)
     plant = model.plant
     if as_json:
         by_output = {kind: dict(zip(plant.outputs, fit.tolist(), strict=True)) for kind, fit in fits.items()}

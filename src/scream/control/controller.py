@@ -123,8 +123,8 @@ class Controller(Stateful):
             forecast: measured disturbances or forecasts, for an AutoScreamControl made with `forecasts`.
                 They hold until others are given.
         """
-        measured = ABSENT if x is None else signal("x", x, self._reading)
-        applied = ABSENT if last_action is None else signal("last_action", last_action, self._input)
+        measured = ABSENT if x is None else signal("x", x, self._reading, self.plant.outputs)
+        applied = ABSENT if last_action is None else signal("last_action", last_action, self._input, self.plant.inputs)
         target = ABSENT if reference is None else self._target(reference)
         ahead = ABSENT if forecast is None else self._forecast(forecast)
         weights = self._weights
@@ -146,7 +146,7 @@ class Controller(Stateful):
         now["handover"] = now["handover_left"] = _checks.count("steps", steps, most=2**62)
 
     def _target(self, reference: ArrayLike) -> Array:
-        return signal("reference", reference, self._reading)
+        return signal("reference", reference, self._reading, self.plant.outputs)
 
     def _forecast(self, forecast: ArrayLike) -> Array:
         size = len(self._state.loop.forecast)

@@ -12,14 +12,14 @@ from scream._stateful import Described
 
 
 class QuadraticCost(Described):
-    """x'Qx + u'Ru + 2 x'Nu, with no factor 1/2.
+    """x'Qx + u'Ru + 2 x'Nu, with no factor 1/2. A vector for Q or R gives its diagonal.
 
-    >>> QuadraticCost(np.eye(2), 0.5).value([1, 2], [2])
+    >>> QuadraticCost([1, 1], 0.5).value([1, 2], [2])
     7.0
     """
 
     def __init__(self, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None = None) -> None:
-        self.Q, self.R = frozen(_checks.semidefinite("Q", Q)), frozen(_checks.semidefinite("R", R))
+        self.Q, self.R = _weight("Q", Q), _weight("R", R)
         n, m = len(self.Q), len(self.R)
         self.N = frozen(np.zeros((n, m)) if N is None else _checks.matrix("N", N, n, m))
         self._joint = np.vstack([np.hstack([self.Q, self.N]), np.hstack([self.N.T, self.R])])
@@ -43,6 +43,12 @@ class QuadraticCost(Described):
 
     def _options(self) -> dict[str, Any]:
         return {"Q": self.Q, "R": self.R, "N": self.N}
+
+
+def _weight(name: str, value: ArrayLike) -> Array:
+    given = _checks.array(name, value)
+    diagonal = given.ndim == 1 and len(given) <= _checks.MAX_DIMENSION
+    return frozen(_checks.semidefinite(name, np.diag(given) if diagonal else given))
 
 
 class ConvexCost(Described):
@@ -109,7 +115,7 @@ def check_cost(name: str, cost: Cost, n: int, m: int) -> None:
     if isinstance(cost, QuadraticCost) and cost.N.shape != (n, m):
         raise ValueError(
             f"{name} has Q of shape {cost.Q.shape} and R of shape {cost.R.shape}, but the plant's A and B need "
-            f"({n}, {n}) and ({m}, {m})"
+            f"({n}, {n}) and ({m}, {m}). A list of weights gives a diagonal"
         )
 
 

@@ -21,6 +21,7 @@ _SEPARATORS = (";", "\t", "|", ",", " ")
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 MISSING = r"nan|n/a|null|#[a-z/0]+[!?]?"  # in any letter case
 _DATE_OR_GAP = re.compile(rf"(?i)\d+[-/:]\d[-+/:.\d TZ]*|{MISSING}")
+_NO_UNIT = re.compile(r"(?i)\d\d|inf|err|fail|over|none|missing|^na$")
 
 Column = str | int  # a name, or a position counted from 1
 
@@ -153,15 +154,24 @@ def _is_data(row: Iterable[str]) -> bool:
     return any(_NUMBER.fullmatch(cell) or _DATE_OR_GAP.fullmatch(cell.strip()) for cell in row)
 
 
+def _is_units(row: Sequence[str]) -> bool:
+    """Several short words, none of which could be a reading, a date or a logger's word for a failed one."""
+    words = _filled(row) > 1 and not _is_data(row) and any(map(str.isalpha, "".join(row)))
+    return words and not any(len(cell) > 16 or _NO_UNIT.search(cell) for cell in row)
+
+
 def _header_row(rows: list[list[str]], wanted: Sequence[Column]) -> int | None:
     """The row that names the wanted columns. If none is named: the row above the data, or the data's first."""
     names = _named(wanted)
     used = [i for i, row in enumerate(rows) if _filled(row)]
     if names:  # a title may repeat a column's name, but no data follows it
         naming = [k for k, i in enumerate(used) if names <= set(map(fold, rows[i]))]
+        if _is_data(names):  # a name such as 11 may turn up among the data, but a header is wider than all above it
+            naming = [k for k in naming if all(_filled(rows[i]) < _filled(rows[used[k]]) for i in used[:k])]
         followed = [k for k in naming if any(_is_data(rows[i]) for i in used[k + 1 : k + 2])]
         return used[(followed or naming)[0]] if naming else None
-    data = [k for k, i in enumerate(used) if _is_data(rows[i])]
+    widest = max(used, key=lambda i: _filled(rows[i]), default=0)  # if it is a header, all above it are titles
+    data = [k for k, i in enumerate(used) if _is_data(rows[i]) and (i > widest or _is_data(rows[widest]))]
     if not data:
         return None
     last = rows[used[data[-1]]]
@@ -182,7 +192,8 @@ def _no_header(path: Path, rows: list[list[str]], wanted: Sequence[Column]) -> V
     names = _named(wanted)
     if not rows or not names:
         return ValueError(f"{path} holds no rows of numbers; expected a header, then one row a step")
-    likeliest = max(rows, key=lambda row: (len(names & set(map(fold, row))), not _is_data(row), _filled(row)))
+    headers = [row for row in rows if not _is_data(row)]
+    likeliest = max(headers or rows[:1], key=lambda row: (len(names & set(map(fold, row))), _filled(row)))
     return missing_columns(path, [name for name in wanted if isinstance(name, str)], likeliest)
 
 
@@ -203,7 +214,7 @@ def _ragged(path: Path, line: int | None) -> ValueError:
 
 
 def _labelled(path: Path, cells: pd.DataFrame, header: list[str] | None) -> pd.DataFrame:
-    """Names the columns, and drops the empty rows. In a single column, an inner empty cell is a missing value."""
+    """Names the columns, and drops units and empty rows. In a single column, an inner empty cell is a missing value."""
     if cells.shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"{path} has {cells.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}. Time runs down the rows"
@@ -211,6 +222,8 @@ def _labelled(path: Path, cells: pd.DataFrame, header: list[str] | None) -> pd.D
     cells.columns = pd.Index(
         [name.strip() for name in header] if header else [str(i + 1) for i in range(cells.shape[1])]
     )
+    if header and len(cells) and _is_units([str(cell).strip() for cell in cells.iloc[0]]):
+        cells = cells.iloc[1:]
     empty = (cells.to_numpy() == "").all(axis=1)
     inside = np.logical_or.accumulate(~empty) & np.logical_or.accumulate(~empty[::-1])[::-1]
     return cells[inside if cells.shape[1] == 1 else ~empty]

@@ -19,7 +19,7 @@ def residual_path(scenario: Path) -> Path:
     return scenario.with_name(f"{scenario.stem}-residual.csv")
 
 
-def write_identified(path: Path, model: Identification, title: str) -> None:
+def write_identified(path: Path, model: Identification, title: str, time_unit: str | None) -> None:
     """Writes a scenario for a fitted plant, and its residual beside it."""
     plant, residual = model.plant, residual_path(path)
     weights = np.zeros(len(plant.A))
@@ -28,7 +28,7 @@ def write_identified(path: Path, model: Identification, title: str) -> None:
         name: value for name, value in plant._options().items() if value is not None and name not in ("delay", "y_op")
     }
     sections: dict[str, dict[str, Any]] = {
-        "plant": {"time": "discrete"} | options,
+        "plant": {"time": "discrete"} | ({"time_unit": time_unit} if time_unit else {}) | options,
         "cost": {"Q": np.diag(weights), "R": np.diag(0.1 / model.inputs.var(axis=0))},
         "disturbance": {"file": residual.name, "columns": plant.disturbances},
     }

@@ -120,7 +120,7 @@ class Comparison:
         return pd.concat(runs, names=["controller"]).reset_index(allow_duplicates=True) if runs else pd.DataFrame()
 
     def plot(self, path: PathLike) -> None:
-        """Draws cumulative cost, the costliest state and the actions, as PNG, SVG or PDF."""
+        """Draws cumulative cost, the costliest states and the actions, as PNG, SVG or PDF."""
         from scream.studies import figures
 
         figures.save(figures.overview(self), path)
@@ -197,6 +197,13 @@ def run_controller(name: str, scenario: Scenario, options: dict[str, Any], progr
     notes = [_sentence(warning.message) for warning in caught[:1]]
     if len(caught) > 1:
         notes.append(f"{len(caught) - 1} more warnings followed.")
+    limits = controller._limits
+    pinned = ((simulation.actions <= limits.lowest) | (simulation.actions >= limits.highest)).mean(axis=0)
+    if name == "lqr" and pinned.max() > 0.9:
+        notes.append(
+            f"{scenario.plant.inputs[pinned.argmax()]} is at a limit in {pinned.max():.0%} of the steps, so there is "
+            "little to decide. Limits are absolute, and not measured from u_op."
+        )
     pace: Array = np.subtract(marks[-1], marks[0])  # the first piece may include compiling
     seconds = float(pace[1] / pace[0]) if pace[0] else None
     history = pd.DataFrame.from_dict(weights, orient="index") if weights else None
@@ -254,4 +261,6 @@ def table_rows(comparison: Comparison) -> list[list[str]]:
 
 def remarks(comparison: Comparison) -> list[str]:
     outcomes = comparison.controllers | comparison.hindsight
-    return [f"{name.replace('_', ' ')}: {note}" for name, outcome in outcomes.items() for note in outcome.notes]
+    notes = [f"{name.replace('_', ' ')}: {note}" for name, outcome in outcomes.items() for note in outcome.notes]
+    shifted = comparison.scenario.plant.x_op.any() or comparison.scenario.plant.u_op.any()
+    return [*notes, "Peaks are measured from the operating point."] if shifted else notes

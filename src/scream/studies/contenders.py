@@ -1,6 +1,7 @@
 """The controllers that a scenario is run with, by name. Rivals are tuned in hindsight on that very scenario."""
 
 import dataclasses
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -34,6 +35,21 @@ class Contender:
 def check_name(name: str) -> None:
     if name not in NAMES:
         raise ValueError(f"there is no controller {name!r}; choose from: {', '.join(NAMES)}")
+
+
+def check_options(name: str, options: list[str]) -> None:
+    check_name(name)
+    makers: dict[str, list[Callable[..., Controller]]] = {
+        "lqr": [LQR],
+        "observer": [DisturbanceObserver],
+        "gpc": [GPC],
+        "scream": [ScreamControl, ScreamControl.from_bounds],
+        "auto": [AutoScreamControl],
+    }
+    known = sorted({key for make in makers[name] for key in inspect.signature(make).parameters} - {"plant", "cost"})
+    for option in options:
+        if option not in known:
+            raise ValueError(f"the controller {name} has no option {option!r}; choose from: {', '.join(known)}")
 
 
 def contender(name: str, scenario: Scenario, options: dict[str, Any], progress: Progress = None) -> Contender:

@@ -108,7 +108,7 @@ def _draw_costs(panel: Axes, comparison: "Comparison", baseline: Array | float =
         if name != skip:
             label = name.replace("_", " ") + " (tuned in hindsight)" * (name in ("observer", "gpc"))
             style: dict[str, Any] = {
-                "linewidth": 2.2 if name == "auto" else 1.2,
+                "linewidth": 2.4 if name in ("lqr", "auto") else 1.2,  # these show beneath a rival that ties
                 "linestyle": ":" if name in comparison.hindsight else "-",
             }
             trace(panel, run.plant.dt, np.cumsum(run.costs - baseline), label=label, color=COLOURS[name], **style)
@@ -154,15 +154,22 @@ def _draw_action(panel: Axes, comparison: "Comparison", k: int) -> None:
         legend(panel)
 
 
+def _draw_signals(axes: list[Axes], comparison: "Comparison", states: list[int]) -> None:
+    """These states, and then as many actions as there are panels left."""
+    for panel, i in zip(axes, states, strict=False):
+        _draw_state(panel, comparison, i)
+    for k, panel in enumerate(axes[len(states) :]):
+        _draw_action(panel, comparison, k)
+    _label_time(axes[-1], comparison)
+
+
 def overview(comparison: "Comparison") -> Figure:
     inputs = min(len(comparison.scenario.plant.inputs), 2)
-    figure, axes = panels(2 + inputs)
+    states = _costliest_states(comparison, inputs)
+    figure, axes = panels(1 + len(states) + inputs)
     _draw_costs(axes[0], comparison)
     axes[0].set(ylabel="cumulative cost", title=plain(comparison.scenario.title))
-    _draw_state(axes[1], comparison, _costliest_states(comparison, 1)[0])
-    for k in range(inputs):
-        _draw_action(axes[2 + k], comparison, k)
-    _label_time(axes[-1], comparison)
+    _draw_signals(axes[1:], comparison, states)
     return figure
 
 
@@ -178,11 +185,7 @@ def costs(comparison: "Comparison", against: str = "") -> Figure:
 def states_and_actions(comparison: "Comparison") -> Figure:
     states, inputs = _costliest_states(comparison, MOST_PANELS), min(len(comparison.scenario.plant.inputs), MOST_PANELS)
     figure, axes = panels(len(states) + inputs, height=1.5)
-    for panel, i in zip(axes, states, strict=False):
-        _draw_state(panel, comparison, i)
-    for k, panel in enumerate(axes[len(states) :]):
-        _draw_action(panel, comparison, k)
-    _label_time(axes[-1], comparison)
+    _draw_signals(axes, comparison, states)
     return figure
 
 

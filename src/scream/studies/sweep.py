@@ -80,7 +80,8 @@ def sweep(
 def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any]:
     try:
         outcome = run_controller(controller, scenario, json.loads(options))
-        figures, lqr = outcome.figures(), run_controller("lqr", scenario, {}).figures()["total_cost"]
+        limits = {name: value for name, value in json.loads(options).items() if name in ("u_min", "u_max", "du_max")}
+        figures, lqr = outcome.figures(), run_controller("lqr", scenario, limits).figures()["total_cost"]
     except Exception as error:  # whatever one cell does, the others go on
         return _failure(error)
     share = figures["total_cost"] / lqr if lqr and figures["total_cost"] is not None else None

@@ -21,7 +21,7 @@ from scream.files.atomic import write_text
 from scream.files.examples import examples
 from scream.files.export import write_csv
 from scream.files.scenario import Scenario
-from scream.studies.contenders import check_name
+from scream.studies.contenders import check_options
 
 VERSION = 1
 MAX_CELLS = 100_000
@@ -60,7 +60,7 @@ def read_cells(path: Path) -> list[Cell]:
     _checks.count(f"the number of cells in {path}", settings * len(spec.scenarios) * len(spec.seeds), most=MAX_CELLS)
     choices = []
     for entry in spec.controllers:
-        check_name(entry.name)
+        check_options(entry.name, [*entry.options, *entry.grid])
         for values in itertools.product(*entry.grid.values()):
             options = entry.options | dict(zip(entry.grid, values, strict=True))
             choices.append((entry.name, json.dumps(options, sort_keys=True, default=str)))
