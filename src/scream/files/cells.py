@@ -184,7 +184,7 @@ def _header_row(rows: list[list[str]], wanted: Sequence[Column]) -> int | None:
 
 def _closeness(rows: list[list[str]], wanted: Sequence[Column]) -> tuple[int, int]:
     names = _named(wanted)
-    matches = max((len(names & set(map(fold, row))) for row in rows), default=0)
+    matches = max((len(names & set(map(fold, row))) for row in rows if not _is_data(row)), default=0)
     return matches, len(rows[-1]) if rows and _is_data(rows[-1]) else 0
 
 
