@@ -148,6 +148,7 @@ class Table:
         if bad.any() or absent.all():
             at = int(bad.argmax())
             hint = " (a scenario's interpolate = true fills it)" * bool(absent[at] and not interpolate)
+            hint += ", or delete the row if it holds units" * bool(at == 0 and not absent[at])
             raise self._refusal(column, at, "a finite number", hint)
         values[absent] = np.interp(np.flatnonzero(absent), np.flatnonzero(~absent), values[~absent])
         return values
