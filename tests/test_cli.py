@@ -124,7 +124,10 @@ def test_experiments_are_seeded_and_drawn(cli, name):
 
 def test_ctrl_c_stops_a_long_run_cleanly(tmp_path):
     (tmp_path / "s.toml").write_text(GENERATED.replace("600", "3000000"))
-    script = "from scream.cli import main, printing; printing._QUIET_SECONDS = 0; main()"
+    script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"  # background jobs ignore it
+        "from scream.cli import main, printing; printing._QUIET_SECONDS = 0; main()"
+    )
     command = [sys.executable, "-c", script, "run", "s.toml", "--csv", "t.csv"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "of 3,000,000" in line)
