@@ -170,11 +170,12 @@ def _header_row(rows: list[list[str]], wanted: Sequence[Column]) -> int | None:
             naming = [k for k in naming if all(_filled(rows[i]) < _filled(rows[used[k]]) for i in used[:k])]
         followed = [k for k in naming if any(_is_data(rows[i]) for i in used[k + 1 : k + 2])]
         return used[(followed or naming)[0]] if naming else None
-    widest = max(used, key=lambda i: _filled(rows[i]), default=0)  # if it is a header, all above it are titles
-    data = [k for k, i in enumerate(used) if _is_data(rows[i]) and (i > widest or _is_data(rows[widest]))]
+    data = [k for k, i in enumerate(used) if _is_data(rows[i])]
     if not data:
         return None
-    last = rows[used[data[-1]]]
+    last, widest = rows[used[data[-1]]], max(range(len(used)), key=lambda k: _filled(rows[used[k]]))
+    if widest not in data and widest < data[-1] and _filled(rows[used[widest]]) <= len(last):
+        data = [k for k in data if k > widest]  # it is the header, so all above it are titles
     first = next(k for k in data if 2 * len(rows[used[k]]) > len(last))  # a title may hold a number too
     above = rows[used[first - 1]] if first else last
     if len(above) == 1 and len(last) == 2 and _NUMBER.fullmatch(",".join(last)):
