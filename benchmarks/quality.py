@@ -80,9 +80,7 @@ def wrong():
 def limits():
     found = {}
     for name, plant, cost, d, options in tight_limits(240, seed=11_001):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", scream.ScreamWarning)
-            comparison = scream.compare(scream.Scenario(plant, cost, d, options=options), ["auto"], hindsight=False)
+        comparison = scream.compare(scream.Scenario(plant, cost, d, options=options), ["auto"], hindsight=False)
         share = comparison.to_dict()["controllers"]["auto"]["share_of_lqr"] or np.inf
         found.setdefault("rate" if "du_max" in options else "magnitude alone", {})[name] = share
     rows = [

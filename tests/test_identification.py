@@ -82,6 +82,14 @@ def test_the_heater_board_from_log_to_run(cli, shared, tmp_path):
     assert "Q2_percent never moves" in cli(*command, "Q1_percent,Q2_percent", "--out", "other.toml")[2]
 
 
+def test_dates_give_the_scenario_its_time_unit(cli):
+    stamps = pd.date_range("2024-03-13", periods=900, freq="min")
+    pd.DataFrame({"t": stamps, "u": U[:, 0], "y": signal.lfilter([0, 1], [1, -0.5], U[:, 0])}).to_csv("log.csv")
+    assert cli("identify", "log.csv", "--inputs", "u", "--outputs", "y", "--time", "t")[0] == 0
+    scenario = scream.load_scenario("log.toml")
+    assert (scenario.plant.dt, scenario.time_unit) == (60, "s")
+
+
 def test_an_awkward_period_does_not_drift_off_the_stamps():
     u = RNG.normal(size=20_000)
     assert scream.identify(u, signal.lfilter([0, 1], [1, -0.5], u), time=np.arange(20_000) / 60).fit[0] > 99.99

@@ -125,6 +125,16 @@ def semidefinite(name: str, value: ArrayLike, size: int | None = None, *, defini
     return (result + result.T) / 2
 
 
+def full_or_diagonal(name: str, value: ArrayLike, size: int | None = None) -> Array:
+    """A semidefinite matrix, given whole or by its diagonal."""
+    given = array(name, value)
+    if given.ndim != 2:
+        diagonal = vector(name, given, size, fill=True)
+        count(f"the size of {name}", len(diagonal), most=MAX_DIMENSION)
+        given = np.diag(diagonal)
+    return frozen(semidefinite(name, given, size))
+
+
 def number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:
     """A finite number above zero (or at zero, if `zero`), and at most `most`."""
     real = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray) and value.ndim == 0)

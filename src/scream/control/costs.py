@@ -19,7 +19,7 @@ class QuadraticCost(Described):
     """
 
     def __init__(self, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None = None) -> None:
-        self.Q, self.R = _weight("Q", Q), _weight("R", R)
+        self.Q, self.R = _checks.full_or_diagonal("Q", Q), _checks.full_or_diagonal("R", R)
         n, m = len(self.Q), len(self.R)
         self.N = frozen(np.zeros((n, m)) if N is None else _checks.matrix("N", N, n, m))
         self._joint = np.vstack([np.hstack([self.Q, self.N]), np.hstack([self.N.T, self.R])])
@@ -43,12 +43,6 @@ class QuadraticCost(Described):
 
     def _options(self) -> dict[str, Any]:
         return {"Q": self.Q, "R": self.R, "N": self.N}
-
-
-def _weight(name: str, value: ArrayLike) -> Array:
-    given = _checks.array(name, value)
-    diagonal = given.ndim == 1 and len(given) <= _checks.MAX_DIMENSION
-    return frozen(_checks.semidefinite(name, np.diag(given) if diagonal else given))
 
 
 class ConvexCost(Described):

@@ -196,13 +196,19 @@ def _price(probes: Probes, weights: Array) -> None:
 def _actuate(loop: Loop) -> None:
     now = loop.now[0]
     for k in range(len(loop.action)):
-        wanted = loop.actuator.rest[k] + loop.feedforward[k] + loop.offset[k] - dot(loop.K[k], loop.state)
+        wanted = law(loop, k, loop.state, loop.offset[k])
         if now["handover_left"] > 0:
             if now["handover_left"] == now["handover"]:
                 loop.bump[k] = loop.action[k] - wanted
             wanted += loop.bump[k] * (now["handover_left"] / now["handover"])
         loop.action[k] = limited(loop.actuator, k, wanted, loop.action[k])
     now["handover_left"] = max(now["handover_left"] - 1, 0)
+
+
+@kernel
+def law(loop: Loop, k: int, state: Array, offset: float) -> float:
+    """Input k of u = -K x + offset, in the user's units and before the limits."""
+    return float(loop.actuator.rest[k] + loop.feedforward[k] + offset - dot(loop.K[k], state))
 
 
 @kernel

@@ -112,11 +112,7 @@ def _matrices(A: ArrayLike, B: ArrayLike, E: ArrayLike | None) -> tuple[Array, A
 
 
 def _covariance(name: str, value: ArrayLike | None, size: int) -> Array | None:
-    if value is None:
-        return None
-    given = _checks.array(name, value)
-    full = given if given.ndim == 2 else np.diag(_checks.vector(name, given, size, fill=True))
-    return frozen(_checks.semidefinite(name, full, size))
+    return None if value is None else _checks.full_or_diagonal(name, value, size)
 
 
 def _names(name: str, given: Sequence[str] | None, letter: str, size: int) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from scream._checks import Array
 from scream.analysis.certificate import comparator_memory
 from scream.analysis.hindsight import best_policy, clairvoyant
 from scream.control.auto.controller import AutoScreamControl
+from scream.control.controller import Controller
 from scream.control.simulation import Simulation
 from scream.errors import DivergenceError, ScreamWarning
 from scream.files.atomic import PathLike
@@ -197,17 +198,23 @@ def run_controller(name: str, scenario: Scenario, options: dict[str, Any], progr
     notes = [_sentence(warning.message) for warning in caught[:1]]
     if len(caught) > 1:
         notes.append(f"{len(caught) - 1} more warnings followed.")
-    limits = controller._limits
-    pinned = ((simulation.actions <= limits.lowest) | (simulation.actions >= limits.highest)).mean(axis=0)
-    if name == "lqr" and pinned.max() > 0.9:
-        notes.append(
-            f"{scenario.plant.inputs[pinned.argmax()]} is at a limit in {pinned.max():.0%} of the steps, so there is "
-            "little to decide. Limits are absolute, and not measured from u_op."
-        )
+    if name == "lqr":
+        notes += _pinned_input(controller, simulation.actions)
     pace: Array = np.subtract(marks[-1], marks[0])  # the first piece may include compiling
     seconds = float(pace[1] / pace[0]) if pace[0] else None
     history = pd.DataFrame.from_dict(weights, orient="index") if weights else None
     return Outcome(simulation, entry.settings, entry.tuned, seconds, tuple(notes), history)
+
+
+def _pinned_input(controller: Controller, actions: Array) -> list[str]:
+    """A note, if an input hardly ever leaves its limit."""
+    pinned = ((actions <= controller._limits.lowest) | (actions >= controller._limits.highest)).mean(axis=0)
+    if pinned.max() <= 0.9:
+        return []
+    return [
+        f"{controller.plant.inputs[pinned.argmax()]} is at a limit in {pinned.max():.0%} of the steps, so there is "
+        "little to decide. Limits are absolute, and not measured from u_op."
+    ]
 
 
 def _hindsight(scenario: Scenario) -> dict[str, Outcome]:

@@ -79,8 +79,9 @@ def sweep(
 
 def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any]:
     try:
-        outcome = run_controller(controller, scenario, json.loads(options))
-        limits = {name: value for name, value in json.loads(options).items() if name in ("u_min", "u_max", "du_max")}
+        given = json.loads(options)
+        outcome = run_controller(controller, scenario, given)
+        limits = {name: value for name, value in given.items() if name in ("u_min", "u_max", "du_max")}
         figures, lqr = outcome.figures(), run_controller("lqr", scenario, limits).figures()["total_cost"]
     except Exception as error:  # whatever one cell does, the others go on
         return _failure(error)

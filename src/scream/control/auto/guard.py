@@ -16,7 +16,7 @@ from scream._checks import Array
 from scream._compile import Scalars, kernel, scalars
 from scream._linalg import add_product, assign, dot, flushed, product, quadratic_form
 from scream.control.auto.worlds import cost_to_go, supposed_worlds
-from scream.control.loop import FINE, NEWS, Loop, limited
+from scream.control.loop import FINE, NEWS, Loop, law, limited
 from scream.control.model import Model
 
 TOLERANCES = (1.0, 0.2)  # the harm that is put down to chance, over a short and a long window
@@ -186,7 +186,7 @@ def apply_offset(guard: Guard, loop: Loop, wanted: Array) -> None:
         part = _affordable_part(guard, i, wanted, part)
     for k in range(len(loop.action)):
         loop.offset[k] = part * wanted[k]
-        plain = loop.actuator.rest[k] + loop.feedforward[k] - dot(loop.K[k], loop.state)
+        plain = law(loop, k, loop.state, 0.0)
         ours = limited(loop.actuator, k, plain + loop.offset[k], loop.action[k])
         for i in range(len(guard.effects)):
             guard.effects[i, size + k] = ours - limited(loop.actuator, k, plain, loop.action[k])

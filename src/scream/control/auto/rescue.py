@@ -10,7 +10,7 @@ from scream._checks import Array
 from scream._compile import Scalars, kernel, scalars
 from scream._linalg import dot, flushed, quadratic_form
 from scream.control.auto.shadows import Shadows, outruns
-from scream.control.loop import Loop
+from scream.control.loop import Loop, law
 from scream.control.model import Model
 from scream.control.riccati import spectral_radius
 
@@ -29,10 +29,8 @@ def follow_shadow(state: Scalars, loops: Shadows, loop: Loop) -> None:
     if not now["possible"]:
         return
     for k in range(len(loop.action)):
-        feedback = dot(loop.K[k], loop.state)
-        loop.offset[k] += now["part"] * (feedback - dot(loop.K[k], shadow) - loop.offset[k])
-        wanted = loop.actuator.rest[k] + loop.feedforward[k] + loop.offset[k] - feedback
-        lagging |= outruns(loop.actuator, k, wanted, loop.action[k])
+        loop.offset[k] += now["part"] * (dot(loop.K[k], loop.state) - dot(loop.K[k], shadow) - loop.offset[k])
+        lagging |= outruns(loop.actuator, k, law(loop, k, loop.state, loop.offset[k]), loop.action[k])
     now["peak"] = flushed(max(0.98 * now["peak"], _error_energy(loops, shadow, loop.reference)))
     locked = lagging and _error_energy(loops, loop.state, loop.reference) > EXCESS * now["peak"]
     now["part"] = now["part"] + 0.2 * (1.0 - now["part"]) if locked else flushed(0.99 * now["part"])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import assign, dot, flushed, product, quadratic_form
-from scream.control.loop import Actuator, Loop, limited
+from scream.control.loop import Actuator, Loop, law, limited
 
 LONGEST_LAG = 2.0  # steps by which a rate limit may hold an action back
 
@@ -78,7 +78,7 @@ def act(loops: Shadows, loop: Loop, offsets: Array) -> None:
         for j in range(n):
             point[j] = state[j] - loop.reference[j]
         for k in range(len(loop.action)):
-            wanted = limits.rest[k] + loop.feedforward[k] + offsets[i, k] - dot(loop.K[k], state)
+            wanted = law(loop, k, state, offsets[i, k])
             lagging |= outruns(limits, k, wanted, loops.actions[i, k])
             action = loops.actions[i, k] = limited(limits, k, wanted, loops.actions[i, k])
             saturated |= action != wanted
