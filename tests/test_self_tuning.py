@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import signal
 
 import scream
-from scream._compile import bind, leaves
-from scream.control.auto import forecasters, pool
+from scream._compile import bind
+from scream._state import leaves
+from scream.control.adaptive import forecasters, pool
 from scream.learning import hedge
 
 WHITE = np.random.default_rng(0).normal(size=(6000, 2))

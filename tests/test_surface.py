@@ -12,7 +12,19 @@ import scream
 from scream.cli import app
 
 SOURCE = ROOT / "src/scream"
-LAYERS = ["learning", "control", "analysis", "files", "interop", "studies", "cli"]
+LAYERS = [
+    "learning",
+    "models",
+    "identification",
+    "control",
+    "simulation",
+    "analysis",
+    "files",
+    "interop",
+    "export",
+    "studies",
+    "cli",
+]
 
 
 def signature(function):

@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from scream._state import ByPrecision
+
 Array: TypeAlias = NDArray[np.float64]
 
 FLOAT = np.dtype(np.float64)
-LARGEST = 1e100  # signals stay below this, so that their squares and products are finite
+LARGEST = ByPrecision(1e100, 1e15)  # signals stay below this, so that their squares and products are finite
 MAX_ROWS = 20_000_000
 MAX_DIMENSION = 500  # states, inputs, outputs or disturbance channels
 MAX_MEMORY = 100_000

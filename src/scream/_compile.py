@@ -8,22 +8,19 @@ import contextlib
 import functools
 import hashlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from numba.core import event
-from numpy.typing import NDArray
 
 from scream._reference import Table, callee_table, state_table
 
 F = TypeVar("F", bound=Callable[..., Any])
-Scalars: TypeAlias = NDArray[Any]
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_FOUNDATIONS = ("_checks.py", "_compile.py", "_reference.py")
+_FOUNDATIONS = ("_checks.py", "_compile.py", "_reference.py", "_state.py")
 
 
 def kernel(function: F) -> F:
@@ -89,21 +86,3 @@ def on_compiling(notify: Callable[[], None]) -> contextlib.AbstractContextManage
             pass
 
     return cast(contextlib.AbstractContextManager[object], event.install_listener("numba:compile", Listener()))
-
-
-def scalars(**values: float) -> Scalars:
-    """Named numbers that a kernel can change: `state.now[0]["steps"] += 1`."""
-    fields = [(name, np.int64 if isinstance(value, int) else np.float64) for name, value in values.items()]
-    return np.array([tuple(values.values())], dtype=np.dtype(fields, align=True))
-
-
-def leaves(state: Any, path: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
-    """A writable view of every array in `state`, each under a name such as "hedge/weights"."""
-    if isinstance(state, tuple):
-        for name, part in cast(Any, state)._asdict().items():
-            yield from leaves(part, f"{path}{name}/")
-    elif isinstance(state, np.ndarray):
-        if state.dtype.names:
-            yield from ((path + name, state[name]) for name in state.dtype.names)
-        else:
-            yield path.rstrip("/"), state

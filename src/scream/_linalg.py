@@ -4,8 +4,10 @@ import math
 
 from scream._checks import LARGEST, Array
 from scream._compile import kernel, reduction
+from scream._state import ByPrecision
 
-TINY = 1e-200
+TINY = ByPrecision(1e-200, 1e-30)  # far enough above the subnormal numbers
+EPSILON = ByPrecision(2.3e-16, 1.2e-7)
 
 
 @reduction

@@ -13,15 +13,15 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream.control import constants as _constants
-from scream.control.constants import ControlConstants
-from scream.control.costs import Cost, QuadraticCost
-from scream.control.model import Model
-from scream.control.plant import Plant
+from scream.control.paper import constants as _constants
+from scream.control.paper.constants import ControlConstants
 from scream.learning import tuning
 from scream.learning.learner import Learner
 from scream.learning.losses import as_sequence
 from scream.learning.play import Run
+from scream.models.costs import Cost, QuadraticCost
+from scream.models.model import Model
+from scream.models.plant import Plant
 
 __all__ = [
     "ControlConstants",

@@ -11,16 +11,16 @@ from scream import _checks
 from scream.analysis import bounds
 from scream.analysis.hindsight import best_policy
 from scream.analysis.regret import control_regret
-from scream.control.baselines import LQR
-from scream.control.constants import ControlConstants
-from scream.control.costs import QuadraticCost
-from scream.control.model import Model
-from scream.control.plant import Plant, check_plant
-from scream.control.policies import DisturbanceActionPolicy
-from scream.control.scream import ScreamControl
-from scream.control.simulation import disturbance_rows, simulate
+from scream.control.baselines.feedback import LQR
+from scream.control.paper.constants import ControlConstants
+from scream.control.paper.policies import DisturbanceActionPolicy
+from scream.control.paper.scream import ScreamControl
 from scream.errors import ScreamWarning
 from scream.learning.domains import PolicySet
+from scream.models.costs import QuadraticCost
+from scream.models.model import Model
+from scream.models.plant import Plant, check_plant
+from scream.simulation.runs import disturbance_rows, simulate
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream.analysis.hindsight.policies import Replay
-from scream.control.policies import DisturbanceActionPolicy
-from scream.control.simulation import Simulation
+from scream.control.paper.policies import DisturbanceActionPolicy
 from scream.learning.losses import as_sequence, movement
 from scream.learning.play import Run
+from scream.simulation.runs import Simulation
 
 
 def policy_regret(run: Run, comparator: ArrayLike) -> Array:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import scream
-from scream.cli import control, learning
+from scream.cli import certify, examples, identify, learning, run, sweep
 from scream.cli.printing import complain
 
 app = typer.Typer(
@@ -19,11 +19,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    control.run,
-    control.examples,
-    control.identify,
-    control.certify,
-    control.sweep,
+    run.run,
+    examples.examples,
+    identify.identify,
+    certify.certify,
+    sweep.sweep,
     learning.learn,
     learning.experiment,
 ):

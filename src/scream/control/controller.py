@@ -11,10 +11,10 @@ from scream._checks import Array, signal
 from scream._compile import bind
 from scream._stateful import Stateful
 from scream.control import loop
-from scream.control.costs import ConvexCost, Cost, QuadraticCost, check_cost
 from scream.control.loop import Loop
-from scream.control.model import Model
-from scream.control.plant import Plant
+from scream.models.costs import ConvexCost, Cost, QuadraticCost, check_cost
+from scream.models.model import Model
+from scream.models.plant import Plant
 
 ABSENT = np.zeros(0)
 PRICED = np.zeros((0, 0))

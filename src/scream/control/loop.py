@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import assign, dot, flushed, in_range, product
 from scream._reference import call
-from scream.control.model import Model, target_states
+from scream._state import Scalars, scalars
+from scream.models.model import Model, target_states
 
 FINE, REFUSED, NEWS = range(3)
 

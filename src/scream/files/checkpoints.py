@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import scream
-from scream._compile import leaves
+from scream._state import leaves
 from scream._stateful import Described, Stateful
 from scream.errors import warn
 from scream.files.atomic import PathLike, replacing

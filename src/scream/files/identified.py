@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scream.control.identification import Identification
 from scream.files import schema
 from scream.files.atomic import write_text
 from scream.files.export import write_csv
+from scream.identification.fitting import Identification
 
 _COST_ADVICE = "# A starting point, from the signals' spreads in the log. Put in what they really cost."
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream.control.costs import QuadraticCost, check_cost
 from scream.control.loop import actuator
-from scream.control.model import Model
-from scream.control.plant import Plant
-from scream.control.simulation import Simulation, check_match, simulate
 from scream.files import arrays, schema
 from scream.files.atomic import PathLike
 from scream.files.cells import fold
 from scream.files.examples import locate
 from scream.files.signals import signal
+from scream.models.costs import QuadraticCost, check_cost
+from scream.models.model import Model
+from scream.models.plant import Plant
+from scream.simulation.runs import Simulation, check_match, simulate
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,9 +8,9 @@ import numpy as np
 from scream import _checks
 from scream._checks import Array
 from scream.control.loop import actuator
-from scream.control.simulation import reference_rows, state_targets
 from scream.files.atomic import PathLike
 from scream.files.scenario import Scenario, load_scenario
+from scream.simulation.runs import reference_rows, state_targets
 
 
 class ScenarioEnv(gymnasium.Env[Array, Array]):

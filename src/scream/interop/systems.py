@@ -8,10 +8,10 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import leaves
+from scream._state import leaves
 from scream.control.controller import Controller
-from scream.control.plant import Plant
 from scream.errors import import_extra
+from scream.models.plant import Plant
 
 
 def to_plant(

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import leaves
+from scream._state import leaves
 from scream.learning.domains import Domain
 from scream.learning.ensemble import SELF_TUNED, ensemble
 from scream.learning.learner import Learner, starting_point

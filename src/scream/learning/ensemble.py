@@ -7,8 +7,9 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import add_rows, assign, clear, distance, dot, flushed, in_range
+from scream._state import Scalars, scalars
 from scream.errors import warn
 from scream.learning.hedge import (
     FORGETTING,

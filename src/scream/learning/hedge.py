@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import dot, flushed
+from scream._state import Scalars, scalars
 
 FORGETTING = 0.999  # of the variance that sets a self-tuned rate
 

@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import bind, leaves
+from scream._compile import bind
+from scream._state import leaves
 from scream._stateful import Stateful
 from scream.learning import ensemble
 from scream.learning.domains import CustomDomain, Domain, Simplex

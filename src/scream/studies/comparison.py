@@ -14,12 +14,12 @@ from scream import _checks
 from scream._checks import Array
 from scream.analysis.certificate import comparator_memory
 from scream.analysis.hindsight import best_policy, clairvoyant
-from scream.control.auto.controller import AutoScreamControl
+from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import Controller
-from scream.control.simulation import Simulation
 from scream.errors import DivergenceError, ScreamWarning
 from scream.files.atomic import PathLike
 from scream.files.scenario import Scenario
+from scream.simulation.runs import Simulation
 from scream.studies.contenders import NAMES, Progress, check_name, contender
 
 _WORTH_SAYING = 0.02  # a smaller difference in cost is a tie

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from scream.control.auto.controller import AutoScreamControl
-from scream.control.baselines import LQR, DisturbanceObserver
+from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.baselines.feedback import LQR, DisturbanceObserver
 from scream.control.controller import Controller
-from scream.control.model import Model
-from scream.control.scream import GPC, ScreamControl
+from scream.control.paper.scream import GPC, ScreamControl
 from scream.errors import DivergenceError, ScreamWarning
 from scream.files.scenario import Scenario
+from scream.models.model import Model
 
 NAMES = ("lqr", "observer", "gpc", "scream", "auto")
 BANDWIDTHS = (1.0, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002)

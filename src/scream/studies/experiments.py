@@ -11,15 +11,15 @@ from matplotlib.figure import Figure
 from scream import _checks
 from scream._checks import Array
 from scream.analysis.regret import policy_regret
-from scream.control.auto.controller import AutoScreamControl
-from scream.control.baselines import LQR
-from scream.control.costs import QuadraticCost
-from scream.control.plant import Plant
-from scream.control.scream import GPC, ScreamControl
-from scream.control.simulation import simulate
+from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.baselines.feedback import LQR
+from scream.control.paper.scream import GPC, ScreamControl
 from scream.learning.domains import Ball
 from scream.learning.losses import LinearLoss, SquaredLoss
 from scream.learning.play import play
+from scream.models.costs import QuadraticCost
+from scream.models.plant import Plant
+from scream.simulation.runs import simulate
 from scream.studies import figures
 from scream.studies.streams import LEARNERS, make_learner
 

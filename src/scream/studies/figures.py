@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from numpy.lib.stride_tricks import sliding_window_view
 
 from scream._checks import Array
-from scream.control.identification import Identification
-from scream.control.simulation import Simulation, state_targets
 from scream.files.atomic import PathLike, check_target, replacing
+from scream.identification.fitting import Identification
+from scream.simulation.runs import Simulation, state_targets
 
 if TYPE_CHECKING:
     from scream.studies.comparison import Comparison

@@ -16,12 +16,12 @@ from scream import _checks
 from scream._checks import Array
 from scream.analysis.hindsight.decisions import block_constraints
 from scream.analysis.hindsight.solving import RIDGE, cvxpy, minimise, segment_edges
-from scream.control.costs import Cost, QuadraticCost
-from scream.control.model import Model
-from scream.control.plant import Plant, check_plant
-from scream.control.response import response
-from scream.control.simulation import Simulation, disturbance_rows, reference_rows, schedule, stage_costs, state_targets
 from scream.learning.domains import PolicySet
+from scream.models.costs import Cost, QuadraticCost
+from scream.models.model import Model
+from scream.models.plant import Plant, check_plant
+from scream.models.response import response
+from scream.simulation.runs import Simulation, disturbance_rows, reference_rows, schedule, stage_costs, state_targets
 
 MAX_PARAMETERS = 5000
 _ENTRIES_AT_ONCE = 1_000_000

@@ -7,16 +7,16 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array, frozen
-from scream.control.constants import control_constants
 from scream.control.controller import Controller
-from scream.control.costs import Cost, QuadraticCost
-from scream.control.model import Model
-from scream.control.plant import Plant
-from scream.control.reduction import check_size, reduction, respond
+from scream.control.paper.constants import control_constants
+from scream.control.paper.reduction import check_size, reduction, respond
 from scream.errors import warn
 from scream.learning import projections, tuning
 from scream.learning.domains import PolicySet
 from scream.learning.ensemble import ensemble, report_assumptions
+from scream.models.costs import Cost, QuadraticCost
+from scream.models.model import Model
+from scream.models.plant import Plant
 
 
 class _GradientController(Controller):

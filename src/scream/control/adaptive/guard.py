@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import add_product, assign, dot, flushed, product, quadratic_form
-from scream.control.auto.worlds import cost_to_go, supposed_worlds
+from scream._state import Scalars, scalars
+from scream.control.adaptive.worlds import cost_to_go, supposed_worlds
 from scream.control.loop import FINE, NEWS, Loop, law, limited
-from scream.control.model import Model
+from scream.models.model import Model
 
 TOLERANCES = (1.0, 0.2)  # the harm that is put down to chance, over a short and a long window
 GROWTH = 1e4  # of the disturbance's energy, without a jump: the sign of an error that no world resembles

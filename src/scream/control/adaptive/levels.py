@@ -2,8 +2,9 @@
 
 import math
 
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import flushed
+from scream._state import Scalars, scalars
 
 PEAK_DECAY = 0.998
 _FIRST_SAMPLES = 3  # one wild reading spoils two disturbances, so the least of three is sound

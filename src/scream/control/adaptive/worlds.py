@@ -3,8 +3,8 @@
 import numpy as np
 
 from scream._checks import Array
-from scream.control.model import Model
-from scream.control.riccati import spectral_radius
+from scream.models.model import Model
+from scream.models.riccati import spectral_radius
 
 # (actuator gain, extra steps of delay, factor on the resonant frequencies).
 WORLDS = (

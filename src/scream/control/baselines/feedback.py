@@ -10,9 +10,9 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import flushed, product
 from scream.control.controller import Controller
-from scream.control.costs import Cost
 from scream.control.loop import FINE, Loop
-from scream.control.plant import Plant
+from scream.models.costs import Cost
+from scream.models.plant import Plant
 
 
 class LowPass(NamedTuple):

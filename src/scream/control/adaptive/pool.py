@@ -7,17 +7,18 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import add_rows, assign, clear, dot, flushed, product, quadratic_form
-from scream.control.auto import correctors, levels, shadows
-from scream.control.auto.correctors import Correctors
-from scream.control.auto.forecasters import DESIGNS, Forecasters, forecast, forecasters, predict
-from scream.control.auto.guard import Guard, apply_offset, guard, watch
-from scream.control.auto.rescue import follow_shadow, rescue
-from scream.control.auto.shadows import Shadows
+from scream._state import Scalars, scalars
+from scream.control.adaptive import correctors, levels, shadows
+from scream.control.adaptive.correctors import Correctors
+from scream.control.adaptive.forecasters import DESIGNS, Forecasters, forecast, forecasters, predict
+from scream.control.adaptive.guard import Guard, apply_offset, guard, watch
+from scream.control.adaptive.rescue import follow_shadow, rescue
+from scream.control.adaptive.shadows import Shadows
 from scream.control.loop import Loop
-from scream.control.model import Model
 from scream.learning.hedge import Hedge, centre_losses, hedge, reweigh_self_tuned
+from scream.models.model import Model
 
 BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
 NAMES = (

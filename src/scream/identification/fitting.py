@@ -10,11 +10,11 @@ from scipy.linalg import block_diag, null_space
 
 from scream import _checks
 from scream._checks import Array
-from scream.control.plant import Plant
-from scream.control.response import response
-from scream.control.riccati import solve_riccati, spectral_radius
-from scream.control.subspace import Fit, fit_order, with_constant
 from scream.errors import warn
+from scream.identification.subspace import Fit, fit_order, with_constant
+from scream.models.plant import Plant
+from scream.models.response import response
+from scream.models.riccati import solve_riccati, spectral_radius
 
 MAX_ORDER, MAX_SIGNALS, MAX_LOG_ROWS = 30, 20, 2_000_000
 _ORDERS_TRIED = 6

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import LinAlgWarning, solve_discrete_are, solve_discrete_lyapunov
 
 from scream._checks import Array
-from scream.control.costs import Cost, nominal_cost
-from scream.control.plant import Plant, check_plant
+from scream.models.costs import Cost, nominal_cost
+from scream.models.plant import Plant, check_plant
 
 STABLE = 1 - 1e-12  # the largest spectral radius that counts as stable
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, product
+from scream._state import Scalars, scalars
 from scream.control.loop import FINE, NEWS, Loop
-from scream.control.model import Model
 from scream.learning import ensemble
 from scream.learning.ensemble import Ensemble
+from scream.models.model import Model
 
 
 class Reduction(NamedTuple):

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from scream._checks import Array
-from scream.control.plant import Plant
-from scream.control.riccati import RiccatiError, gramian, solve_riccati
+from scream.models.plant import Plant
+from scream.models.riccati import RiccatiError, gramian, solve_riccati
 
 
 def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array]:

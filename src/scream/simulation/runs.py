@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream.control import loop, world
+from scream.control import loop
 from scream.control.controller import Controller
-from scream.control.costs import Cost, QuadraticCost, check_cost
-from scream.control.model import target_states
-from scream.control.plant import Plant, check_plant
-from scream.control.world import World
 from scream.errors import DivergenceError
+from scream.models.costs import Cost, QuadraticCost, check_cost
+from scream.models.model import target_states
+from scream.models.plant import Plant, check_plant
+from scream.simulation import world
+from scream.simulation.world import World
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,9 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream.control.costs import QuadraticCost
-from scream.control.model import Model
-from scream.control.stability import certify_loop
+from scream.models.costs import QuadraticCost
+from scream.models.model import Model
+from scream.models.stability import certify_loop
 
 
 @dataclass(frozen=True)

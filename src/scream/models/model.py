@@ -14,10 +14,10 @@ from scipy.linalg import block_diag, null_space
 
 from scream import _checks
 from scream._checks import Array
-from scream.control.costs import Cost, nominal_cost
-from scream.control.estimation import kalman_gains, scaled_inverse
-from scream.control.plant import Plant, check_plant
-from scream.control.riccati import STABLE, gramian, natural_scales, solve_riccati, spectral_radius
+from scream.models.costs import Cost, nominal_cost
+from scream.models.estimation import kalman_gains, scaled_inverse
+from scream.models.plant import Plant, check_plant
+from scream.models.riccati import STABLE, gramian, natural_scales, solve_riccati, spectral_radius
 
 
 class Model:

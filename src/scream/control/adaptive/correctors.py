@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import add_rows, add_scaled, assign, clear, dot, flushed
+from scream._state import Scalars, scalars
 
 RATES = (0.01, 0.06, 0.4)
 WINDOW = 500.0  # of the features' covariance

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array, frozen
-from scream.control.costs import Cost, check_cost
-from scream.control.plant import Plant, check_plant
+from scream.models.costs import Cost, check_cost
+from scream.models.plant import Plant, check_plant
 
 
 class DisturbanceActionPolicy:

@@ -7,12 +7,13 @@ caught, and a stable plant that is given that loop's actions settles onto it wit
 import numpy as np
 
 from scream._checks import Array
-from scream._compile import Scalars, kernel, scalars
+from scream._compile import kernel
 from scream._linalg import dot, flushed, quadratic_form
-from scream.control.auto.shadows import Shadows, outruns
+from scream._state import Scalars, scalars
+from scream.control.adaptive.shadows import Shadows, outruns
 from scream.control.loop import Loop, law
-from scream.control.model import Model
-from scream.control.riccati import spectral_radius
+from scream.models.model import Model
+from scream.models.riccati import spectral_radius
 
 EXCESS = 2.0  # of the real loop's cost-to-go over the recent peak of plain K's
 

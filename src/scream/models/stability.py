@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scream._checks import Array
-from scream.control.costs import QuadraticCost
-from scream.control.model import Model
-from scream.control.plant import Plant, check_plant
-from scream.control.riccati import spectral_radius
+from scream.models.costs import QuadraticCost
+from scream.models.model import Model
+from scream.models.plant import Plant, check_plant
+from scream.models.riccati import spectral_radius
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import leaves
-from scream.control.auto import pool as members
-from scream.control.auto.forecasters import impulse_responses
-from scream.control.auto.pool import Pool
+from scream._state import leaves
+from scream.control.adaptive import pool as members
+from scream.control.adaptive.forecasters import impulse_responses
+from scream.control.adaptive.pool import Pool
 from scream.control.controller import ABSENT, Controller
-from scream.control.costs import Cost
-from scream.control.plant import Plant
 from scream.errors import warn
+from scream.models.costs import Cost
+from scream.models.plant import Plant
 
 _POLICY_MEMORY = 512
 _LOOP_HISTORY = ("state", "action", "reference", "feedforward", "forecast", "now/steps", "now/blind")

@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import least_squares
 
 from scream._checks import Array
-from scream.control.response import response
-from scream.control.riccati import spectral_radius
+from scream.models.response import response
+from scream.models.riccati import spectral_radius
 
 _SEARCH_ROWS = 5000  # the nonlinear search sees at most this many rows; the last, linear fit sees them all
 

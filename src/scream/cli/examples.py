@@ -1,0 +1,22 @@
+"""The command `scream examples`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def examples(
+    name: Annotated[str | None, typer.Argument(help="An example to copy out and edit.", show_default=False)] = None,
+    folder: Annotated[Path, typer.Argument(help="Where to copy it.")] = Path(),
+) -> None:
+    """List the shipped scenarios, or copy one out."""
+    from scream.files import examples as shipped
+
+    if name is not None:
+        scenario, recording = shipped.copy_example(name, folder)
+        print(f"Wrote {scenario} and {recording}. Edit them, then: scream run {scenario}")
+        return
+    for each, spec in shipped.examples().items():
+        print(f"{each}\n  {spec['title']}\n  {spec['credit']}")
+    print("\nRun one with 'scream run NAME', or copy it out with 'scream examples NAME'.")

@@ -1,0 +1,57 @@
+"""The command `scream run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scream.cli.printing import (
+    Json,
+    Plot,
+    ScenarioName,
+    check_outputs,
+    print_json,
+    print_table,
+    working,
+)
+
+
+def run(
+    scenario: ScenarioName,
+    controller: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="lqr, observer, gpc, scream or auto; repeat it for several. By default, all. LQR always runs.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    plot: Plot = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained HTML page.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the trajectories.")] = None,
+    seed: Annotated[int | None, typer.Option(help="For generated signals, in place of the scenario's.")] = None,
+) -> None:
+    """Compare controllers on a scenario."""
+    with working() as show:
+        from scream.files.export import write_csv
+        from scream.files.scenario import load_scenario
+        from scream.studies.comparison import compare, remarks, table_rows
+        from scream.studies.contenders import NAMES
+
+        loaded = load_scenario(scenario, seed=seed)
+        check_outputs(report, csv, plot=plot, reading=loaded.files)
+        comparison = compare(
+            loaded, controller or NAMES, progress=lambda name, done: show(name, done, len(loaded.disturbance))
+        )
+        if plot:
+            comparison.plot(plot)
+        if report:
+            comparison.report(report)
+        if csv:
+            write_csv(csv, comparison.trajectories())
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        print(f"{loaded.title} ({len(loaded.disturbance):,} steps)\n")
+        print_table(table_rows(comparison), left=(0, 6), highlight="auto")
+        print("", *remarks(comparison), comparison.verdict, sep="\n")

@@ -1,0 +1,1 @@
+"""Algorithm 2 and its constants, as the paper has them."""

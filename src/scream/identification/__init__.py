@@ -1,0 +1,1 @@
+"""A model from logs, and how far to trust it."""

@@ -1,0 +1,1 @@
+"""The one closed loop, and the one account of its costs."""
