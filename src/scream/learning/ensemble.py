@@ -9,7 +9,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_rows, assign, clear, distance, dot, flushed, in_range
-from scream._state import Scalars, scalars
+from scream._state import Constant, Scalars, Scratch, scalars
 from scream.errors import warn
 from scream.learning.hedge import (
     FORGETTING,
@@ -34,9 +34,9 @@ TETHER = 0.01
 class Ensemble(NamedTuple):
     domain: Region
     meta: Hedge
-    step_sizes: Array
+    step_sizes: Constant
     points: Array  # one row a member
-    proposals: Array  # where the members go next
+    proposals: Scratch  # where the members go next
     traces: Array  # a member's own state: log-probabilities if entropic, smoothed gradients if self-tuned
     moves: Array  # how far each member last moved
     decision: Array

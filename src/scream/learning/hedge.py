@@ -8,16 +8,17 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import dot, flushed
-from scream._state import Scalars, scalars
+from scream._state import ByPrecision, Constant, Scalars, Scratch, scalars
 
 FORGETTING = 0.999  # of the variance that sets a self-tuned rate
+HOPELESS = ByPrecision(-400.0, -60.0)  # a score whose weight is taken for zero, before it turns subnormal
 
 
 class Hedge(NamedTuple):
-    prior: Array
+    prior: Constant
     scores: Array  # log(weights / prior), up to a constant
     weights: Array
-    losses: Array  # the caller fills these before each update
+    losses: Scratch  # the caller fills these before each update
     now: Scalars
 
 
@@ -35,7 +36,7 @@ def exponentiate(weights: Array, prior: Array, scores: Array) -> None:
     total = 0.0
     for i in range(len(scores)):
         scores[i] -= top
-        weights[i] = prior[i] * math.exp(scores[i]) if scores[i] > -400.0 else 0.0
+        weights[i] = prior[i] * math.exp(scores[i]) if scores[i] > HOPELESS else 0.0
         total += weights[i]
     for i in range(len(scores)):
         weights[i] /= total

@@ -8,19 +8,26 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import clear, distance, dot
+from scream._state import ByPrecision, Constant, Scratch
 
 FREE, BALL, BOX, SIMPLEX, BLOCKS = range(5)
+
+# Of Jacobi's method. It converges quadratically, and takes some ten sweeps on the largest blocks.
+MOST_SWEEPS = 60
+ROUND_OFF = ByPrecision(1e-16, 1e-7)
+ORTHOGONAL = ByPrecision(1e-28, 1e-12)  # the squared cosine below which two rows are left alone
+UNDERFLOW = ByPrecision(1e-300, 1e-36)
 
 
 class Region(NamedTuple):
     """A domain as kernels see it."""
 
     kind: int
-    anchor: Array  # the centre of a ball, or lower bounds
-    extent: Array  # radii, or upper bounds
+    anchor: Constant  # the centre of a ball, or lower bounds
+    extent: Constant  # radii, or upper bounds
     rows: int  # of one block
-    wide: Array  # scratch: one block, transposed if that makes it wide
-    basis: Array  # scratch
+    wide: Scratch  # one block, transposed if that makes it wide
+    basis: Scratch
 
 
 def region(
@@ -62,7 +69,7 @@ def _onto_simplex(point: Array, floor: float) -> None:
     for i in range(len(point)):
         point[i] -= top  # a large common part would swamp the differences that decide the answer
     shift, free = -math.inf, len(point) + 1
-    while True:
+    for _ in range(len(point) + 1):
         total, still_free = 0.0, 0
         for value in point:
             if value - shift > floor:
@@ -80,7 +87,7 @@ def _onto_simplex(point: Array, floor: float) -> None:
 def rescale_above_floor(point: Array, floor: float) -> None:
     """The entropic projection of a distribution onto those with entries of at least `floor`."""
     scale, free = 1.0, len(point) + 1
-    while True:
+    for _ in range(len(point) + 1):
         total, still_free = 0.0, 0
         for value in point:
             if value * scale > floor:
@@ -118,7 +125,7 @@ def _clip_block(domain: Region, block: Array, radius: float) -> None:
         bound = max(bound, total)
     if size * math.sqrt(bound) <= radius:  # Gershgorin's bound spares the decomposition
         return
-    _orthogonalise(wide, basis, (1e-16 * radius / size) ** 2)
+    _orthogonalise(wide, basis, (ROUND_OFF * radius / size) ** 2)
     clear(block)
     for k in range(rank):
         scale = min(size, radius / math.sqrt(dot(wide[k], wide[k])))
@@ -135,8 +142,8 @@ def _orthogonalise(wide: Array, basis: Array, negligible: float) -> None:
     Their lengths are then the singular values, and unlike a Gram matrix's the small ones are accurate too.
     A row whose squared length is `negligible` is left as it is.
     """
-    rank, rotated = len(wide), True
-    while rotated:  # each rotation removes a fixed part of what is off the diagonal, so this ends
+    rank = len(wide)
+    for _ in range(MOST_SWEEPS):
         rotated = False
         # Pairs with the same p ^ q share no row, so the processor can work on several at once.
         for mask in range(2 * rank - 1, 0, -1):
@@ -145,12 +152,14 @@ def _orthogonalise(wide: Array, basis: Array, negligible: float) -> None:
                 if q >= p:
                     continue
                 first, second, off = _products(wide[p], wide[q])
-                if off * off > 1e-28 * first * second + 1e-300 and min(first, second) > negligible:
+                if off * off > ORTHOGONAL * first * second + UNDERFLOW and min(first, second) > negligible:
                     rotated, half = True, (second - first) / 2.0
                     side = half + math.copysign(math.sqrt(half * half + off * off), half)
                     shrink = math.copysign(1.0, side) / math.sqrt(side * side + off * off)
                     _rotate(wide[p], wide[q], shrink * side, shrink * off)
                     _rotate(basis[p], basis[q], shrink * side, shrink * off)
+        if not rotated:
+            break
 
 
 @kernel

@@ -12,7 +12,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, product
-from scream._state import Scalars, scalars
+from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.loop import FINE, NEWS, Loop
 from scream.learning import ensemble
 from scream.learning.ensemble import Ensemble
@@ -21,16 +21,16 @@ from scream.models.model import Model
 
 class Reduction(NamedTuple):
     pool: Ensemble
-    closed_loop: Array
-    powers: Array  # (state, state, j): C^j for j <= H; no j at all for the exact gradient
-    impulses: Array  # (state, input, j): C^j B
+    closed_loop: Constant
+    powers: Constant  # (state, state, j): C^j for j <= H; no j at all for the exact gradient
+    impulses: Constant  # (state, input, j): C^j B
     # The two histories are rings, newest first, stored twice over so that any window is contiguous.
     history: Array  # (channel, 2 (H + 2))
     sensitivity: Array  # (state, 2 H blocks)
-    block: Array  # (state, block)
+    block: Scratch  # (state, block)
     regressor: Array  # a point of the policy set with the past disturbances in each of its rows
     untruncated: Array  # the response to the reference, and for the exact gradient to the disturbance too
-    y: Array
+    y: Scratch
     gradient: Array
     now: Scalars
     memory: int
