@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from scream._labels import by_name as by_name
 from scream._state import ByPrecision
 
 Array: TypeAlias = NDArray[np.float64]
@@ -22,9 +23,11 @@ MAX_ENTRIES = 200_000_000  # of any one array: 1.6 GB
 
 def array(name: str, value: ArrayLike, *, infinite: bool = False) -> Array:
     """A new, C-ordered, finite float64 copy of `value`."""
+    if _is_masked(value):
+        raise ValueError(f"{name} has masked entries; expected a number in each. Fill them, or leave those rows out")
     try:
         raw = np.asarray(value)
-        if raw.dtype.kind not in "biufO" or value is None or np.ma.is_masked(value):
+        if raw.dtype.kind not in "biufO" or value is None:
             raise TypeError
         affordable(name, raw.size)
         result = np.array(raw, dtype=FLOAT, order="C")
@@ -44,10 +47,19 @@ def array(name: str, value: ArrayLike, *, infinite: bool = False) -> Array:
 
 
 def vector(
-    name: str, value: ArrayLike, size: int | None = None, *, fill: bool = False, infinite: bool = False
+    name: str,
+    value: ArrayLike,
+    size: int | None = None,
+    *,
+    fill: bool = False,
+    infinite: bool = False,
+    names: Sequence[str] = (),
 ) -> Array:
-    """A 1-D array; a single row or column will do. With `fill`, one number stands for every entry."""
-    result = array(name, value, infinite=infinite)
+    """A 1-D array; a single row or column will do. With `fill`, one number stands for every entry.
+
+    Labelled entries are put in the order of `names`.
+    """
+    result = array(name, by_name(value, names, name), infinite=infinite)
     if fill and result.ndim == 0 and size is not None:
         return np.full(size, float(result))
     flat = result.ndim <= 1 or (result.ndim == 2 and 1 in result.shape)
@@ -61,9 +73,7 @@ def signal(name: str, value: ArrayLike, shape: tuple[int], names: Sequence[str] 
     """`vector` for a hot loop: an array that kernels can read as it is passes through, values unchecked."""
     if type(value) is np.ndarray and value.dtype is FLOAT and value.shape == shape and value.strides == (8,):
         return value
-    if names and hasattr(value, "to_frame"):  # a labelled row
-        value = by_name(value.to_frame().T, names)
-    return vector(name, value, shape[0])
+    return vector(name, value, shape[0], names=names)
 
 
 def matrix(name: str, value: ArrayLike, rows: int | None = None, columns: int | None = None) -> Array:
@@ -80,24 +90,28 @@ def matrix(name: str, value: ArrayLike, rows: int | None = None, columns: int | 
     return result
 
 
-def series(name: str, value: ArrayLike, width: int | None = None, steps: int | None = None) -> Array:
-    """A signal with one row a step."""
+def series(
+    name: str, value: ArrayLike, width: int | None = None, steps: int | None = None, *, names: Sequence[str] = ()
+) -> Array:
+    """A signal with one row a step. Labelled columns are put in the order of `names`."""
+    rows(name, value)
     try:
-        result = matrix(name, value, steps, width)
+        return matrix(name, by_name(value, names, name), steps, width)
     except ValueError as error:
         if "has shape" in str(error):
             raise ValueError(f"{error}, with one row a step") from None
         raise
-    if len(result) > MAX_ROWS:
-        raise TooLarge(f"{name} has {len(result):,} rows; the limit is {MAX_ROWS:,}. Run it in pieces")
-    return result
 
 
-def by_name(table: Any, names: Sequence[str]) -> Any:
-    """A data frame's columns in the order of `names`, if it has them all in some letter case."""
-    found = {str(column).strip().casefold(): column for column in getattr(table, "columns", ())}
-    wanted = [name.casefold() for name in names]
-    return table[[found[name] for name in wanted]] if len(found.keys() & wanted) == len(wanted) else table
+def rows(name: str, value: Any) -> int:
+    """The length of a signal's first axis, refused past the limit. Nothing is copied."""
+    try:
+        length = len(value)
+    except TypeError:
+        return 1
+    if length > MAX_ROWS:
+        raise TooLarge(f"{name} has {length:,} rows; the limit is {MAX_ROWS:,}. Run it in pieces")
+    return length
 
 
 def square(name: str, value: ArrayLike, size: int | None = None) -> Array:
@@ -172,6 +186,14 @@ def affordable(what: str, entries: int, remedy: str = "Make it smaller") -> None
 def frozen(value: Array) -> Array:
     value.flags.writeable = False
     return value
+
+
+def _is_masked(value: Any) -> bool:
+    """Looks into lists too, since NumPy drops the masks of the arrays in them."""
+    if not isinstance(value, list | tuple):
+        return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+    nested = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in set(map(type, value)))
+    return nested and any(map(_is_masked, value))
 
 
 def _glimpse(value: object) -> str:

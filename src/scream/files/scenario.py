@@ -15,6 +15,7 @@ from scream.files import arrays, schema
 from scream.files.atomic import PathLike
 from scream.files.cells import fold
 from scream.files.examples import locate
+from scream.files.sections import read_toml
 from scream.files.signals import signal
 from scream.models.costs import QuadraticCost, check_cost
 from scream.models.model import Model
@@ -63,7 +64,7 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
     (8760, 2)
     """
     path = locate(scenario)
-    spec = schema.read_toml(path, schema.ScenarioFile)
+    spec = read_toml(path, schema.ScenarioFile, schema.VERSION)
     seed = spec.seed if seed is None else _checks.count("seed", seed, least=0)
     with _section(path, "plant"):
         matrices = _matrices(spec.plant, path.parent)

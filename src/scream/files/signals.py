@@ -6,7 +6,7 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream.files.schema import Generated, SignalSection
+from scream.files.signal_schema import Generated, SignalSection
 from scream.files.tables import SECONDS, Table, check_spacing
 
 _KEYS = {  # that each kind of generated signal needs, and that it may have

@@ -16,11 +16,11 @@ from pydantic import Field
 import scream
 from scream import _checks
 from scream._stateful import Described
-from scream.files import schema
 from scream.files.atomic import write_text
 from scream.files.examples import examples
 from scream.files.export import write_csv
 from scream.files.scenario import Scenario
+from scream.files.sections import Section, Step, read_toml
 from scream.studies.contenders import check_options
 
 VERSION = 1
@@ -28,17 +28,17 @@ MAX_CELLS = 100_000
 FIGURES = ("total_cost", "share_of_lqr", "peak_state", "peak_action", "seconds_per_step")
 
 
-class Entry(schema.Section):
+class Entry(Section):
     name: str
     options: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
 
 
-class SweepFile(schema.Section):
+class SweepFile(Section):
     version: int = VERSION
     scenarios: Annotated[list[str], Field(min_length=1)]
     controllers: Annotated[list[Entry], Field(min_length=1)]
-    seeds: list[schema.Step] = Field(default_factory=lambda: [0], min_length=1)
+    seeds: list[Step] = Field(default_factory=lambda: [0], min_length=1)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Cell:
 
 def read_cells(path: Path) -> list[Cell]:
     """Every cell once; those of one scenario and seed are adjacent."""
-    spec = schema.read_toml(path, SweepFile)
+    spec = read_toml(path, SweepFile, VERSION)
     settings = sum(math.prod(map(len, entry.grid.values())) for entry in spec.controllers)
     _checks.count(f"the number of cells in {path}", settings * len(spec.scenarios) * len(spec.seeds), most=MAX_CELLS)
     choices = []

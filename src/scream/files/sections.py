@@ -1,0 +1,83 @@
+"""Reads a TOML file against a schema, and explains its faults in the file's own terms."""
+
+import difflib
+import tomllib
+import typing
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+Positive = Annotated[float, Field(gt=0)]
+Step = Annotated[int, Field(ge=0)]
+
+_EXPECTED = {  # in TOML's words, by pydantic's kind of error
+    "bool_type": "true or false, without quotes",
+    "dict_type": "a table of keys, as in { key = 1 }",
+    "finite_number": "a finite number",
+    "float_type": "a number, without quotes",
+    "int_type": "a whole number, without quotes or a decimal point",
+    "list_type": "a list in square brackets",
+    "model_type": "a table of keys, as in [section] or { key = 1 }",
+    "string_type": "text in quotes",
+    "too_short": "a list with at least one entry",
+}
+
+
+class Section(BaseModel):
+    # Matrices are `Any` here: the constructors that take them check them, and know their shapes.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Section)
+
+
+def read_toml(path: Path, schema: type[S], version: int) -> S:
+    """The file, checked against `schema`, which describes the formats up to `version`."""
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    if isinstance(written.get("version"), int) and written["version"] > version:
+        raise ValueError(f"{path} has format version {written['version']}, and this reads up to {version}; upgrade")
+    try:
+        return schema.model_validate(written)
+    except ValidationError as error:
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")  # they explain the rest
+        raise ValueError(f"{path}: " + "; ".join(_describe(fault, schema) for fault in faults[:5])) from None
+
+
+def expectation(fault: Any) -> str:
+    """What one of pydantic's errors asks for."""
+    said = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected").replace("'", '"')
+    return f"expected {_EXPECTED[fault['type']]}" if fault["type"] in _EXPECTED else said
+
+
+def _describe(fault: Any, schema: type[Section]) -> str:
+    key = ".".join(str(part + 1) if isinstance(part, int) else part for part in fault["loc"])
+    if fault["type"] == "missing":
+        return f"{key} is missing, so add it"
+    if fault["type"] != "extra_forbidden":
+        value = fault["input"]
+        spelt = str(value).lower() if isinstance(value, bool) else repr(value).replace("'", '"')
+        return f"{key} = {spelt:.60}: {expectation(fault)}"
+    *section, name = (part for part in fault["loc"] if isinstance(part, str))
+    keys = _keys(schema)
+    own = {each.casefold(): each for each in keys[".".join(section)]}
+    homes = [f"[{home}]" if home else "the top of the file" for home, names in keys.items() if name in names]
+    if homes and name.casefold() not in own:
+        return f"unknown key {key}: it belongs in {' or '.join(homes)}"
+    close = difflib.get_close_matches(name.casefold(), own, 1)
+    return f"unknown key {key}: " + (
+        f"did you mean {own[close[0]]}?" if close else f"expected one of {', '.join(own.values())}"
+    )
+
+
+def _keys(kind: Any, path: str = "") -> dict[str, list[str]]:
+    """The keys of every section within a type, by the section's dotted name."""
+    if typing.get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
+        found = {path: list(kind.model_fields)}
+        for name, field in kind.model_fields.items():
+            found |= _keys(field.annotation, f"{path}.{name}".lstrip("."))
+        return found
+    return {name: keys for part in typing.get_args(kind) for name, keys in _keys(part, path).items()}
