@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -47,7 +48,10 @@ def _options(
 
 def main() -> None:
     """Bad input exits with status 2 and a message. Ctrl-C exits with 130."""
-    # Importing and compiling make millions of objects that last, and looking them over took a tenth of a run.
+    for stream in (sys.stdout, sys.stderr):  # a title may hold letters that the console's encoding lacks
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Importing makes many objects that last, and looking them over took a tenth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:

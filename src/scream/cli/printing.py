@@ -18,7 +18,7 @@ Decimal = Annotated[str | None, typer.Option(help='The decimal mark, "." or ",",
 Encoding = Annotated[str, typer.Option(help="The text file's encoding.")]
 Sheet = Annotated[str | None, typer.Option(help="The spreadsheet's sheet.")]
 
-_QUIET_SECONDS = 10  # between lines of progress, where there is no terminal to redraw
+_QUIET_SECONDS = 10  # before the first line of progress, where there is no terminal to redraw. Later waits double
 
 
 def complain(message: str) -> None:
@@ -68,17 +68,19 @@ def working() -> Iterator[Callable[[str, int, int], None]]:
 
     from scream._compile import on_compiling
 
-    console, last = Console(stderr=True), [time.monotonic()]
+    console, start, quiet_until = Console(stderr=True), time.monotonic(), float(_QUIET_SECONDS)
     bar = Progress(
         *Progress.get_default_columns()[:3], console=console, transient=True, disable=not console.is_terminal
     )
     task = bar.add_task("starting", total=None)
 
     def show(what: str, done: int, total: int) -> None:
+        nonlocal quiet_until
         bar.update(task, description=what, completed=done, total=total)
-        if not console.is_terminal and time.monotonic() > last[0] + _QUIET_SECONDS and done:
-            last[0] = time.monotonic()
-            complain(f"{what}: {done:,} of {total:,}")
+        elapsed = time.monotonic() - start
+        if not console.is_terminal and elapsed > quiet_until and done:
+            quiet_until = 2 * elapsed + _QUIET_SECONDS
+            complain(f"Still working after {elapsed:.0f} s: {what}, {done / total:.0%} done.")
 
     try:
         with (
