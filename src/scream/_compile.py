@@ -1,88 +1,110 @@
-"""How kernels are compiled, cached and called.
+"""How kernels are declared, bound to their state, and called. docs/kernels.md describes their subset of Python.
 
-State is a named tuple of arrays, which kernels update in place. Kernels are built without Numba's
-allocator: they cannot allocate, and pay for no reference counts.
+State is a named tuple of arrays, which kernels update in place. Unpacking fifty arrays at each call would take
+longer than a step, so their addresses and shapes are written once into a table, and kernels get its address.
 """
 
 import contextlib
 import functools
-import hashlib
+import os
 import types
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.core import event
+import numpy as np
 
-from scream._reference import Table, callee_table, state_table
+from scream._compiler import ir, machine
+from scream._compiler.entry import add_entry
+from scream._compiler.kinds import Callee, Kind, Number, kind_of
+from scream._compiler.llvm import Module
+from scream._compiler.source import Source, mark, source_of
+from scream._compiler.source import call as call
+from scream._compiler.translate import translate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_FOUNDATIONS = ("_checks.py", "_compile.py", "_reference.py", "_state.py")
-
 
 def kernel(function: F) -> F:
-    """Compiles `function` for other kernels to call. Python reaches it through `bind`."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Marks `function` for compilation. Kernels call it by name, and Python reaches its machine code through `bind`."""
+    mark(function, reorder=False)
+    return function
 
 
 def reduction(function: F) -> F:
     """A kernel whose sum may be reordered, so that it vectorises. NaN and infinity still propagate."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
+    mark(function, reorder=True)
+    return function
+
+
+class Binding(np.ndarray[Any, Any]):
+    """The `__self__` of a bound kernel: the address of its code, then those of its tables, which it keeps alive."""
+
+    source: Source
+    bound: tuple[Any, ...]  # states, and the bindings of other kernels
+    kinds: tuple[Kind, ...]  # of all the arguments
+    kind: Callee
+    tables: list[np.ndarray[Any, Any]]
 
 
 def bind(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     """The machine code of a kernel, with the state tuples and bound kernels that lead `arguments` bound to it.
 
-    The other arguments are examples of what it will be called with. It checks no types, which is what
-    makes it quick to call: pass only arrays that are known to match.
+    The other arguments are examples of what it will be called with. A call checks their types, but not their sizes.
     """
-    fixed = [_table(argument) for argument in arguments if isinstance(argument, tuple | functools.partial)]
-    free = tuple(map(numba.typeof, arguments[len(fixed) :]))
-    signature = (*(table.type for table in fixed), *free)
-    dispatcher = _dispatcher(function, signature)
-    bound = functools.partial(dispatcher.compile(signature), *(table.address for table in fixed))
-    vars(bound)["table"] = callee_table(dispatcher.overloads[signature], fixed, free)
-    return bound
+    source = source_of(function)
+    if source is None:
+        raise TypeError(f"{function.__name__} is not a kernel; mark it with @kernel")
+    given = [each.__self__ if isinstance(each, types.BuiltinFunctionType) else each for each in arguments]
+    kinds = tuple(
+        each.kind if isinstance(each, Binding) else kind_of(each, f"argument {i} of {source.name}")
+        for i, each in enumerate(given, 1)
+    )
+    count = next((i for i, each in enumerate(given) if not isinstance(each, tuple | Binding)), len(given))
+    code, kind = _compiled(source, kinds, count, os.environ.get("SCREAM_CHECK_BOUNDS", "0") not in ("", "0"))
+    tables = [each if isinstance(each, Binding) else np.array([*_words(each)], np.int64) for each in given[:count]]
+    binding = np.array([code.address, *(table.ctypes.data for table in tables)], np.int64).view(Binding)
+    binding.source, binding.bound, binding.kinds = source, tuple(given[:count]), kinds
+    binding.kind, binding.tables = kind, tables
+    return code.function(binding)
 
 
-def _table(argument: Any) -> Table:
-    return state_table(argument) if isinstance(argument, tuple) else cast(Table, argument.table)
-
-
-@functools.cache
-def _dispatcher(function: Any, signature: tuple[Any, ...]) -> Any:
-    source = function.py_func
-    copy = types.FunctionType(source.__code__, source.__globals__)
-    # Numba names cache files after the function. With this name, an edit to a callee in another file
-    # cannot be missed, and processes that compile different signatures never write the same file.
-    tag = hashlib.sha256(_kernel_sources() + repr(signature).encode()).hexdigest()[:16]
-    copy.__qualname__ = f"{source.__qualname__}_{tag}"
-    dispatcher = numba.njit(**_OPTIONS)(copy)
-    with contextlib.suppress(RuntimeError):  # no folder is writable: compile at every start
-        dispatcher.enable_caching()
-    return dispatcher
+def binding_of(bound: Callable[..., Any]) -> Binding:
+    return cast(Binding, cast(types.BuiltinFunctionType, bound).__self__)
 
 
 @functools.cache
-def _kernel_sources() -> bytes:
-    """The files that define kernels, and the foundations that they rest on."""
-    package = Path(__file__).parent
-    texts = {path: path.read_bytes() for path in sorted(package.rglob("*.py"))}
-    return b"".join(text for path, text in texts.items() if b"@kernel" in text or path.name in _FOUNDATIONS)
+def _compiled(source: Source, kinds: tuple[Kind, ...], bound: int, checked: bool) -> tuple[machine.Code, Callee]:
+    function = translate(source, kinds, checked=checked)
+    free = tuple(_free_kinds(function, kinds, bound))
+    module = Module(function, checked=checked)
+    add_entry(module, bound, free)
+    return machine.Code(source.name, module.text()), Callee(bound, free, function.result)
 
 
-def on_compiling(notify: Callable[[], None]) -> contextlib.AbstractContextManager[object]:
+def _free_kinds(function: ir.Function, kinds: tuple[Kind, ...], bound: int) -> Iterator[Kind]:
+    """The kernel may hold a number as a wider kind than the example's."""
+    numbers = (each.kind for each in function.parameters if isinstance(each.kind, Number) and "." not in each.name)
+    return (next(numbers) if isinstance(kind, Number) else kind for kind in kinds[bound:])
+
+
+def _words(state: Any) -> Iterator[int]:
+    for name, value in zip(state._fields, state, strict=True):
+        if isinstance(value, tuple):
+            yield from _words(value)
+        elif isinstance(value, np.ndarray):
+            if not value.flags.writeable:
+                raise TypeError(f"{type(state).__name__}.{name} must be a writable array")
+            yield from (value.ctypes.data, *(() if value.dtype.names else value.shape))
+        else:
+            yield int(np.float64(value).view(np.int64)) if isinstance(value, float | np.floating) else int(value)
+
+
+@contextlib.contextmanager
+def on_compiling(notify: Callable[[], None]) -> Iterator[None]:
     """Within this context, `notify` is called once if a kernel is not in the cache."""
     once = functools.cache(notify)
-
-    class Listener(event.Listener):  # type: ignore[misc]
-        def on_start(self, _: object) -> None:
-            once()
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    return cast(contextlib.AbstractContextManager[object], event.install_listener("numba:compile", Listener()))
+    machine.LISTENERS.append(once)
+    try:
+        yield
+    finally:
+        machine.LISTENERS.remove(once)

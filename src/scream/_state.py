@@ -17,6 +17,7 @@ Constant: TypeAlias = Annotated[NDArray[np.float64], "constant"]  # no kernel wr
 Scratch: TypeAlias = Annotated[NDArray[np.float64], "scratch"]  # means nothing between steps
 Indices: TypeAlias = NDArray[np.int64]
 ConstantIndices: TypeAlias = Annotated[NDArray[np.int64], "constant"]
+ScratchIndices: TypeAlias = Annotated[NDArray[np.int64], "scratch"]
 Scalars: TypeAlias = NDArray[Any]
 
 
