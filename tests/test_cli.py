@@ -35,6 +35,18 @@ def test_examples_are_listed_copied_and_never_overwritten(cli):
     assert "exists already" in cli("examples", "white-noise", "mine")[2]
 
 
+@pytest.mark.filterwarnings("default::scream.ScreamWarning")
+def test_the_copy_of_an_example_is_neither_ignored_in_silence_nor_overwritten(cli):
+    cli("examples", "building")
+    before = Path("building.csv").read_bytes()
+    status, _, errors = cli("run", "building", "--csv", "building.csv")
+    assert (status, Path("building.csv").read_bytes()) == (2, before)
+    assert "a recording that building.toml reads" in errors
+    (warning,) = json.loads(cli("run", "building", "--controller", "lqr", "--json")[1])["warnings"]
+    assert "not the building.toml here" in warning
+    assert json.loads(cli("run", "building.toml", "--controller", "lqr", "--json")[1])["warnings"] == []
+
+
 def test_limits_that_leave_nothing_to_decide_are_pointed_out(cli):
     Path("s.toml").write_text(GENERATED.replace("[plant]", "[plant]\nu_op = 30") + "[controller]\nu_max = 1\n")
     assert "Limits are absolute" in cli("run", "s.toml", "--controller", "lqr")[1]
@@ -75,6 +87,13 @@ def test_certify_says_what_holds_and_that_the_bound_is_vacuous(cli):
     assert all(words in out for words in ("kappa", "measured regret", "is vacuous", "does not cover"))
     found = json.loads(cli("certify", "s.toml", "--json")[1])
     assert list(found["assumptions"].values()) == [True] * 5 + [False]
+
+
+def test_a_title_that_the_terminal_cannot_show_does_not_end_the_run(tmp_path):
+    (tmp_path / "s.toml").write_text('title = "Δp"' + GENERATED, "utf-8")
+    command = [sys.executable, "-m", "scream", "run", "s.toml", "--controller", "lqr"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
+    assert (done.returncode, done.stdout[:7]) == (0, b"\\u0394p")
 
 
 def test_names_stay_text_in_csv(cli):
@@ -130,7 +149,7 @@ def test_ctrl_c_stops_a_long_run_cleanly(tmp_path):
     )
     command = [sys.executable, "-c", script, "run", "s.toml", "--csv", "t.csv"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "of 3,000,000" in line)
+        next(line for line in process.stderr if line.startswith("Still working"))
         process.send_signal(signal.SIGINT)
         errors = process.stderr.read()
     assert process.returncode == 130
@@ -143,7 +162,7 @@ def test_compiles_with_notice_where_no_folder_can_hold_a_cache(tmp_path):
     for folder in [path.parent for path in tmp_path.rglob("__init__.py")]:
         (folder / "__pycache__").touch()  # a file in the way stops even root, which permissions do not
     blocked = str(tmp_path / "scream/__pycache__")
-    environment = os.environ | {"HOME": blocked, "XDG_CACHE_HOME": blocked, "NUMBA_CACHE_DIR": ""}
+    environment = os.environ | {"HOME": blocked, "XDG_CACHE_HOME": blocked, "SCREAM_CACHE_DIR": ""}
     command = [sys.executable, "-m", "scream", "run", "white-noise", "--controller", "lqr", "--json"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
     assert "Compiling kernels" in done.stderr

@@ -36,7 +36,8 @@ def load(tmp_path):
         "# " + CLEAN.replace(",", " "),
         CLEAN.replace(",", ";").replace(".", ","),
         'Logger 7, "north" mast\nExported 2026\n\n' + CLEAN,
-        CLEAN.replace("\n", "\n\n,\n"),
+        CLEAN.replace("\n", "\r\r\n"),
+        ",\n\n" + CLEAN + "\n,\n",
         CLEAN.replace("wind,Température", " WIND , temperature"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", "\nm/s,°C\n", 1),
@@ -57,7 +58,7 @@ def test_columns_are_chosen_by_name_or_position(load):
         load(CLEAN, 'columns = ["1500"]')
     one = SCENARIO.replace("B = [0, 1]", "B = [0, 1]\nE = [1, 0]")
     for keys in ("", 'columns = ["wind speed"]'):
-        assert_array_equal(load("wind speed\n0,5\n\n-1,25\n", keys, scenario=one).disturbance.ravel(), [0.5, -1.25])
+        assert_array_equal(load("wind speed\n0,5\n-1,25\n", keys, scenario=one).disturbance.ravel(), [0.5, -1.25])
 
 
 def test_binary_formats(load, tmp_path):
@@ -176,6 +177,19 @@ def test_matrices_come_from_files(load, tmp_path):
     ("change", "message"),
     [
         (("[cost]", "dlay = 1\n[cost]"), "unknown key plant.dlay: did you mean delay"),
+        (("A =", "a ="), "unknown key plant.a: did you mean A"),
+        (("R = 1", "r = 1"), "unknown key cost.r: did you mean R"),
+        (("R = 1", "R = 1\nu_max = 1"), r"cost.u_max: it belongs in \[controller\]"),
+        (("R = 1", "R = 1\nzzz = 1"), "cost.zzz: expected one of Q, R, N"),
+        (("frequency", "frequncy"), "generate.1.frequncy: did you mean frequency"),
+        (("steps = 600", 'steps = "600"'), 'steps = "600": expected a whole number'),
+        (('"discrete"', "true"), 'time = true: expected "discrete" or "continuous"'),
+        (("[[1, 1], [0, 1]]", "[[1, 1], [nan, 1]]"), "A, row 2, column 1, is nan"),
+        (("B = [0, 1]", "B = [0, 1, 2]"), "B has 3 entries; expected a non-empty matrix with 2 rows"),
+        (("Q = [[1, 0], [0, 1]]", "Q = [[1, 1], [0, 1]]"), "Q is not symmetric; each entry"),
+        (("Q = [[1, 0], [0, 1]]", "Q = [1, 1, 1]"), "Q of 3 by 3"),
+        (("[cost]", "[true_plant]\nA = 1\nB = 1\n[cost]"), r"has 1 states.*\[plant\] has 2 states"),
+        (("[cost]", "[sensor_noise]\nstd = [1, -1]\n[cost]"), "std.*at least 0"),
         (("R = 1", ""), "cost.R is missing"),
         (("R = 1", "R = -1"), r"\[cost\]: R must be"),
         (("B = [0, 1]", "B = [1, 0]"), r"\[plant\].*cannot be stabilised"),
@@ -209,7 +223,7 @@ def test_the_version_1_scenario_means_what_it_did():
         ("a b c\n1 2 3\n4   6\n", 'columns = ["a", "b"]', "row 3"),
         ("0,1\n0.5,2\n", "", "header or data"),
         ("a,b\n1,2\npaused, checked, resumed\n3,4\n", "columns = [1, 2]", "row 3"),
-        ("a,b\n-,-\n1,2\n", 'columns = ["a", "b"]\ninterpolate = true', "row 2"),
+        ("a,b\n-,-\n1,2\n", 'columns = ["a", "b"]', "row 2"),
     ],
 )
 def test_no_row_is_lost_or_invented(load, content, keys, message):

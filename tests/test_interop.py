@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import control
 import numpy as np
 import pandas as pd
 import pytest
-from cases import CONTROLLERS, COST, FIXTURES, PLANT, tones
+from cases import CONTROLLERS, COST, FIXTURES, GENERATED, PLANT, tones
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 from river import checks
@@ -53,13 +54,64 @@ def test_the_closed_loop_in_python_control_equals_simulate(make):
     assert_allclose(theirs.outputs.T, np.hstack([ours.states, ours.actions]), atol=1e-10)
 
 
+@pytest.mark.parametrize("states", [None, ["p", "v"]])
+def test_a_plant_written_the_usual_way_is_joined_by_its_outputs(states):
+    swapped = np.eye(2)[::-1]
+    system = control.ss(PLANT.A, np.hstack([PLANT.B, PLANT.E]), swapped, 0, dt=1, states=states)
+    plant, d = interop.to_plant(system, disturbance_inputs=[1, 2]), tones(20)
+    controller = scream.LQR(plant, COST)
+    loop = control.interconnect(
+        [system, interop.to_io_system(controller)], inputs=["u[1]", "u[2]"], outputs=["y[1]", "y[0]"]
+    )
+    theirs = control.input_output_response(loop, np.arange(20), d.T).outputs.T
+    assert_allclose(theirs, scream.simulate(plant, controller, d).states, atol=1e-10)
+    partial = interop.to_plant(control.ss(PLANT.A, PLANT.B, [[1, 0]], 0, dt=1))
+    with pytest.warns(scream.ScreamWarning, match="cannot close the loop"):
+        interop.to_io_system(scream.LQR(partial, COST))
+
+
+def test_signals_take_any_names_and_feedback_is_positive():
+    plant = scream.Plant(0.5, 1, states=["tank.level"], inputs=["pump.1"])
+    controller = scream.LQR(plant, scream.QuadraticCost(1, 1), K=0.25)
+    block = interop.to_io_system(controller, name="plc.1")
+    assert (block.input_labels, block.output_labels) == (["tank_level"], ["pump_1"])
+    assert interop.to_io_system(controller, inputs="y", outputs=["u"]).input_labels == ["y"]
+    with pytest.raises(ValueError, match="inputs must be 1 different"):
+        interop.to_io_system(controller, inputs=["a", "b"])
+    loop = control.feedback(control.ss(0.5, 1, 1, 0, dt=1), block, sign=1)
+    assert_allclose(control.input_output_response(loop, np.arange(4), [1, 0, 0, 0]).outputs, [0, 1, 0.25, 0.0625])
+
+
+def test_the_environments_seed_draws_the_random_signals(tmp_path):
+    path = tmp_path / "s.toml"
+    path.write_text(GENERATED + "[sensor_noise]\nstd = 0.1\n")
+    environment = interop.ScenarioEnv(path, render_mode="ansi")
+
+    def episode(**seed):
+        return np.array([environment.reset(**seed)[0], *(environment.step([0.0])[0] for _ in range(3))]).tobytes()
+
+    assert episode() == episode() == episode(seed=0)
+    seen = [episode(seed=1), episode(), episode(), episode(seed=2)]
+    assert len(set(seen)) == 4
+    assert [episode(seed=1), episode()] == seen[:2]
+    environment.reset(seed=5)
+    loaded = scream.load_scenario(path, seed=5)
+    assert_array_equal(environment.scenario.disturbance, loaded.disturbance)
+    assert_array_equal(environment.scenario.sensor_noise, loaded.sensor_noise)
+    assert environment.scenario.source == loaded.source
+    assert environment.render() == "step 0: x1 = 0, x2 = 0, u1 = 0"
+    mine = dataclasses.replace(loaded, disturbance=tones(600))
+    assert mine.with_seed(1).disturbance is mine.disturbance
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")  # advice on unbounded spaces
 @pytest.mark.parametrize("name", ["building", FIXTURES / "version-1/scenario.toml"])
 def test_a_scenario_is_a_gymnasium_environment(name):
     environment = interop.ScenarioEnv(name)
     check_env(environment, skip_render_check=True)
+    observation, info = environment.reset()
     scenario, total, truncated = environment.scenario, 0.0, False
-    controller, (observation, info) = scream.LQR(scenario.plant, scenario.cost, **scenario.options), environment.reset()
+    controller = scream.LQR(scenario.plant, scenario.cost, **scenario.options)
     while not truncated:
         observation, reward, terminated, truncated, info = environment.step(
             controller.step(observation, reference=info.get("reference"))
@@ -107,6 +159,7 @@ def test_without_an_extra_its_feature_names_it(tmp_path):
 import pathlib, sys
 sys.modules.update(dict.fromkeys("control cvxpy distributed gymnasium pyarrow python_calamine river".split()))
 import scream
+from scream.interop import *
 from scream.files.tables import Table
 from scream.studies.sweep import _Cluster
 for name in ("a.xlsx", "a.parquet"):

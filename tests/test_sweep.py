@@ -1,5 +1,7 @@
 import multiprocessing
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import distributed
@@ -8,6 +10,7 @@ import pytest
 from cases import FIXTURES, GENERATED
 
 import scream
+from scream.errors import collecting, warn
 from scream.studies import sweep as sweeping
 from scream.studies.sweep_plan import Store, read_cells
 
@@ -95,6 +98,31 @@ def test_a_local_worker_that_dies_is_replaced(plan, tmp_path):
             killed[0].kill()
 
     assert (sweeping.sweep(plan, tmp_path / "out", progress=kill_one).results["status"] == "ok").sum() == 9
+
+
+def test_each_thread_keeps_its_own_warnings():
+    together = threading.Barrier(4)
+
+    def work(name):
+        with collecting() as notes:
+            together.wait()
+            warn(name)
+            together.wait()
+        return notes
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, "abcd")) == [["a"], ["b"], ["c"], ["d"]]
+
+
+class Unreadable:
+    def __reduce__(self):
+        raise OSError("no such library here")
+
+
+def test_an_error_that_is_no_lost_worker_is_reported_as_it_is(plan, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweeping, "run_cell", Unreadable())
+    results = sweeping.sweep(plan, tmp_path / "out", workers=1).results
+    assert set(results["notes"]) == {"its worker could not run it: OSError: no such library here"}
 
 
 def test_version_1_results_open(tmp_path):

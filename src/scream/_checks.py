@@ -16,7 +16,7 @@ Array: TypeAlias = NDArray[np.float64]
 FLOAT = np.dtype(np.float64)
 LARGEST = ByPrecision(1e100, 1e15)  # signals stay below this, so that their squares and products are finite
 MAX_ROWS = 20_000_000
-MAX_DIMENSION = 500  # states, inputs, outputs or disturbance channels
+MAX_DIMENSION = 1100  # states, inputs, outputs or disturbance channels
 MAX_MEMORY = 100_000
 MAX_ENTRIES = 200_000_000  # of any one array: 1.6 GB
 
@@ -130,7 +130,7 @@ def semidefinite(name: str, value: ArrayLike, size: int | None = None, *, defini
     scaled = result / np.outer(scale, scale)
     # Single-precision input carries round-off of about 1e-7.
     if abs(scaled - scaled.T).max() > 1e-6:
-        raise ValueError(f"{name} is not symmetric; check its entries, or pass ({name} + {name}.T) / 2")
+        raise ValueError(f"{name} is not symmetric; each entry must equal its mirror across the diagonal")
     least = np.linalg.eigvalsh((scaled + scaled.T) / 2)[0]
     if least < -1e-6 or (definite and least < 1e-14):
         kind = "definite" if definite else "semidefinite"

@@ -68,7 +68,7 @@ def matches(labels: Sequence[object], names: Sequence[str], what: str) -> dict[i
         if len(found) == len(names):
             return found
     # "room" stands for "room [K]", but "room [F]" does not.
-    spare = [(at, fold(label), _without_unit(label)) for at, label in enumerate(labels)]
+    spare = [(at, fold(label), _without_unit(label)) for at, label in enumerate(labels) if at not in found.values()]
     for i, (whole, bare) in enumerate(zip(map(fold, names), map(_without_unit, names), strict=True)):
         alike = [at for at, label, bare_label in spare if label == bare or bare_label == whole]
         if i not in found and len(alike) == 1 and alike[0] not in found.values():

@@ -14,8 +14,8 @@ def examples(
     from scream.files import examples as shipped
 
     if name is not None:
-        scenario, recording = shipped.copy_example(name, folder)
-        print(f"Wrote {scenario} and {recording}. Edit them, then: scream run {scenario}")
+        written = shipped.copy_example(name, folder)
+        print(f"Wrote {' and '.join(map(str, written))}. Make your edits, then: scream run {written[0]}")
         return
     for each, spec in shipped.examples().items():
         print(f"{each}\n  {spec['title']}\n  {spec['credit']}")

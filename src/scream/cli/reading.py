@@ -38,12 +38,12 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     def with_flags(**arguments: Any) -> None:
         from pydantic import ValidationError
 
-        from scream.files.reading import Reading
+        from scream.files.reading import Flags
         from scream.files.sections import expectation
 
         given = {flag.name: arguments.pop(flag.name) for flag in FLAGS}
         try:
-            reading = Reading(**{name: value for name, value in given.items() if value is not None})
+            reading = Flags(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             fault = error.errors()[0]
             flag = str(fault["loc"][0]).replace("_", "-")

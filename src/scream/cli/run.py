@@ -33,6 +33,7 @@ def run(
 ) -> None:
     """Compare controllers on a scenario."""
     with working() as show:
+        from scream.files.examples import check_not_a_recording
         from scream.files.export import write_csv
         from scream.files.scenario import load_scenario
         from scream.studies.comparison import compare, remarks, table_rows
@@ -40,6 +41,8 @@ def run(
 
         loaded = load_scenario(scenario, seed=seed)
         check_outputs(report, csv, plot=plot, reading=loaded.files)
+        for output in filter(None, (report, csv)):
+            check_not_a_recording(output)
         comparison = compare(
             loaded, controller or NAMES, progress=lambda name, done: show(name, done, len(loaded.disturbance))
         )

@@ -4,6 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from scream.errors import warn
 from scream.files.atomic import PathLike, replacing
 
 FOLDER = Path(__file__).parent.parent / "examples"
@@ -19,17 +20,31 @@ def locate(scenario: PathLike) -> Path:
     if Path(scenario).is_file():
         return Path(scenario)
     if str(scenario) in examples():
+        if Path(f"{scenario}.toml").is_file():
+            warn(f"{scenario} is the shipped example, not the {scenario}.toml here; to use that, name it in full")
         return FOLDER / f"{scenario}.toml"
     raise FileNotFoundError(
         f"there is no scenario file {scenario}; give a TOML file, or one of: {', '.join(examples())}"
     )
 
 
+def check_not_a_recording(path: Path) -> None:
+    """Refuses to overwrite a file that the scenario of the same name reads, as an example's copy does."""
+    scenario = path.with_suffix(".toml")
+    try:
+        sections = tomllib.loads(scenario.read_text("utf-8-sig")).values() if path.is_file() else ()
+    except (OSError, ValueError):
+        return
+    if any(isinstance(section, dict) and section.get("file") == path.name for section in sections):
+        raise FileExistsError(f"{path} is a recording that {scenario} reads; choose another name")
+
+
 def copy_example(name: str, folder: PathLike) -> list[Path]:
-    """Copies an example and its recording into `folder`, overwriting nothing."""
+    """Copies an example and its recordings into `folder`, overwriting nothing."""
     if name not in examples():
         raise ValueError(f"there is no example {name!r}; choose one of: {', '.join(examples())}")
-    targets = [Path(folder, file) for file in (f"{name}.toml", examples()[name]["disturbance"]["file"])]
+    recordings = [part["file"] for part in examples()[name].values() if isinstance(part, dict) and "file" in part]
+    targets = [Path(folder, file) for file in dict.fromkeys([f"{name}.toml", *recordings])]
     for target in targets:
         if target.exists():
             raise FileExistsError(f"{target} exists already; move it, or choose another folder")

@@ -1,5 +1,6 @@
 """How a recording is read: one set of options, for a scenario's signals and for the command line."""
 
+import json
 import zoneinfo
 from typing import Annotated, Any, Literal
 
@@ -50,3 +51,15 @@ class Reading(Section):
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
+
+    def advice(self, key: str, value: object = None) -> str:
+        """How to set a key, as the end of a message."""
+        return f"set {key}" if value is None else f"set {key} = {json.dumps(value)}"
+
+
+class Flags(Reading):
+    """The same, from a command line."""
+
+    def advice(self, key: str, value: object = None) -> str:
+        flag = ("no-" if value is False else "") + key.replace("_", "-")
+        return f"pass --{flag}" if value is None or isinstance(value, bool) else f"pass --{flag} {json.dumps(value)}"

@@ -1,26 +1,37 @@
 """A control problem in one file: the plant, the cost, the disturbance, and how reality differs."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scream import _checks
 from scream._checks import Array
+from scream._labels import matches
 from scream.control.loop import actuator
+from scream.errors import collecting
 from scream.files import arrays, schema
 from scream.files.atomic import PathLike
-from scream.files.cells import fold
 from scream.files.examples import locate
-from scream.files.sections import read_toml
-from scream.files.signals import signal
+from scream.files.sections import in_file_terms, read_toml
+from scream.files.signals import Noise, Signal, signal
 from scream.models.costs import QuadraticCost, check_cost
 from scream.models.model import Model
 from scream.models.plant import Plant
 from scream.simulation.runs import Simulation, check_match, simulate
+
+
+class _Draw(NamedTuple):
+    """A random signal, and the values that it last gave."""
+
+    name: str
+    signal: Signal | Noise
+    stream: int  # keeps it independent of the other signals
+    values: Array
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +50,17 @@ class Scenario:
     time_unit: str | None = None
     source: str = ""  # the file's text and its seed, for repeating the run
     files: tuple[Path, ...] = ()  # that it was read from
+    warnings: tuple[str, ...] = ()  # about those files
+    _draws: tuple["_Draw", ...] = ()
+
+    def with_seed(self, seed: int) -> "Scenario":
+        """The scenario with its random signals drawn as `load_scenario(path, seed=seed)` draws them."""
+        seed = _checks.count("seed", seed, least=0)
+        kept = [draw for draw in self._draws if getattr(self, draw.name) is draw.values]  # and not replaced since
+        draws = tuple(draw._replace(values=draw.signal.draw([seed, draw.stream])) for draw in kept)
+        source = re.sub(r"(?<=, run with seed )\d+", str(seed), self.source, count=1)
+        signals: dict[str, Any] = {draw.name: draw.values for draw in draws}
+        return replace(self, source=source, _draws=draws, **signals)
 
     def simulate(self, controller: Any, *, progress: Callable[[int], None] | None = None) -> Simulation:
         """Runs `controller` on the true plant. It gets the forecast if it was made with `forecasts`."""
@@ -63,7 +85,12 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
     >>> load_scenario("building").disturbance.shape
     (8760, 2)
     """
-    path = locate(scenario)
+    with collecting(silent=False) as doubts:
+        loaded = _load(locate(scenario), seed)
+    return replace(loaded, warnings=tuple(doubts))
+
+
+def _load(path: Path, seed: int | None) -> Scenario:
     spec = read_toml(path, schema.ScenarioFile, schema.VERSION)
     seed = spec.seed if seed is None else _checks.count("seed", seed, least=0)
     with _section(path, "plant"):
@@ -82,33 +109,27 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
         with _section(path, "true_plant"):
             true = _true_plant(spec.plant, spec.true_plant, matrices, plant, path.parent)
 
-    signals: dict[str, Any] = {}
-    steps = spec.disturbance.steps
+    draws, steps = [], spec.disturbance.steps
     widths = {"disturbance": (true or plant).E.shape[1], "reference": len(plant.y_op), "forecast": None}
-    for number, (name, width) in enumerate(widths.items()):
-        if (section := getattr(spec, name)) is not None:
-            with _section(path, name):
-                signals[name], columns = signal(
-                    section,
-                    path.parent,
-                    width=width,
-                    steps=steps,
-                    dt=plant.dt,
-                    unit=spec.plant.time_unit,
-                    seed=[seed, number],
-                )
-            steps = len(signals[name])
-            if name == "disturbance" and spec.plant.disturbances is None and len(columns or ()) == plant.E.shape[1]:
+    for stream, (name, width) in enumerate(widths.items()):
+        if (section := getattr(spec, name)) is None:
+            continue
+        with _section(path, name):
+            read = signal(section, path.parent, width=width, steps=steps, dt=plant.dt, unit=spec.plant.time_unit)
+            draws.append(_Draw(name, read, stream, read.draw([seed, stream])))
+            steps, columns = len(read.base), read.names or []
+            if name == "disturbance" and spec.plant.disturbances is None and len(columns) == plant.E.shape[1]:
                 plant = plant._replace(disturbances=columns)
-            elif name == "disturbance" and section.columns is None and _reordered(columns or [], plant.disturbances):
-                raise ValueError(
-                    f"{path}: {section.file} has plant.disturbances in another order; set columns to say which is which"
-                )
+            elif section.columns is None and name != "forecast":
+                _check_order(section.file, columns, plant.disturbances if name == "disturbance" else plant.outputs)
     if spec.sensor_noise is not None:
         with _section(path, "sensor_noise"):
             std = _checks.vector("std", spec.sensor_noise.std, len(plant.y_op), fill=True)
-        rng = np.random.default_rng([seed, len(widths)])
-        signals["sensor_noise"] = std * rng.normal(size=(len(signals["disturbance"]), len(std)))
+            if (std < 0).any():
+                raise ValueError(f"std = {spec.sensor_noise.std}: a standard deviation must be at least 0")
+        noise = Noise(std, len(draws[0].values))
+        draws.append(_Draw("sensor_noise", noise, len(widths), noise.draw([seed, len(widths)])))
+    signals: dict[str, Any] = {draw.name: draw.values for draw in draws}
     source = f"# {path.name}, run with seed {seed}\n{path.read_text('utf-8-sig')}"
     return Scenario(
         plant,
@@ -119,6 +140,7 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
         time_unit=spec.plant.time_unit,
         source=source,
         files=(path, *(path.parent / part.file for _, part in spec if getattr(part, "file", None))),
+        _draws=tuple(draw for draw in draws if isinstance(draw.signal, Noise) or draw.signal.is_random),
         **signals,
     )
 
@@ -128,12 +150,15 @@ def _section(path: Path, name: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, FileNotFoundError) as error:
-        raise ValueError(f"{path}, [{name}]: {error}") from None
+        raise ValueError(f"{path}, [{name}]: {in_file_terms(str(error))}") from None
 
 
-def _reordered(columns: list[str], names: tuple[str, ...]) -> bool:
-    found, expected = [fold(name) for name in columns], [fold(name) for name in names]
-    return found != expected and sorted(found) == sorted(expected)
+def _check_order(file: str | None, columns: list[str], names: tuple[str, ...]) -> None:
+    if any(i != at for i, at in matches(columns, names, str(file)).items()):
+        raise ValueError(
+            f"{file} has the plant's {', '.join(names)} in another order, as {', '.join(columns)}; set columns to say "
+            "which is which"
+        )
 
 
 def _matrices(spec: schema.TruePlantSection, folder: Path) -> dict[str, Any]:
@@ -185,5 +210,15 @@ def _true_plant(
         states=[*model.states, *(f"unmodelled{i + 1}" for i in range(extra))][:size],
         delay=model.delay if world.delay is None else world.delay,
     )
-    check_match(true, model)
+    try:
+        check_match(true, model)
+    except ValueError:
+        raise ValueError(
+            f"it has {_sizes(true)}, but [plant] has {_sizes(model)}. The inputs and what is measured must agree, and "
+            "further states come last"
+        ) from None
     return true._replace(B=true.B * _checks.vector("gain", world.gain, len(true.u_op), fill=True))
+
+
+def _sizes(plant: Plant) -> str:
+    return f"{len(plant.A)} states, {len(plant.u_op)} inputs and {'no' if plant.C is None else len(plant.C)} sensors"

@@ -1,6 +1,7 @@
 """Reads a TOML file against a schema, and explains its faults in the file's own terms."""
 
 import difflib
+import re
 import tomllib
 import typing
 from pathlib import Path
@@ -21,6 +22,16 @@ _EXPECTED = {  # in TOML's words, by pydantic's kind of error
     "model_type": "a table of keys, as in [section] or { key = 1 }",
     "string_type": "text in quotes",
     "too_short": "a list with at least one entry",
+}
+_PLAIN = {
+    r"has shape \(\)": "is one number",
+    r"has shape \((\d+),\)": r"has \1 entries",
+    r"shape \((\d+),\)": r"a list of \1",
+    r"has shape \((\d+), (\d+)\)": r"is \1 by \2",
+    r"of shape \((\d+), any\)": r"with \1 rows",
+    r"of shape \(any, (\d+)\)": r"with \1 columns",
+    r"of shape \((\d+), (\d+)\)": r"of \1 by \2",
+    r"need \((\d+), (\d+)\) and \((\d+), (\d+)\)": r"need \1 by \2 and \3 by \4",
 }
 
 
@@ -51,6 +62,19 @@ def expectation(fault: Any) -> str:
     """What one of pydantic's errors asks for."""
     said = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected").replace("'", '"')
     return f"expected {_EXPECTED[fault['type']]}" if fault["type"] in _EXPECTED else said
+
+
+def in_file_terms(message: str) -> str:
+    """A constructor's message, without NumPy's shapes and indices from 0."""
+
+    def entry(found: re.Match[str]) -> str:
+        *row, last = (int(index) + 1 for index in found[2].split(", "))
+        return f"{found[1]}, " + (f"row {row[0]}, column {last}," if row else f"entry {last},")
+
+    message = re.sub(r"^(\w+)\[(\d+(?:, \d+)?)\](?= is )", entry, message)
+    for numpy, plain in _PLAIN.items():
+        message = re.sub(numpy, plain, message)
+    return message
 
 
 def _describe(fault: Any, schema: type[Section]) -> str:

@@ -1,13 +1,17 @@
 """A scenario's signals: recorded, generated, or the sum of both."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from scream import _checks
 from scream._checks import Array
+from scream.errors import warn
+from scream.files.reading import SECONDS, listed
 from scream.files.signal_schema import Generated, SignalSection
-from scream.files.tables import SECONDS, Table, check_spacing
+from scream.files.tables import Table
 
 _KEYS = {  # that each kind of generated signal needs, and that it may have
     "tone": (["frequency"], ["phase"]),
@@ -15,6 +19,39 @@ _KEYS = {  # that each kind of generated signal needs, and that it may have
     "steps": (["every"], []),
     "noise": ([], ["correlation"]),
 }
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A signal before its generated parts are added."""
+
+    base: Array  # scale * recording + offset, one row a step
+    names: list[str] | None  # of the recording's columns
+    parts: Sequence[Generated]
+    dt: float
+
+    @property
+    def is_random(self) -> bool:
+        return any(part.kind in ("steps", "noise") for part in self.parts)
+
+    def draw(self, seed: list[int]) -> Array:
+        values = np.array(self.base, order="C")
+        for number, part in enumerate(self.parts):
+            for channel in range(values.shape[1]) if part.channel is None else [part.channel - 1]:
+                span, rng = values[part.start : part.stop, channel], np.random.default_rng([*seed, number, channel])
+                span += part.amplitude * _generate(part, len(span), self.dt, rng)
+        return values
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Gaussian, on each of the sensors."""
+
+    std: Array
+    steps: int
+
+    def draw(self, seed: list[int]) -> Array:
+        return self.std * np.random.default_rng(seed).normal(size=(self.steps, len(self.std)))
 
 
 def signal(
@@ -25,9 +62,8 @@ def signal(
     steps: int | None,
     dt: float,
     unit: str | None,
-    seed: list[int],
-) -> tuple[Array, list[str] | None]:
-    """scale * recording + offset + generated parts, one row a step, and the recording's column names."""
+) -> Signal:
+    """Reads a signal's recording, and checks its parts against it."""
     names = None
     if spec.file is not None:
         recording, names = _recording(spec, folder, dt, unit)
@@ -44,38 +80,29 @@ def signal(
         raise ValueError("file is missing. Without one, give disturbance.steps, and no keys but offset and generate")
     else:
         _checks.affordable("the signal", steps * width, "Lower steps")
-        values = np.zeros((steps, width))
+        values = np.zeros((1, width))
     values += _checks.vector("offset", spec.offset, values.shape[1], fill=True)
-    for number, part in enumerate(spec.generate):
-        if (part.channel or 1) > values.shape[1]:
-            raise ValueError(f"generate has channel = {part.channel}, but the channels are 1 to {values.shape[1]}")
-        if not len(values[part.start : part.stop]):
-            raise ValueError(f"generate has a start or a stop that leaves none of the {len(values):,} steps")
-        for channel in range(values.shape[1]) if part.channel is None else [part.channel - 1]:
-            span = values[part.start : part.stop, channel]
-            span += part.amplitude * _generate(part, len(span), dt, np.random.default_rng([*seed, number, channel]))
-    return values, names
+    base = np.broadcast_to(values, (steps or len(values), values.shape[1]))
+    for part in spec.generate:
+        if (part.channel or 1) > base.shape[1]:
+            raise ValueError(f"generate has channel = {part.channel}, but the channels are 1 to {base.shape[1]}")
+        if not len(base[part.start : part.stop]):
+            raise ValueError(f"generate has a start or a stop that leaves none of the {len(base):,} steps")
+    return Signal(base, names, spec.generate, dt)
 
 
 def _recording(spec: SignalSection, folder: Path, dt: float, unit: str | None) -> tuple[Array, list[str] | None]:
-    clock = [] if spec.time is None else [spec.time]
-    if spec.columns == [] or not all(type(column) in (str, int) for column in (spec.columns or []) + clock):
-        raise ValueError("columns and time must be column names, or positions counted from 1")
-    table = Table(
-        folder / str(spec.file),
-        (spec.columns or []) + clock,
-        decimal=spec.decimal,
-        encoding=spec.encoding,
-        sheet=spec.sheet,
-    )
-    if clock:
-        check_spacing(table, table.times(spec.time, unit), dt)
-    rate = table.cells.attrs.get("rate")
-    if rate is not None and abs(rate * dt * SECONDS[unit or "s"] - 1) > 0.01:
-        raise ValueError(
-            f"{table.path} is sampled at {rate} Hz, but dt is {dt:g} {unit or 's'}. Change dt, or resample it"
-        )
-    frame = table.numbers(spec.columns or table.others(clock), interpolate=spec.interpolate)
+    table = Table(folder / str(spec.file), listed(spec.columns), spec)
+    if table.time_has_unit and unit is None:
+        raise ValueError(f"{table.path} has dates or times with a unit, so set plant.time_unit, the unit of dt")
+    table.check_spacing(dt, unit or "s")
+    if table.period is not None and abs(dt * SECONDS[unit or "s"] / table.period - 1) > 0.01:
+        fault = f"{table.path} is sampled at {1 / table.period:g} Hz, but dt is {dt:g} {unit or 's'}"
+        if table.path.suffix.lower() == ".wav":
+            raise ValueError(f"{fault}. Change dt, or resample it")
+        if unit is not None or dt != 1:  # a record is often played faster on purpose, for a scale model
+            warn(f"{fault}, so it is played at another speed. If that is not meant, change dt or plant.time_unit")
+    frame = table.numbers(listed(spec.columns) or table.others([]))
     named = frame.columns.is_unique and not frame.columns[0].isdigit()
     return frame.to_numpy(), list(frame.columns) if named else None
 

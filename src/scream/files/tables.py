@@ -1,201 +1,202 @@
-"""Recordings, as numbers. What is missing or ambiguous is refused with its file, row and column."""
+"""Recordings of every kind, as one row a sample."""
 
-import warnings
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from scream._checks import LARGEST, Array
-from scream.files import arrays, cells
+from scream._checks import Array
+from scream._labels import fold
+from scream.errors import warn
+from scream.files import arrays, cells, layout, sampling, text, typed, weather
 from scream.files.atomic import PathLike
-from scream.files.cells import Column, fold
+from scream.files.cells import Cells, as_text
+from scream.files.columns import Columns
+from scream.files.reading import SECONDS, Column, Reading, listed
+from scream.files.sampling import Mask
+from scream.files.times import Elapsed, Unplaced, elapsed
 
-SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_MISSING = f"(?i)|{cells.MISSING}"
+
+def read_cells(path: Path, wanted: Sequence[Column], reading: Reading) -> Cells:
+    cells.check_file(path)
+    match path.suffix.lower():
+        case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
+            return typed.spreadsheet_cells(path, wanted, reading)
+        case ".parquet" | ".pq":
+            return typed.parquet_cells(path)
+        case ".npy" | ".npz" | ".mat":
+            return arrays.array_cells(path, wanted)
+        case ".wav":
+            return arrays.wav_cells(path)
+        case ".epw":
+            return weather.weather_cells(path, reading)
+    return text.text_cells(path, wanted, reading)
 
 
-class Table:
-    """A file of any supported kind, which must have the `wanted` columns."""
+class Table(Columns):
+    """The samples in a file of any supported kind, which must have the `wanted` columns."""
 
     def __init__(
-        self,
-        path: PathLike,
-        wanted: Sequence[Column] = (),
-        *,
-        decimal: str | None = None,
-        encoding: str = "utf-8",
-        sheet: str | None = None,
+        self, path: PathLike, wanted: Sequence[Column] = (), reading: Reading | None = None, **old: Any
     ) -> None:
-        self.path, self.decimal = Path(path), decimal
-        if decimal not in (None, ".", ","):
-            raise ValueError(f'decimal must be "." or ","; got {decimal!r}')
-        cells.check_file(self.path)
-        suffix = self.path.suffix.lower()
-        if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
-            self.cells = cells.excel_cells(self.path, wanted, sheet)
-        elif suffix in (".parquet", ".pq"):
-            self.cells = cells.parquet_cells(self.path)
-        elif suffix in (".npy", ".npz", ".mat"):
-            self.cells = arrays.array_cells(self.path, [fold(name).partition("[")[0] for name in wanted])
-        elif suffix == ".wav":
-            self.cells = arrays.wav_cells(self.path)
-        else:
-            self.cells = cells.text_cells(self.path, wanted, encoding, decimal)
-        if self.cells.empty:
-            raise ValueError(f"{self.path} holds no rows of numbers; expected one row a step")
-        self.names = [str(name) for name in self.cells.columns]
-
-    def positions(self, columns: Sequence[Column]) -> list[int]:
-        """Where the columns are. The name of a matrix stands for all its columns."""
-        found: list[int] = []
-        for column in columns:
-            if isinstance(column, int):
-                if not 1 <= column <= len(self.names):
-                    raise ValueError(f"{self.path} has columns 1 to {len(self.names)}; there is no column {column}")
-                found.append(column - 1)
-                continue
-            exact = [i for i, name in enumerate(self.names) if name == column]
-            matches = exact or [i for i, name in enumerate(self.names) if fold(name) == fold(column)]
-            if len(matches) > 1:
-                raise ValueError(f"{self.path} has {len(matches)} columns named {column!r}; rename all but one")
-            matches = matches or [i for i, name in enumerate(self.names) if fold(name).startswith(fold(column) + "[")]
-            if not matches:
-                raise cells.missing_columns(self.path, [column], self.names)
-            found += matches
-        return found
+        reading = reading or Reading(**old)
+        super().__init__(Path(path), read_cells(Path(path), [*wanted, *listed(reading.time)], reading), reading)
+        self.period = self._cells.period  # in seconds, if the file's format states it
+        self._clock = self.positions(listed(self.reading.time))
+        signals = [i for i in self.positions(wanted or self.others([])) if i not in self._clock]
+        self._times = self._read_times(self._clock) if self._clock else None
+        self._check_wide_form(signals)
+        self._drop_events(signals)
 
     def others(self, columns: Sequence[Column]) -> list[Column]:
-        """The positions of all named columns but these."""
-        taken = self.positions(columns)
-        return [i + 1 for i, name in enumerate(self.names) if i not in taken and name]
-
-    def numbers(self, columns: Sequence[Column], *, interpolate: bool = False) -> pd.DataFrame:
-        """The columns as finite floats, under the file's own names and row numbers."""
-        if not columns:
-            raise ValueError(f"{self.path} has no other column of numbers; name the columns to use")
-        chosen = self.cells.iloc[:, self.positions(columns)]
-        texts = {i: _as_text(chosen.iloc[:, i]) for i in range(chosen.shape[1]) if not _is_numeric(chosen.iloc[:, i])}
-        decimal = self.decimal or self._decimal_mark(list(texts.values()))
-        values = [self._column(chosen.iloc[:, i], texts.get(i), decimal, interpolate) for i in range(chosen.shape[1])]
-        return pd.DataFrame(np.column_stack(values), index=chosen.index, columns=[str(name) for name in chosen.columns])
-
-    def text(self, column: Column) -> "pd.Series[str]":
-        return _as_text(self.cells.iloc[:, self.positions([column])[0]])
-
-    def labels(self, column: Column) -> "pd.Series[str]":
-        """A column of classes, none of them missing."""
-        text = self.text(column)
-        absent = text.str.fullmatch(_MISSING).to_numpy(bool)
-        if absent.any():
-            raise self._refusal(text, int(absent.argmax()), "a class")
-        return self.numbers([column]).iloc[:, 0].map("{:g}".format) if self.is_numeric(column) else text
-
-    def is_numeric(self, column: Column) -> bool:
-        """Whether most of a column's first cells are numbers, and not dates or words."""
-        first = _as_text(self.cells.iloc[:100, self.positions([column])[0]])
-        return bool(first.str.fullmatch(rf"{_MISSING}|[-+]?[\d ]*([.,]\d{{3}})*[.,]?\d*(e[-+]?\d+)?").mean() > 0.5)
-
-    def times(self, column: Column, unit: str | None) -> Array:
-        """A column of numbers as it is, or one of dates or clock times as elapsed time in `unit`."""
-        if self.is_numeric(column):
-            return self.numbers([column]).to_numpy()[:, 0]
-        text = self.text(column)
-        if unit is None:
-            raise ValueError(f"{self.path}: column {text.name!r} holds dates, so set time_unit, the unit of dt")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the format, which is inferred
-            ways: list[dict[str, Any]] = [{"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}]
-            readings = [pd.to_datetime(text, errors="coerce", utc=True, **way) for way in ways]
-        # Of the readings of 01/02/2024, the right one is the one whose steps are even.
-        elapsed = [np.asarray((stamps - stamps.min()).dt.total_seconds()) / SECONDS[unit] for stamps in readings]
-        best = min(elapsed, key=lambda t: (np.isnan(t).sum(), np.ptp(np.diff(np.nan_to_num(t))) if len(t) > 1 else 0))
-        if np.isnan(best).any():
-            raise self._refusal(text, int(np.isnan(best).argmax()), "a time, spelt like the others")
-        return np.asarray(best)
-
-    def _decimal_mark(self, texts: list["pd.Series[str]"]) -> str:
-        commas, points = ([text[text.str.contains(mark, regex=False)] for text in texts] for mark in ",.")
-        semicolons = self.cells.attrs.get("separator") == ";"
-        has_commas, has_points = any(map(len, commas)), any(map(len, points))
-        for text in commas:
-            for cell in text[text.str.contains(".", regex=False)].iloc[:1]:  # of two marks, the later is decimal
-                return "," if cell.rfind(",") > cell.rfind(".") else "."
-        # The mark that the separator does not suggest may as well group thousands, as in 1,234.
-        foreign = points if semicolons else commas
-        grouped = all(text.str.fullmatch(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+").all() for text in foreign)
-        if (has_commas and has_points) or (any(map(len, foreign)) and grouped):
-            if all(text.str.fullmatch(r"[-+\d.,eE]+").all() for text in commas + points):
-                example = next(text for text in foreign if len(text))
-                raise ValueError(
-                    f"{self.path}, row {example.index[0]}, column {example.name!r}: {example.iloc[0]!r} is ambiguous, "
-                    'since its mark could be decimal or group thousands. Set decimal to "." or ","'
-                )
-            return "," if semicolons else "."
-        return "," if has_commas else "."
-
-    def _column(
-        self, column: "pd.Series[Any]", text: "pd.Series[str] | None", decimal: str, interpolate: bool
-    ) -> Array:
-        if text is None:
-            values = column.to_numpy(float, na_value=np.nan, copy=True)
-            absent = np.isnan(values)
-        else:
-            absent, values = text.str.fullmatch(_MISSING).to_numpy(bool), _parse(text, decimal)
-        bad = ~(abs(values) <= LARGEST) & ~(absent & interpolate)
-        if bad.any() or absent.all():
-            at = int(bad.argmax())
-            hint = " (a scenario's interpolate = true fills it)" * bool(absent[at] and not interpolate)
-            hint += ", or delete the row if it holds units" * bool(at == 0 and not absent[at])
-            raise self._refusal(column, at, "a finite number", hint)
-        values[absent] = np.interp(np.flatnonzero(absent), np.flatnonzero(~absent), values[~absent])
-        return values
-
-    def _refusal(self, column: "pd.Series[Any]", at: int, expected: str, hint: str = "") -> ValueError:
-        found = str(column.iloc[at]).strip()[:60]
-        return ValueError(
-            f"{self.path}, row {column.index[at]}, column {column.name!r}: expected {expected}, but found "
-            f"{repr(found) if found else 'an empty cell'}. Correct it{hint}"
+        """The positions of all named columns but these and the time."""
+        taken, names = (
+            {*self.positions(columns), *self._clock},
+            self.names[: len(self.names) - self._cells.only_by_name],
         )
+        return [i + 1 for i, name in enumerate(names) if i not in taken and name]
+
+    @functools.cached_property
+    def time_has_unit(self) -> bool:
+        """Whether the time stamps are dates or durations, or numbers of a stated unit."""
+        return bool(self._clock) and (self.reading.time_unit is not None or not self._counts_time(self._clock))
+
+    def times(self, unit: str = "s", old: str | None = None) -> Array | None:
+        """The time stamps, if any: as time elapsed in `unit`, or as they are if their own unit is not known."""
+        if old:
+            return self._read_times(self.positions([unit])).seconds
+        if self._times is None:
+            return None
+        stamps = self._times.seconds
+        if self._times.is_local:
+            step = sampling.usual_step(stamps)
+            fault = sampling.first_fault(stamps, step)
+            if (
+                fault
+                and abs(abs(stamps[fault[0]] - stamps[fault[0] - 1] - step) - SECONDS["h"]) <= sampling.JITTER * step
+            ):
+                raise self._irregular(stamps / SECONDS[unit], step / SECONDS[unit], changed=True)
+        return stamps / SECONDS[unit] if self.time_has_unit else stamps
+
+    def check_spacing(self, dt: float, unit: str) -> None:
+        """Refuses time stamps that do not advance by `dt`, give or take some jitter."""
+        stamps = self.times(unit)
+        if stamps is None:
+            return
+        step = sampling.usual_step(stamps)
+        if abs(step / dt - 1) > 0.01 + 0.1 / len(stamps):  # the jitter of the first and last stamps adds to the 1%
+            stated = "" if self.time_has_unit else f", or {self.reading.advice('time_unit')} if the stamps have another"
+            raise ValueError(
+                f"{self.path} has a row every {step:.6g}, but the plant's dt is {dt:g}. Change dt, or resample the "
+                f"recording{stated}"
+            )
+        if sampling.first_fault(stamps, dt):
+            raise self._irregular(stamps, dt, changed=False)
+
+    def _irregular(self, stamps: Array, dt: float, *, changed: bool) -> ValueError:
+        at, fault = sampling.first_fault(stamps, dt) or (0, "")
+        remedy = "Give every step one row, in order"
+        if changed:
+            remedy += (
+                f"; or, if the clocks were changed, {self.reading.advice('timezone', 'Europe/Berlin')} or the like"
+            )
+        elif stamps[at] == stamps[at - 1] and self._counts_time(self._clock) and not self.reading.interpolate:
+            remedy += f"; or, if this is a simulator's event, {self.reading.advice('interpolate', True)}"
+        return ValueError(f"{self.path}, row {self._frame.index[at]}: {fault}. {remedy}")
+
+    def _counts_time(self, clock: Sequence[int]) -> bool:
+        return len(clock) == 1 and self.reading.time_format is None and self.is_numeric(clock[0] + 1)
+
+    def _read_times(self, clock: Sequence[int]) -> Elapsed:
+        """In seconds, if their unit is known. A date and a time of day may have a column each."""
+        if self._counts_time(clock):
+            (counts,) = self._parsed(clock)
+            if (
+                self._column(clock[0]).dtype.kind == "i" and self.reading.time_unit
+            ):  # nanoseconds overflow a float's digits
+                counts = (self._column(clock[0]) - self._column(clock[0]).iloc[0]).to_numpy(float, na_value=np.nan)
+            unit = self.reading.time_unit
+            found = Elapsed(counts if unit is None else (counts - counts[0]) * SECONDS[unit])
+            unread = ~np.isfinite(counts)
+        else:
+            stamps = self._column(clock[0])
+            for at in clock[1:]:
+                stamps = as_text(stamps).str.removesuffix(" 00:00:00") + " " + as_text(self._column(at))
+            try:
+                found = elapsed(stamps, self.reading)
+            except Unplaced as error:
+                raise ValueError(f"{self.path}, column {self.names[clock[0]]!r}: {error}") from None
+            unread = np.isnan(found.seconds)
+        if unread.any():
+            hint = f", or {self.reading.advice('time_format')} to say how it is spelt" * bool(unread[0])
+            raise self._refusal(clock[-1], int(unread.argmax()), "a time, spelt like the others", hint)
+        return found
+
+    def _unnamed_times(self, signals: Sequence[int]) -> Array | None:
+        """The times in the first other column that has any, for a log whose time column was not named."""
+        for at in range(len(self.names)):
+            first = str(self._column(at).iloc[0])
+            is_date = layout.kind(first) == "value" and not layout.is_number(first)
+            if at not in signals and (is_date or fold(self.names[at]).startswith("time") or self.names[at] == "t"):
+                try:
+                    return self._read_times([at]).seconds
+                except ValueError:
+                    continue
+        return None
+
+    def _check_wide_form(self, signals: Sequence[int]) -> None:
+        """Refuses several signals that share a column. Without named times, that is only a suspicion."""
+        others = [at for at in range(len(self.names)) if at not in signals and at not in self._clock]
+        labels = [at for at in others if self._column(at).dtype.kind != "f" and self._is_label(at)]
+        stamps = self._times.seconds if self._times else self._unnamed_times(signals) if labels else None
+        for at in labels if stamps is not None else ():
+            if stamps is not None and sampling.is_long_form(stamps, as_text(self._column(at))):
+                if self._times:
+                    raise ValueError(f"{self.path}: {cells.long_form(self.names[at])}")
+                warn(f"{self.path}: its rows are read as steps, but it seems that {cells.long_form(self.names[at])}")
+                return
+
+    def _is_label(self, at: int) -> bool:
+        spread = self._column(at).iloc[:: max(1, len(self._frame) // 997)]
+        return spread.astype(str).nunique() <= len(spread) / 2 and (bool(self._clock) or not self.is_numeric(at + 1))
+
+    def _drop_events(self, signals: Sequence[int]) -> None:
+        """Leaves out the rows that a logger or a simulator wrote between its samples."""
+        hollow = self._empty_in(signals)
+        if hollow.any() and not hollow.all():
+            stamps = self._times.seconds if self._times else self._times_of_events(signals, hollow)
+            if stamps is not None:
+                self._keep(~sampling.logger_events(stamps, ~hollow))
+        if self._times and self._counts_time(self._clock):
+            events = sampling.solver_events(self._times.seconds, any_repeat=self.reading.interpolate)
+            if events.any():
+                warn(
+                    f"{self.path}: {cells.rows_from(self._frame.index[events].tolist())} left out, as a simulator's "
+                    "events. Each step has the last row of its own time"
+                )
+                self._keep(~events)
+
+    def _times_of_events(self, signals: Sequence[int], hollow: Mask) -> Array | None:
+        """Times to judge the rows without readings by, if one of them has a remark that no sample has."""
+        for at in range(len(self.names)):
+            remarks = ~self._empty_in([at])
+            if remarks.any() and not remarks[~hollow].any():
+                if (stamps := self._unnamed_times(signals)) is None:
+                    raise ValueError(
+                        f"{self.path}, row {self._frame.index[int(remarks.argmax())]} has a remark and no readings, so "
+                        f"it may be an event or a missing sample; {self.reading.advice('time')} to tell them apart, or "
+                        "delete the row or its remark"
+                    )
+                return stamps
+        return None
+
+    def _keep(self, rows: Mask) -> None:
+        self._frame = self._frame[rows]
+        if self._times:
+            self._times = self._times._replace(seconds=self._times.seconds[rows])
 
 
 def split_names(options: Sequence[str]) -> list[Column]:
-    """Column names from a command line, where they are separated by commas."""
     return [name.strip() for option in options for name in option.split(",") if name.strip()]
-
-
-def check_spacing(table: Table, times: Array, dt: float) -> None:
-    """Refuses time stamps that do not advance by `dt`, give or take some jitter."""
-    steps = np.diff(times) / dt
-    regular = steps[abs(steps - np.median(steps)) <= 0.3 * abs(np.median(steps))] if len(steps) else steps
-    if len(regular) and regular.mean() > 0 and abs(regular.mean() - 1) > 0.01 + 0.1 / len(regular):
-        raise ValueError(
-            f"{table.path} has a row every {regular.mean() * dt:.6g}, but the plant's dt is {dt:g}. Change dt, or "
-            "resample the recording"
-        )
-    if (abs(steps - 1) > 0.3).any():
-        at = int((abs(steps - 1) > 0.3).argmax())
-        fault = "has a gap" if steps[at] > 1 else "goes backwards" if steps[at] < 0 else "repeats"
-        raise ValueError(
-            f"{table.path}, row {table.cells.index[at + 1]}: time {fault}, moving by {steps[at] * dt:.6g} where dt is "
-            f"{dt:g}. Give every step one row, in order"
-        )
-
-
-def _is_numeric(column: "pd.Series[Any]") -> bool:
-    return column.dtype.kind in "biuf"
-
-
-def _as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
-    return column.astype(str).fillna("").str.strip().str.replace("\u2212", "-", regex=False)
-
-
-def _parse(text: "pd.Series[str]", decimal: str) -> Array:
-    """NaN where a cell is no number."""
-    grouping = "[ \u00a0\u202f'" + ("," if decimal == "." else ".") + "]"
-    grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+(\{decimal}\d*)?")
-    plain = text.where(~grouped, text[grouped].str.replace(grouping, "", regex=True))
-    valid = plain.str.fullmatch(rf"[-+]?([0-9]+\{decimal}?[0-9]*|\{decimal}[0-9]+)([eE][-+]?[0-9]+)?")
-    return plain.where(valid, "nan").str.replace(",", ".", regex=False).to_numpy(object).astype(float)

@@ -1,6 +1,7 @@
 """Bridges to other libraries. Each library is imported only when its bridge is used."""
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from scream.interop.systems import to_io_system, to_plant
@@ -17,6 +18,9 @@ _HOMES = {
     "ScreamClassifier": ("estimators", "river"),
     "ScreamRegressor": ("estimators", "river"),
 }
+for _name, (_, _library) in _HOMES.items():
+    if importlib.util.find_spec(_library) is None:
+        __all__.remove(_name)  # so that `import *` gives what can be had
 
 
 def __getattr__(name: str) -> Any:

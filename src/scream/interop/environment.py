@@ -10,7 +10,7 @@ from scream._checks import Array
 from scream.control.loop import actuator
 from scream.files.atomic import PathLike
 from scream.files.scenario import Scenario, load_scenario
-from scream.simulation.runs import reference_rows, state_targets
+from scream.simulation.runs import disturbance_rows, reference_rows, state_targets
 
 
 class ScenarioEnv(gymnasium.Env[Array, Array]):
@@ -18,21 +18,37 @@ class ScenarioEnv(gymnasium.Env[Array, Array]):
 
     Actions are held within the scenario's limits. An episode is the record, and ends by truncation.
     `info` holds the step's reference and forecast, if the scenario has them.
+
+    `reset(seed=k)` draws the generated signals and the sensors' noise as `load_scenario(path, seed=k)` does, and each
+    later reset draws them anew. Until a seed is given, every episode is the scenario as it came. `scenario` is always
+    the present episode's.
     """
 
-    def __init__(self, scenario: Scenario | PathLike) -> None:
-        self.scenario = given = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+    metadata = {"render_modes": ["ansi"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(self, scenario: Scenario | PathLike, render_mode: str | None = None) -> None:
+        if render_mode not in (None, "ansi"):
+            raise ValueError(f'render_mode must be None, or "ansi" for a line of text; got {render_mode!r}')
+        self.render_mode, self._seeded = render_mode, False
+        given = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
         model, self._plant = given.plant, given.true_plant or given.plant
         self._limits = actuator(model.u_op, *map(given.options.get, ("u_min", "u_max", "du_max")))
-        self._disturbance = _checks.series("disturbance", given.disturbance, self._plant.E.shape[1])
-        self._references = reference_rows(model, given.reference, len(self._disturbance))
-        self._targets = state_targets(model, self._references) if self._references.size else None
+        self._play(given)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, model.y_op.shape, np.float64)
         self.action_space = gymnasium.spaces.Box(self._limits.lowest, self._limits.highest, dtype=np.float64)
         self._t = len(self._disturbance)
 
+    def _play(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self._disturbance = disturbance_rows(self._plant, scenario.disturbance)
+        self._references = reference_rows(scenario.plant, scenario.reference, len(self._disturbance))
+        self._targets = state_targets(scenario.plant, self._references) if self._references.size else None
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
+        if seed is not None or self._seeded:
+            self._seeded = True
+            self._play(self.scenario.with_seed(int(self.np_random.integers(2**63)) if seed is None else seed))
         limits = self._limits
         self._t, self._x = 0, np.zeros(len(self._plant.A))
         self._action = np.clip(limits.rest, limits.lowest, limits.highest)
@@ -56,6 +72,13 @@ class ScenarioEnv(gymnasium.Env[Array, Array]):
         observation, info = self._observe()
         diverged = not abs(self._x).max() < 1e-10 * _checks.LARGEST
         return observation, -cost, diverged, self._t == len(self._disturbance), info
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        plant = self._plant
+        values = zip((*plant.states, *plant.inputs), (*(plant.x_op + self._x), *self._action), strict=True)
+        return f"step {self._t}: " + ", ".join(f"{name} = {value:.6g}" for name, value in values)
 
     def _observe(self) -> tuple[Array, dict[str, Any]]:
         scenario, plant, t = self.scenario, self._plant, min(self._t, len(self._disturbance) - 1)

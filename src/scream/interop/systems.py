@@ -1,6 +1,7 @@
 """python-control and scipy.signal."""
 
 import copy
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,11 @@ from scream import _checks
 from scream._checks import Array
 from scream._state import leaves
 from scream.control.controller import Controller
-from scream.errors import import_extra
+from scream.errors import import_extra, warn
 from scream.models.plant import Plant
+
+# For plants made from a python-control system: the outputs that carry what they measure, or None if some are lacking.
+_PORTS: weakref.WeakKeyDictionary[Plant, list[str] | None] = weakref.WeakKeyDictionary()
 
 
 def to_plant(
@@ -68,18 +72,43 @@ def to_plant(
             "disturbances": [names[i] for i in driven] or None,
         }
         found |= {"outputs": system.output_labels} if sensors else {}
-    return (Plant.from_continuous if continuous else Plant)(system.A, B[:, free], **found | options)
+    plant = (Plant.from_continuous if continuous else Plant)(system.A, B[:, free], **found | options)
+    if labelled and plant.C is None:
+        _PORTS[plant] = _outputs_of_states(system, plant.states)
+    return plant
 
 
-def to_io_system(controller: Controller, *, name: str = "controller") -> Any:
+def _outputs_of_states(system: Any, states: Sequence[str]) -> list[str] | None:
+    """The name of an output that equals each state; if several do, the one that has the state's name."""
+    rows, found = np.hstack([system.C, system.D]), []
+    for state, row in zip(states, np.eye(len(states), rows.shape[1]), strict=True):
+        equal = [system.output_labels[i] for i in np.flatnonzero((rows == row).all(axis=1))]
+        if not equal:
+            return None
+        found.append(state if state in equal else equal[0])
+    return found
+
+
+def to_io_system(
+    controller: Controller,
+    *,
+    name: str = "controller",
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Any:
     """`controller`, as it is now, as a python-control NonlinearIOSystem from its measurements to its actions.
 
-    Its functions are pure: all that it learns is in the system's state, which starts at zero.
+    Its functions are pure: all that it learns is in the system's state, which starts at zero. That state is large,
+    and a response stores it at every step. Its action has its sign already, so `control.feedback` needs `sign=1`.
+
+    Args:
+        inputs, outputs: the signals' names, by which `control.interconnect` joins them. By default they are those of
+            the system that `to_plant` was given, or else the plant's own names, with "_" for any ".".
     """
     control = import_extra("control", "control", "to_io_system")
     _checks.instance("controller", controller, Controller, "scream.AutoScreamControl(plant, cost)")
     worker, plant = copy.deepcopy(controller), controller.plant
-    parts = [part for _, part in leaves(worker._state)]
+    parts = [part for _, part in leaves(worker._state, "persistent")]
     edges = np.cumsum([0, *(part.size for part in parts)])
 
     def flattened() -> Array:
@@ -96,6 +125,26 @@ def to_io_system(controller: Controller, *, name: str = "controller") -> Any:
         act(t, state, measurement, parameters)
         return flattened()
 
+    measured = _PORTS.get(controller.plant, plant.outputs) if inputs is None else inputs
+    if measured is None:
+        warn(
+            "the controller needs every state, but the system given to to_plant does not have each as an output, so "
+            "interconnect cannot close the loop. Make its C the identity, or pass sensors=True to to_plant"
+        )
     return control.NonlinearIOSystem(
-        update, act, inputs=list(plant.outputs), outputs=list(plant.inputs), states=len(first), dt=plant.dt, name=name
+        update,
+        act,
+        inputs=_signals("inputs", plant.outputs if measured is None else measured, len(plant.outputs)),
+        outputs=_signals("outputs", plant.inputs if outputs is None else outputs, len(plant.inputs)),
+        states=len(first),
+        dt=plant.dt,
+        name=name.replace(".", "_"),
     )
+
+
+def _signals(argument: str, names: Sequence[str], count: int) -> list[str]:
+    """python-control keeps the dot for "system.signal"."""
+    spelt = [name.replace(".", "_") for name in ([names] if isinstance(names, str) else names)]
+    if len(spelt) != count or len(set(spelt)) != count:
+        raise ValueError(f"{argument} must be {count} different names; got {spelt}")
+    return spelt

@@ -2,7 +2,6 @@
 
 import functools
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +15,7 @@ from scream.analysis.certificate import comparator_memory
 from scream.analysis.hindsight import best_policy, clairvoyant
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import Controller
-from scream.errors import DivergenceError, ScreamWarning
+from scream.errors import DivergenceError, collecting
 from scream.files.atomic import PathLike
 from scream.files.scenario import Scenario
 from scream.simulation.runs import Simulation
@@ -105,6 +104,10 @@ class Comparison:
             "title": self.scenario.title,
             "steps": len(self.scenario.disturbance),
             "verdict": self.verdict,
+            "warnings": [
+                *self.scenario.warnings,
+                *(f"{name}: {note}" for name, outcome in self.controllers.items() for note in outcome.notes),
+            ],
             "controllers": {name: entry(outcome) for name, outcome in self.controllers.items()},
             "hindsight": {name: entry(outcome) for name, outcome in self.hindsight.items()},
         }
@@ -189,13 +192,12 @@ def run_controller(name: str, scenario: Scenario, options: dict[str, Any], progr
         idle[0] = time.perf_counter() - marks[-1][1]
 
     idle = [0.0]  # time spent outside the loop
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ScreamWarning)
+    with collecting() as caught:
         try:
             simulation = scenario.simulate(controller, progress=watch)
         except DivergenceError as error:
             return Outcome(None, entry.settings, entry.tuned, notes=(_sentence(error),))
-    notes = [_sentence(warning.message) for warning in caught[:1]]
+    notes = [_sentence(warning) for warning in caught[:1]]
     if len(caught) > 1:
         notes.append(f"{len(caught) - 1} more warnings followed.")
     if name == "lqr":

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.baselines.feedback import LQR, DisturbanceObserver
 from scream.control.controller import Controller
 from scream.control.paper.scream import GPC, ScreamControl
-from scream.errors import DivergenceError, ScreamWarning
+from scream.errors import DivergenceError, collecting
 from scream.files.scenario import Scenario
 from scream.models.model import Model
 
@@ -124,8 +123,7 @@ def _tuned(
     trials: list[tuple[float, dict[str, Any]]] = []
 
     def attempt(settings: dict[str, Any]) -> float:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ScreamWarning)
+        with collecting():  # a trial's troubles are not the chosen run's
             try:
                 total = scenario.simulate(make(**settings), progress=progress).total_cost
             except DivergenceError:

@@ -47,7 +47,7 @@ def write_report(comparison: Comparison, path: PathLike) -> None:
         caption = f"Cost beyond the best fixed policy in hindsight, of memory {fixed.settings['memory']}."
         drawn.append(("Regret", caption, figures.costs(comparison, "best_fixed_policy")))
     digest = hashlib.sha256(np.array(scenario.disturbance, float).tobytes()).hexdigest()
-    versions = [f"{name} {metadata.version(name)}" for name in ("numpy", "scipy", "numba")]
+    versions = [f"{name} {metadata.version(name)}" for name in ("numpy", "scipy", "llvmlite")]
     settings = [
         *(
             f"{name}: {json.dumps(outcome.settings)}"
@@ -72,4 +72,8 @@ def write_report(comparison: Comparison, path: PathLike) -> None:
 
 
 def _summary(comparison: Comparison) -> dict[str, Any]:
-    return {"verdict": comparison.verdict, "rows": table_rows(comparison), "remarks": remarks(comparison)}
+    return {
+        "verdict": comparison.verdict,
+        "rows": table_rows(comparison),
+        "remarks": [*comparison.scenario.warnings, *remarks(comparison)],
+    }

@@ -9,7 +9,7 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,13 +67,16 @@ def sweep(
             for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                 job = running.pop(future)
                 job.tries += 1
-                if not future.cancelled() and future.exception() is None:
+                error = CancelledError() if future.cancelled() else future.exception()
+                if error is None:
                     store.write(job.cell, job.inputs, future.result())
-                elif job.tries < _TRIES:
+                elif isinstance(error, runner.losses) and job.tries < _TRIES:
                     running[runner.submit(job)] = job
                     continue
                 else:  # with no fingerprint, the next sweep tries it again
-                    store.write(job.cell, "", _failure(RuntimeError(f"its worker was lost {_TRIES} times")))
+                    lost = isinstance(error, runner.losses)
+                    fault = f"was lost {_TRIES} times" if lost else f"could not run it: {type(error).__name__}: {error}"
+                    store.write(job.cell, "", _failure(RuntimeError(f"its worker {fault}")))
                 counts["ran"] += 1
 
 
@@ -91,7 +94,7 @@ def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any
         "status": status,
         "share_of_lqr": share,
         "settings": json.dumps(outcome.settings),
-        "notes": " ".join(outcome.notes),
+        "notes": " ".join([*(f"{doubt}." for doubt in scenario.warnings), *outcome.notes]),
     } | figures
 
 
@@ -119,6 +122,8 @@ def _jobs(cells: list[Cell], folder: Path, store: Store, counts: Counter[str]) -
 
 
 class _Processes:
+    losses: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)  # how a worker's death shows
+
     def __init__(self, workers: int | None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers = cores if workers is None else _checks.count("workers", workers, most=1024)
@@ -162,6 +167,7 @@ class _Cluster:
             self.client = distributed.Client(address, timeout=10)
         except (OSError, ValueError) as error:
             raise ValueError(f"no Dask scheduler answers at {address} ({error}); check the address") from None
+        self.losses = (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError)
         self.executor = self.client.get_executor(pure=False)
 
     def capacity(self) -> int:

@@ -26,6 +26,7 @@ from scream.studies.contenders import check_options
 VERSION = 1
 MAX_CELLS = 100_000
 FIGURES = ("total_cost", "share_of_lqr", "peak_state", "peak_action", "seconds_per_step")
+_NOT_INPUTS = ("title", "source", "files", "warnings", "_draws")
 
 
 class Entry(Section):
@@ -76,7 +77,7 @@ def scenario_path(name: str, folder: Path) -> Path | str:
 def fingerprint(scenario: Scenario) -> str:
     """Changes with any number that a run depends on, and with the package's version."""
     digest = hashlib.sha256(scream.__version__.encode())
-    inputs = {name: value for name, value in vars(scenario).items() if name not in ("title", "source", "files")}
+    inputs = {name: value for name, value in vars(scenario).items() if name not in _NOT_INPUTS}
     for part in _numbers(inputs):
         digest.update(part)
     return digest.hexdigest()
