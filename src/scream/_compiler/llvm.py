@@ -1,5 +1,6 @@
 """The host's back end: the typed tree as the text of LLVM's intermediate language."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Iterable, Sequence
@@ -190,8 +191,12 @@ class _Function(Builder):
             self._store(parameter, f"%a{i}")
         self._block(self.function.body)
         linkage = "" if self.function is self.module.root else "internal "
-        # The entry from Python and other kernels must reach one copy of the code, so that their numbers are equal.
-        attributes = "nounwind" if linkage else "nounwind noinline"
+        # Most vectors are short, so the widest registers would stay unused.
+        attributes = 'nounwind "prefer-vector-width"="256"'
+        # The entry from Python and other kernels must reach one copy of the root, so that their numbers are equal.
+        # A kernel with several loops gains nothing from inlining, and would be optimised again in each caller.
+        if not linkage or _loops(self.function) > 1:
+            attributes += " noinline"
         heading = f"define {linkage}{self.result} {self.module.names[self.function]}({', '.join(parameters)})"
         slots = [
             f'  %"{name}.slot" = alloca {kind}\n  store {kind} zeroinitializer, ptr %"{name}.slot"'
@@ -391,3 +396,11 @@ class _Function(Builder):
 
 def _stored(kind: Kind) -> str:
     return "i8" if kind is BOOL else type_of(kind)
+
+
+@functools.cache
+def _loops(function: ir.Function) -> int:
+    """How many loops a kernel has, with those of the kernels that it calls."""
+    nodes = list(ir.walk(function.body))
+    callees = (node.callee for node in nodes if isinstance(node, ir.Call) and isinstance(node.callee, ir.Function))
+    return sum(isinstance(node, ir.For | ir.While) for node in nodes) + sum(map(_loops, callees))

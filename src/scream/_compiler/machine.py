@@ -17,7 +17,7 @@ LISTENERS: list[Callable[[], None]] = []  # each is told before anything is comp
 
 _LOCK = threading.Lock()  # LLVM's state is not safe to share
 _FASTCALL = 0x80
-_RECIPE = 1  # raise this when `_optimised` changes, since the cache cannot see that
+_RECIPE = 2  # raise this when `_optimised` changes, since the cache cannot see that
 
 
 class _Method(ctypes.Structure):
@@ -89,7 +89,8 @@ def _optimised(text: str) -> bytes:
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = True
+    options.loop_vectorization = options.loop_interleaving = True
+    options.loop_unrolling = False  # it took a quarter of the compilation, and gained nothing
     passes = llvm.create_pass_builder(target, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(target.emit_object(module))
