@@ -94,7 +94,7 @@ def _words(state: Any) -> Iterator[int]:
         elif isinstance(value, np.ndarray):
             if not value.flags.writeable:
                 raise TypeError(f"{type(state).__name__}.{name} must be a writable array")
-            yield from (value.ctypes.data, *(() if value.dtype.names else value.shape))
+            yield from (value.ctypes.data, *value.shape)
         else:
             yield int(np.float64(value).view(np.int64)) if isinstance(value, float | np.floating) else int(value)
 

@@ -40,7 +40,7 @@ class _Entry(Builder):
             return [self.external("i64", "PyLong_AsLongLong", f"ptr {given}")]
         if kind is BOOL:
             return [self.emit(f"icmp sgt i32 {self.external('i32', 'PyObject_IsTrue', f'ptr {given}')}, 0")]
-        if not isinstance(kind, ArrayOf):
+        if not (isinstance(kind, ArrayOf) and isinstance(kind.element, Number)):
             raise TypeError(f"a {kind} can only be bound: put it before the other arguments, or in a state")
         refusal = (_FAIL, "TypeError", f"argument {position + 1} of the kernel must be a C-ordered {kind}")
         self.require(self._is_array(given), *refusal)

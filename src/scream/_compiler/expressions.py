@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scream._compiler import ir, values
 from scream._compiler.ir import Constant, Expression, Operation
-from scream._compiler.kinds import BOOL, INT, Callee, Kind, Number, Record, State, common, pieces
+from scream._compiler.kinds import BOOL, INT, Callee, Kind, Number, Pointer, Record, State, common, pieces
 from scream._compiler.library import FUNCTIONS
 from scream._compiler.source import Source, call, source_of
 from scream._compiler.values import (
@@ -161,8 +161,8 @@ class Expressions(ABC):
     def subscript(self, owner: Value, index: ast.expr) -> Value:
         if isinstance(owner, View):
             return self._view(owner, index.elts if isinstance(index, ast.Tuple) else [index])
-        if isinstance(owner, Expression) and isinstance(owner.kind, Record):
-            fields = dict(owner.kind.fields)
+        if isinstance(owner, Expression) and isinstance(owner.kind, Pointer) and isinstance(owner.kind.element, Record):
+            fields = dict(owner.kind.element.fields)
             if not (isinstance(index, ast.Constant) and isinstance(index.value, str) and index.value in fields):
                 raise Unsupported(f"the record has no field {ast.unparse(index)}; it has {', '.join(fields)}")
             return ir.Member(fields[index.value], owner, index.value)
@@ -178,14 +178,14 @@ class Expressions(ABC):
         return parts[position]
 
     def _position(self, node: ast.expr) -> int:
-        position = (
-            None if isinstance(node, ast.Constant) and type(node.value) is str else ir.known(integer(self.value(node)))
-        )
+        position = ir.known(integer(self.value(node)))
         if position is None:
-            raise Unsupported('a tuple takes a constant index, and scalars are read as now[0]["name"]')
+            raise Unsupported("a tuple's index must be a constant")
         return position
 
     def _view(self, array: View, indices: Sequence[ast.expr]) -> Value:
+        if any(isinstance(index, ast.Constant) and isinstance(index.value, str) for index in indices):
+            raise Unsupported('only one record has named fields: write now[0]["name"]')
         if len(indices) > len(array.shape):
             raise Unsupported(f"{len(indices)} indices are too many for a {kind_of_value(array)}")
         while indices and ast.dump(indices[-1]) == "Slice()":
@@ -202,7 +202,7 @@ class Expressions(ABC):
                 raise Unsupported("a view must be contiguous: only its last index may be a slice, and without a step")
             position = values.plus(values.times(position, length), start)
         if not shape:
-            return ir.Element(array.element, array.pointer, position)
+            return array.entry(position)
         stride = View(array.pointer, array.shape[len(indices) :]).size
         return View(values.offset(array.pointer, values.times(repeatable(position), stride)), shape)
 

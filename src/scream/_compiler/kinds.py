@@ -24,22 +24,6 @@ _ELEMENTS = {np.dtype(np.bool_): BOOL, np.dtype(np.int64): INT, np.dtype(np.floa
 
 
 @dataclass(frozen=True)
-class Pointer:
-    element: Number
-
-
-@dataclass(frozen=True)
-class ArrayOf:
-    """A C-ordered array or view, which travels as a pointer and its lengths."""
-
-    element: Number
-    ndim: int
-
-    def __str__(self) -> str:
-        return f"{self.ndim}-D array of {self.element}"
-
-
-@dataclass(frozen=True)
 class Record:
     """What `scalars` holds: named numbers of eight bytes each."""
 
@@ -47,6 +31,27 @@ class Record:
 
     def __str__(self) -> str:
         return "record"
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """To an array's entries, or to the one record that indexing an array of them gives."""
+
+    element: Number | Record
+
+    def __str__(self) -> str:
+        return str(self.element)
+
+
+@dataclass(frozen=True)
+class ArrayOf:
+    """A C-ordered array or view, which travels as a pointer and its lengths."""
+
+    element: Number | Record
+    ndim: int
+
+    def __str__(self) -> str:
+        return f"{self.ndim}-D array of {self.element}"
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class Callee:
 
 @dataclass(frozen=True)
 class Several:
-    """A tuple. None is the empty one, and an array made by `scalars` is a tuple of one record."""
+    """A tuple. None is the empty one."""
 
     kinds: tuple["Kind", ...]
 
@@ -88,7 +93,7 @@ class Several:
         return f"({', '.join(map(str, self.kinds))})" if self.kinds else "None"
 
 
-Kind: TypeAlias = Number | Pointer | ArrayOf | Record | State | Callee | Several
+Kind: TypeAlias = Number | Pointer | ArrayOf | State | Callee | Several
 NOTHING = Several(())
 
 
@@ -101,10 +106,10 @@ def kind_of(value: Any, name: str) -> Kind:
     if isinstance(value, np.ndarray):
         if not value.flags.c_contiguous or not value.ndim:
             raise TypeError(f"{name} must be a C-ordered array with at least one axis")
-        if value.dtype.names and value.shape == (1,):
+        if value.dtype.names:
             fields = tuple((field, _element(value.dtype[field], name)) for field in value.dtype.names)
             if all(kind is not BOOL for _, kind in fields):
-                return Several((Record(fields),))
+                return ArrayOf(Record(fields), value.ndim)
         return ArrayOf(_element(value.dtype, name), value.ndim)
     for kind, classes in ((BOOL, (bool, np.bool_)), (INT, (int, np.integer)), (FLOAT, (float, np.floating))):
         if isinstance(value, classes):

@@ -270,8 +270,10 @@ class _Function(Builder):
             self.slots[place.name] = kind
             return f'%"{place.name}.slot"', kind, ""
         if isinstance(place, ir.Member):
-            assert isinstance(place.record.kind, Record)
-            base, index = self._value(place.record), str(list(dict(place.record.kind.fields)).index(place.name))
+            assert isinstance(place.record.kind, Pointer)
+            record = place.record.kind.element
+            assert isinstance(record, Record)
+            base, index = self._value(place.record), str(list(dict(record.fields)).index(place.name))
         else:
             base, index, kind = self._value(place.pointer), self._value(place.index), _stored(place.kind)
         tag = 3 + 2 * _CLASSES.index("record" if isinstance(place, ir.Member) else str(place.kind))
@@ -394,7 +396,9 @@ class _Function(Builder):
         )
 
 
-def _stored(kind: Kind) -> str:
+def _stored(kind: Kind | Record) -> str:
+    if isinstance(kind, Record):
+        return f"[{len(kind.fields)} x i64]"
     return "i8" if kind is BOOL else type_of(kind)
 
 

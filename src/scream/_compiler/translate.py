@@ -165,12 +165,14 @@ class _Translator(Expressions):
         if isinstance(place, ir.Member | ir.Element) and not isinstance(getattr(place, "pointer", None), ir.Table):
             return [(place, values.convert(values.number(value), place.kind))]
         if isinstance(place, View) and isinstance(target, ast.Subscript) and not isinstance(value, View):
-            self._fill(place, self._kept(values.convert(values.number(value), place.element), "fill"))
+            self._fill(place, values.number(value))
             return []
         raise Unsupported("only a variable, an array's entry or a record's field can be set; copy arrays with `assign`")
 
     def _fill(self, array: View, value: Expression) -> None:
-        (counter,) = self.temporary("i", INT)
+        if not isinstance(array.element, Number):
+            raise Unsupported("records are set one field at a time")
+        (counter,), value = self.temporary("i", INT), self._kept(values.convert(value, array.element), "fill")
         store = ir.Assign(self.line, ir.Element(array.element, self._kept(array.pointer, "filled"), counter), value)
         self._add(ir.For(self.line, counter, ir.ZERO, array.size, ir.ONE, ir.TRUE, (store,)))
 
@@ -222,7 +224,7 @@ class _Translator(Expressions):
         pointer, count, *rest = (self._kept(word, "items") for word in flatten(array))
         row = View(pointer, tuple(rest))
         if not rest:
-            return count, lambda index: ir.Element(array.element, pointer, index)
+            return count, row.entry
         return count, lambda index: dataclasses.replace(
             row, pointer=values.offset(pointer, values.times(index, row.size))
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from scream._compiler import ir
 from scream._compiler.ir import Constant, Expression, Operation
-from scream._compiler.kinds import BOOL, FLOAT, INT, ArrayOf, Kind, Number, Pointer, Several, kind_of, pieces
+from scream._compiler.kinds import BOOL, FLOAT, INT, ArrayOf, Kind, Number, Pointer, Record, Several, kind_of, pieces
 
 
 class Unsupported(Exception):
@@ -22,13 +22,19 @@ class View:
     shape: tuple[Expression, ...]
 
     @property
-    def element(self) -> Number:
+    def element(self) -> Number | Record:
         assert isinstance(self.pointer.kind, Pointer)
         return self.pointer.kind.element
 
     @property
     def size(self) -> Expression:
         return functools.reduce(times, self.shape, ir.ONE)
+
+    def entry(self, position: Expression) -> Expression:
+        """The entry at a position of the flattened array. A record stays where it is, behind a pointer."""
+        if isinstance(self.element, Record):
+            return offset(self.pointer, position)
+        return ir.Element(self.element, self.pointer, position)
 
 
 @dataclass(frozen=True)
