@@ -223,7 +223,6 @@ def test_the_version_1_scenario_means_what_it_did():
         ("a b c\n1 2 3\n4   6\n", 'columns = ["a", "b"]', "row 3"),
         ("0,1\n0.5,2\n", "", "header or data"),
         ("a,b\n1,2\npaused, checked, resumed\n3,4\n", "columns = [1, 2]", "row 3"),
-        ("a,b\n-,-\n1,2\n", 'columns = ["a", "b"]', "row 2"),
     ],
 )
 def test_no_row_is_lost_or_invented(load, content, keys, message):

@@ -58,6 +58,7 @@ LAYOUTS = {
     "comma in a name": ('"#","d, in V"\n' + rows("{i},{d}"), 'columns = ["d, in V"]'),
     "line break in a name": ('t,"d\n(V)"\n' + rows("{i},{d}"), 'columns = ["d (V)"]'),
     "a stray quotation mark": ('"Rig 7\nt,d\n' + rows("{i},{d}"), D),
+    "no header, and trailing commas": (rows("{d},,"), ""),
     "no header": (rows("{i},{d}"), "columns = [2]"),
     "settings with another separator": ("Rate;1000\nt,d\n" + rows("{i},{d}"), "columns = [2]"),
     "spaces and decimal commas": (rows("{i}.0 {d}0").replace(".", ","), "columns = [2]"),
@@ -94,7 +95,11 @@ DOUBTS = {  # what is read, but with a warning
     "status words": ("d\n1\nI/O Timeout\n---\n4\n", "interpolate = true", [1, 2, 3, 4], "'I/O Timeout', '---'"),
     "a total": ("t,d\n0,1\n1,2\n2,3\nTotal,6\n", D, [1, 2, 3], "row 5 is left out.*'Total'"),
     "a second header": ("t,d\n0,1\nt,d\n1,2\n2,3\n", D + "; interpolate = true", [1, 2, 3], "row 3 is left out"),
-    "a setting under the header": ("t,d\nScale,5\n0,1\n1,2\n", D, [1, 2], "row 2 starts with a word"),
+    "a setting under the header": ("t,d\nScale,5\n0,1\n1,2\n", D, [1, 2], "row 2 could be a sample"),
+    "dashes under the header": ("t,d\n-,-\n0,1\n1,2\n", D, [1, 2], "row 2 could be a sample"),
+    "a row of NaNs, filled": ("t,d\n0,1\n,\n2,3\n,\n", D + "; interpolate = true", [1, 2, 3], "row 3.*filled"),
+    "a first row of NaNs": ("t,d\n,\n0,1\n1,2\n", D, [1, 2], "row 2 is empty.*skip_rows = 2"),
+    "a fence": ("t,d\n0,1\n1,2\n```\n", D + "; interpolate = true", [1, 2], "row 4 is left out"),
     "pandas' header": ("0,1\n0.5,2\n", "columns = [2]", [1, 2], "header or data"),
     "long form": ("t,tag,d\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", D, [1, 2, 3, 4], "long form.*'tag'"),
     "another speed": ("NPTS= 2, DT= .5 SEC\n1 2\n", "", [1, 2], "2 Hz"),
@@ -107,7 +112,7 @@ def test_doubts_are_voiced(read, content, keys, expected, message):
         assert read(content, keys) == expected
 
 
-@pytest.mark.parametrize("content", ["t,d\n0,1\n,\n2,3\n", "d\n1\n\n3\n", 'd\n1\n""\n3\n', "t,d\n,\n0,1\n1,\n2,3\n,\n"])
+@pytest.mark.parametrize("content", ["d\n1\n\n3\n", 'd\n1\n""\n3\n', "t,d\n0,1\n1,\n2,3\n,\n"])
 def test_an_empty_row_is_filled_on_request(read, content):
     assert read(content, D + "; interpolate = true") == [1, 2, 3]
 
@@ -117,6 +122,9 @@ REFUSALS = {
     "a status word": ("d\n1\nBad\n3\n", "", "row 3.*'Bad'.*interpolate = true"),
     "a word for a first sample": ("d\nVolt\n1\n", D, "row 2.*skip_rows = 2"),
     "a spoilt number": ("d\n1\n2x\n3\n", "interpolate = true", "row 3.*'2x'"),
+    "an accountant's number": ("d\n1\n(2)\n3\n", "interpolate = true", "row 3"),
+    "a number with a word": ("d\n1\nabout 2.5\n3\n", "interpolate = true", "row 3"),
+    "a NUL far down": ("d\n" + "1\n" * 300 + "1\x002\n", "", "NUL"),
     "infinity": ("d\n1\nInf\n3\nBad\n", "interpolate = true", "row 3.*'Inf'"),
     "no reading at all": ("t,d\n0,Bad\n1,Bad\n", D + "; interpolate = true", "row 2.*'Bad'. Correct it,"),
     "a marker": ("d\n1\n-999\n", "missing = [-999]", "row 3.*a reading.*-999"),
@@ -281,7 +289,8 @@ def test_a_spreadsheets_types_are_kept(read, tmp_path):
 
 def test_a_spreadsheets_row_of_errors_never_just_vanishes(read, tmp_path):
     pd.DataFrame({"d": [1, "#DIV/0!", 3], "e": [1, "#N/A", 3]}).to_excel(tmp_path / "x.xlsx", index=False)
-    assert read(None, D + "; interpolate = true", "x.xlsx") == [1, 2, 3]
+    with pytest.warns(ScreamWarning, match="row 3 is empty, or all errors, and filled"):
+        assert read(None, D + "; interpolate = true", "x.xlsx") == [1, 2, 3]
     with pytest.warns(ScreamWarning, match="row 3 is empty, or all errors"):
         read(None, D, "x.xlsx")
 

@@ -1,5 +1,6 @@
 """A file's cells, before they are read as numbers, and what text files and spreadsheets have in common."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,7 +75,7 @@ def header_names(
     """The columns' names, if they have any. Says so if the header's end is in doubt."""
     if found.doubtful is not None:
         warn(
-            f"{path}: row {found.doubtful + 1} starts with a word, so it is taken for part of the header. To say where "
+            f"{path}: row {found.doubtful + 1} could be a sample, but is taken for part of the header. To say where "
             f"the samples start, {reading.advice('header_row')} and {reading.advice('skip_rows')}"
         )
     if found.header is not None:
@@ -169,6 +170,15 @@ def samples(
         lost, skipped = (hollow + blank, []) if reading.interpolate else (hollow, blank)
     else:
         lost, skipped = (hollow, blank) if reading.interpolate else ([], sorted(hollow + blank))
+    if hollow and reading.interpolate and frame.shape[1] > 1:
+        warn(
+            f"{path}: {rows_from(hollow)} empty, or all errors, and filled. If no samples are missing there, delete it"
+        )
+    if leading := [int(row) for row in frame.index[empty] if row < filled.index[0]]:
+        warn(
+            f"{path}: {rows_from(leading)} empty, or all errors, and left out. If the samples start later, "
+            f"{reading.advice('skip_rows', leading[-1])}; if the first is missing, write NaN in its place"
+        )
     if skipped:
         remedy = reading.advice("interpolate", True) if hollow or frame.shape[1] == 1 else "write NaN in them"
         warn(
@@ -190,7 +200,7 @@ def _without_remarks(path: Path, frame: pd.DataFrame, found: Layout) -> pd.DataF
     lead = as_text(frame.iloc[:, found.values[0]])
     remark = (lead == lead.name).to_numpy() & (layout.kind(str(lead.name)) == "word")
     for i in range(len(frame) - 1, max(len(frame) - _FOOTER_ROWS, 0), -1):
-        if layout.kind(lead.iloc[i]) != "word" or not lead.iloc[i][0].isalpha():
+        if layout.kind(lead.iloc[i]) != "word" or not re.match(r"[^-+?*.,(\d]", lead.iloc[i]):
             break
         remark[i] = True
     if remark.any():

@@ -1,5 +1,6 @@
 """A file's columns, found by name and read as numbers or classes."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from scream.files.reading import Column, Reading
 from scream.files.sampling import Mask
 
 _ABSENT = f"|{layout.MISSING}"
-_WORD = r"(?i)[-?*]+|[^-+.,0-9<>$€£].*"  # in place of a reading: nothing that starts like a number or a bound
+_WORD = re.compile(r"[-?*]+|(?i:(?!inf))[\[(#]?[^\W\d](?!.*\d[.,]\d).*")  # in place of a reading, and with none in it
 _SHOWN = 100  # cells, which tell what a column holds
 
 
@@ -111,15 +112,17 @@ class Columns:
         absent, worded, unread = np.isin(values, markers), np.zeros(len(values), bool), np.isnan(values)
         spelt = as_text(self._column(at)[unread])
         absent[unread] = spelt.str.fullmatch(_ABSENT).to_numpy(bool)
-        worded[unread] = (spelt.str.fullmatch(_WORD) & ~spelt.str.lower().str.startswith("inf")).to_numpy(bool)
+        worded[unread] = [bool(_WORD.fullmatch(cell)) for cell in spelt]
         worded &= ~absent
         absent |= worded
         bad = np.where(absent, not self.reading.interpolate or absent.all(), ~(abs(values) <= LARGEST))
         if bad.any():
             row, hint = int(bad.argmax()), ""
-            if absent[row] and not absent.all():
+            if absent.all():
+                hint = ", or choose other columns: this one has no number"
+            elif absent[row]:
                 hint = f", or {self.reading.advice('interpolate', True)} to fill it"
-            if worded[0] and self._frame.index[0] < cells.TOP_ROWS:
+            if worded[0] and not absent.all() and self._frame.index[0] < cells.TOP_ROWS:
                 hint += f", or {self.reading.advice('skip_rows', int(self._frame.index[0]))} if the row is no sample"
             raise self._refusal(at, row, "a reading" if values[row] in markers else "a finite number", hint)
         if worded.any():

@@ -5,6 +5,7 @@ row of words above them.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ _STATUS = re.compile(
     rf"{MISSING}|(?i:[-+]?inf(inity)?|na|none"
     r"|.*\b(bad|err|fail|fault|invalid|missing|no data|off\b|over|timeout|un[ak]).*)"
 )
+_SPOILT = re.compile(r"(?:.*[ (<>])?[-+]?\d+[.,]\d+\)?")  # as in "about 0.5"
 _UNIT = re.compile(r".{1,3}|.*[/\[(°%^].*")
 _COMMENT = re.compile(r"[#%](?: |(?=[A-Za-z]))")
 _BODY_ROWS = 5  # that vote on which columns hold values: enough to outvote a footer
@@ -33,7 +35,7 @@ class Layout(NamedTuple):
     header: int | None
     first: int  # sample
     values: tuple[int, ...] = ()  # the columns that hold numbers or dates
-    doubtful: int | None = None  # a row that is taken for part of the header, but has a number where samples do
+    doubtful: int | None = None  # a row that is taken for part of the header, but could be a sample
 
 
 def kind(cell: str) -> str:
@@ -41,7 +43,7 @@ def kind(cell: str) -> str:
     text = cell.strip()
     if not text or _VALUE.fullmatch(text):
         return "value" if text else "empty"
-    return "status" if _STATUS.fullmatch(text) else "word"
+    return "status" if _STATUS.fullmatch(text) or _SPOILT.fullmatch(unicodedata.normalize("NFKC", text)) else "word"
 
 
 def is_number(cell: str) -> bool:
@@ -133,10 +135,20 @@ def _by_shape(rows: Sequence[Row], wanted: Sequence[Column]) -> Layout | None:
             break  # a title
         if words and row[0] != "value" and ("value" not in row or not _is_wanted(values[0], wanted, ())):
             return _beneath(rows, _top_of_header(rows, i), wanted)._replace(doubtful=None)
-        if words and row[0] == "word" and not any("value" not in above and "word" in above for above in kinds[:i]):
-            return _beneath(rows, i, wanted)  # a header with numbers among its names
+        is_topmost = not any("value" not in above and "word" in above for above in kinds[:i])
+        if is_topmost and (row[0] == "word" or all(_could_be_name(rows[i], at) for at in values)):
+            return _beneath(rows, i, wanted)  # a header with numbers among its names, or with names such as "error"
         first = i
     return Layout(None, first, values)
+
+
+def _could_be_name(row: Row, at: int) -> bool:
+    text = row[at].strip() if at < len(row) else ""
+    return (
+        text[:1].isalpha()
+        and kind(text) == "status"
+        and not re.fullmatch(f"{MISSING}|(?i:inf|na)|{_SPOILT.pattern}", text)
+    )
 
 
 def _top_of_header(rows: Sequence[Row], row: int) -> int:
@@ -159,13 +171,14 @@ def _beneath(rows: Sequence[Row], header: int, wanted: Sequence[Column]) -> Layo
             rows[i][at].strip() for at, each in zip(values, row, strict=True) if each == "word" and at < len(rows[i])
         ]
         if not _is_comment(rows[i]):
-            if "status" in row or not any(word.strip("-?*") for word in words):
+            if "status" in row or not words or ("value" in row and not any(word.strip("-?*") for word in words)):
                 break
             if "value" in row and (row[0] != "word" or _is_wanted(values[0], wanted, names_in(rows[header], wanted))):
                 break
             if len(values) == _filled(rows[i]) == 1 and not _UNIT.fullmatch(words[0]):
                 break
-        first, doubtful = i + 1, i if "value" in row else doubtful
+        is_doubtful = not _is_comment(rows[i]) and ("value" in row or not any(word.strip("-?*") for word in words))
+        first, doubtful = i + 1, i if is_doubtful else doubtful
     return Layout(header, first, values, doubtful)
 
 

@@ -56,13 +56,13 @@ def survey(path: Path, reading: Reading) -> tuple[list[str], int]:
     """The lines at a file's top, and how many it has in all. It takes little memory, however long the file is."""
     with _open(path, reading) as file:
         top = list(itertools.islice(file, cells.top_rows(reading)))
-        lines, last = len(top), "\n"
+        lines, last, has_nul = len(top), "\n", any("\x00" in line for line in top)
         while chunk := file.read(_CHUNK):
-            lines, last = lines + chunk.count("\n"), chunk[-1]
-    if any("\x00" in line for line in top):
+            lines, last, has_nul = lines + chunk.count("\n"), chunk[-1], has_nul or "\x00" in chunk
+    if has_nul:
         raise ValueError(
-            f'{path} is not {reading.encoding} text; if it is UTF-16 (Excel\'s "Unicode text"), '
-            f"{reading.advice('encoding', 'utf-16')}"
+            f"{path} has NUL bytes, so it is damaged or not {reading.encoding} text. If it is UTF-16 "
+            f'(Excel\'s "Unicode text"), {reading.advice("encoding", "utf-16")}'
         )
     return [line.lstrip("\ufeff") for line in top], lines + (last != "\n")
 
@@ -89,7 +89,11 @@ def parse(
     """The samples. Columns that leave no doubt are numbers already, and the others are text."""
     body, numbers, blank = _body(path, found.first, separator, reading)
     shown = [row for row in rows[found.first :] if row and not row[0].startswith(("# ", "% "))]
-    width = len(names) if names else len(shown[0]) if shown else 1
+    width = (
+        len(names) if names else max((i + 1 for row in shown for i, cell in enumerate(row) if cell.strip()), default=1)
+    )
+    if not names and shown:
+        width = min(width, len(shown[0]))  # so that a longer row is refused
     room = max([width, *map(len, shown)]) + 1  # for trailing separators
     cells.check_size(path, len(numbers), width)
     has_commas = "," in body and (separator != "," or '"' in body)
