@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import random_problem, rollout
+from scipy.special import softmax
 
 import scream
 from scream import DisturbanceActionPolicy as Policy
@@ -84,19 +85,19 @@ def test_entropic_descent_stays_under_theorem_9_and_corollary_12(kind):
 
 @kinds
 @weights
-@pytest.mark.parametrize("form", ["plain", "lazy", "anytime"])
+@pytest.mark.parametrize("form", ["plain", "lazy", "anytime", "doubling"])
 def test_scream_stays_under_its_bounds(kind, weight, form):
     given = {"horizon": T, "gradient_bound": 1, "switching_weight": weight}
 
     def make():
-        return scream.Scream.from_bounds(BALL, **given, lazy=form == "lazy", anytime=form == "anytime")
+        return scream.Scream.from_bounds(BALL, **given, **({} if form == "plain" else {form: True}))
 
     gradients = adversary(kind, make(), np.random.default_rng(2))
     run = scream.play(make(), scream.LinearLoss(gradients, switching_cost=weight), record=True)
     _, p, points = run.record
     members_move = (p[1:] * np.linalg.norm(np.diff(points, axis=0), axis=2)).sum(axis=1)
     assert (run.movement[1:] <= members_move + 2 * abs(np.diff(p, axis=0)).sum(axis=1) + 1e-14).all()  # Lemma 8
-    bound = {"plain": bounds.theorem_2, "lazy": bounds.lazy_scream, "anytime": bounds.anytime_scream}[form]
+    bound = bounds.theorem_2 if form == "plain" else getattr(bounds, f"{form}_scream")
     for comparator in comparators(gradients):
         P, regret = scream.path_length(comparator)[-1], scream.policy_regret(run, comparator)[-1]
         assert regret <= bound(
@@ -108,6 +109,9 @@ def test_scream_stays_under_its_bounds(kind, weight, form):
             assert (
                 meta <= 2 * np.sqrt(2 * (2 * weight + 1) * (weight + 1) * T) * (1 + np.log(np.arange(2, len(meta) + 2)))
             ).all()  # (27)
+            enough = bounds.equation_29(diameter=2, path_length=P)
+            assert make().step_sizes[enough - 1] >= np.sqrt((4 + 4 * P) / (2 * (1 + weight) * T))
+            assert base[:enough].min() <= 2 * np.sqrt(2 * (1 + weight) * (4 + 4 * P) * T)  # (29), as B.4 uses it
 
 
 def test_a_learner_without_the_switching_term_is_caught():
@@ -175,7 +179,7 @@ def test_the_corrected_constants_bound_sampled_values(seed, W, input_unit):
     for i, transfer in enumerate(Policy(plant, K, M).transfer_matrices(7)):
         assert np.linalg.norm(transfer, 2) <= bounds.lemma_21(c, i=i, h=7)
     result = scream.simulate(plant, scream.ScreamControl.from_bounds(plant, cost, horizon=60, disturbance_bound=W), w)
-    best = scream.hindsight.best_policy(plant, cost, w, memory=1, breaks=[30])
+    best = scream.hindsight.best_policy(plant, cost, w, memory=1, breaks=[30], acts_on="w")
     assert np.linalg.norm(best.M, 2, axis=(2, 3)).max() <= c.tau
     assert scream.control_regret(result, best)[-1] <= bounds.theorem_4(c, horizon=60, path_length=best.path_length)
 
@@ -199,3 +203,53 @@ def test_the_end_of_b4_misplaces_the_logarithm():
     rate = scream.Scream.from_bounds(BALL, horizon=T, gradient_bound=1, switching_weight=1).meta_rate
     meta = bounds.corollary_12(meta_rate=rate, horizon=T, loss_bound=4, switching_weight=2, prior=1 / 36)
     assert meta == pytest.approx(2 * np.sqrt(12 * T) * (1 + np.log(6)))
+
+
+@kinds
+def test_gradient_descent_stays_under_theorem_14(kind):
+    taps = np.array([3.0, -3, 1])  # they sum to 1, so the unary gradients are the adversary's
+    for step in (0.003, 0.3):
+        gradients = adversary(kind, scream.GradientDescent(BALL, step_size=step), np.random.default_rng(0))
+        loss = scream.FilteredLoss(scream.LinearLoss(gradients), taps=taps)
+        regret = scream.policy_regret(
+            scream.play(scream.GradientDescent(BALL, step_size=step), loss), next(comparators(gradients))
+        )
+        given = {"step_size": step, "horizon": T, "gradient_bound": 1, "diameter": 2}
+        assert regret[-1] <= bounds.theorem_14(**given, memory=2, lipschitz=np.linalg.norm(taps))
+    assert bounds.theorem_14(step_size=1, horizon=10, gradient_bound=2, diameter=3, memory=4, lipschitz=5) == 1698
+
+
+def test_lemma_18_holds_along_a_run_and_is_tight():
+    rng = np.random.default_rng(4)
+    plant, cost = random_problem(rng)
+    controller = scream.GPC(plant, cost, memory=4, step_size=1e-3)
+    for _ in range(10):
+        scream.simulate(plant, controller, rng.normal(size=(20, 3)))
+        norms = bounds.lemma_18(controller.policy)
+        assert 0 < norms.summed <= norms.summed_bound
+        assert norms.frobenius <= norms.frobenius_bound
+    assert bounds.lemma_18(np.ones((4, 1, 1)))[:2] == pytest.approx((4, 4))
+    assert bounds.lemma_18([np.eye(2, 3)])[2:] == pytest.approx((2**0.5, 2**0.5))
+
+
+@pytest.mark.parametrize("B", [1e-4, 0.3, 1.0])
+def test_58_as_printed_fails_for_a_weak_actuator_and_the_corrected_form_holds(B):
+    plant, cost, target, w = scream.Plant(0.5, B), scream.QuadraticCost(1, 1), 0.4, (-1.0) ** np.arange(200)[:, None]
+    c = bounds.control_constants(plant, cost, horizon=200, disturbance_bound=1, memory=3, K=0)
+    other = scream.strong_stability(plant, target)
+    c = replace(c, kappa=max(c.kappa, other.kappa), gamma=min(c.gamma, other.gamma))
+    linear = scream.simulate(plant, scream.LQR(plant, cost, K=target), w)
+    gap = -scream.control_regret(linear, Policy.from_linear(plant, 0, target, memory=3))[-1]
+    printed = 200 * 4 * c.cost_gradient * c.state_bound * 3 * B**2 * c.kappa**6 * (1 - c.gamma) ** 2 / c.gamma
+    assert abs(gap) <= bounds.lemma_22(c, horizon=200)
+    assert (gap > 1000 * printed) == (B == 1e-4)
+
+
+def test_the_fall_of_the_anytime_rate_moves_the_weights_by_at_most_its_logarithm():
+    index = np.arange(1, 9)
+    prior, worst = 1 / (index * (index + 1)), 0.0
+    for t in (2, 3, 50):
+        for losses in np.random.default_rng(t).exponential(5 * np.sqrt(t), (300, 8)):
+            before, after = (softmax(np.log(prior) - losses / np.sqrt(s)) for s in (t - 1, t))
+            worst = max(worst, abs(after - before).sum() / (np.log(8 * 9) * np.log(t / (t - 1))))
+    assert 0.1 < worst <= 1

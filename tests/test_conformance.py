@@ -1,92 +1,141 @@
-"""One suite over every learner and controller."""
-
-import copy
-import pickle
-import random
+"""`scream.check` over every learner and controller, and over faulty ones that it must catch."""
 
 import numpy as np
 import pytest
 from cases import drive, everything, tones
-from numba.core import event
-from numpy.testing import assert_array_equal
+from learners import NEWER
 
 import scream
+from scream._compile import on_compiling
+from scream.learning.ensemble import Ensemble
+from scream.studies.conformance import check
 
-INPUTS = tones(120, (0.1, 0.2, 0.3))
-# A controller that is fed states which ignore its actions rightly finds its model wrong.
-pytestmark = pytest.mark.filterwarnings("ignore:at step.*fell back")
-each = pytest.mark.parametrize("make", everything().values(), ids=everything())
+ALL = everything() | NEWER
+BALL = scream.Ball(2, 1)
 
 
 def test_the_suite_covers_every_class():
     found = {getattr(scream, name) for name in scream.__all__}
     bases = (scream.Learner, scream.Controller)
     concrete = {kind for kind in found if isinstance(kind, type) and issubclass(kind, bases)} - set(bases)
-    assert concrete == {type(make()) for make in everything().values()}
+    assert concrete <= {type(make()) for make in ALL.values()} | {Ensemble}
 
 
-@each
-def test_is_deterministic_and_leaves_inputs_and_global_randomness_alone(make):
-    given, before = INPUTS.copy(), pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
-    first = drive(make(), given)
-    assert_array_equal(first, drive(make(), given))
-    assert_array_equal(given, INPUTS)
-    assert np.ptp(first, axis=0).any()
-    assert pickle.dumps((np.random.get_state(), random.getstate())) == before  # noqa: NPY002
+@pytest.mark.parametrize("make", ALL.values(), ids=ALL)
+def test_every_built_in_algorithm_passes_every_check(make):
+    assert set(check(make).values()) == {"passed"}
 
 
-@each
-@pytest.mark.parametrize("way", ["pickle", "deepcopy", "checkpoint"])
-def test_a_copy_carries_on_bit_for_bit(make, way, tmp_path):
-    original = make()
-    drive(original, INPUTS[:61])
-    scream.save(original, tmp_path / "state")
-    twin = {
-        "pickle": lambda: pickle.loads(pickle.dumps(original)),
-        "deepcopy": lambda: copy.deepcopy(original),
-        "checkpoint": lambda: scream.load(tmp_path / "state"),
-    }[way]()
-    assert_array_equal(drive(twin, INPUTS[61:]), drive(original, INPUTS[61:]))
-
-
-@each
-@pytest.mark.parametrize("bad", [[np.nan] * 3, [np.inf] * 3, [1e200] * 3, [1.0], ["a"] * 3, [1j] * 3])
-def test_a_refusal_changes_nothing(make, bad):
-    thing = make()
-    drive(thing, INPUTS[:30])
-    before = pickle.dumps(thing)
+@pytest.mark.filterwarnings("ignore::scream.ScreamWarning")  # these states ignore the actions
+@pytest.mark.parametrize("make", everything().values(), ids=everything())
+def test_it_moves_names_what_it_refuses_and_compiles_nothing_in_a_step(make):
+    thing, compiles = make(), []
+    with on_compiling(lambda: compiles.append(1)):
+        assert np.ptp(drive(thing, tones(30, (0.1, 0.2, 0.3))), axis=0).any()
+    assert not compiles
     with pytest.raises(ValueError, match=r"^(x|gradient)\b"):
-        drive(thing, [np.array(bad)])
-    assert pickle.dumps(thing) == before
+        drive(thing, [np.full(3, np.inf)])
 
 
-@each
-def test_takes_any_spelling_of_a_vector(make):
-    whole = np.round(4 * INPUTS)
-    locked = whole.copy()
-    locked.flags.writeable = False
-    forms = (
-        whole.tolist(),
-        whole.astype(int),
-        whole.astype("f4"),
-        whole.astype(">f8"),
-        np.asfortranarray(whole),
-        locked,
-        whole[:, :, None],
-    )
-    for form in forms:
-        assert_array_equal(drive(make(), form), drive(make(), whole))
+class Sound(scream.Learner):
+    def propose(self, gradient):
+        return self.decision - 0.1 * gradient
 
 
-@each
-def test_results_are_the_callers_and_nothing_compiles_in_a_step(make):
-    thing, twin = make(), make()
-    with event.install_recorder("numba:compile") as compiles:
-        for row in INPUTS[:9]:
-            result = thing.decision if isinstance(thing, scream.Learner) else thing.step(row[:2])
-            result[:] = 77
-            drive(twin, [row])
-            if isinstance(thing, scream.Learner):
-                thing.update(row)
-    assert not compiles.buffer
-    assert_array_equal(drive(thing, INPUTS), drive(twin, INPUTS))
+class Unseeded(Sound):
+    def propose(self, gradient):
+        return super().propose(gradient) * np.random.default_rng().uniform(0.9, 1)
+
+
+class SeedsEveryone(Sound):
+    def propose(self, gradient):
+        np.random.random()  # noqa: NPY002
+        return super().propose(gradient)
+
+
+class Climbs(Sound):
+    def propose(self, gradient):
+        return super().propose(-gradient)
+
+
+class Scribbles(Sound):
+    def update(self, gradient):
+        super().update(gradient)
+        if isinstance(gradient, np.ndarray) and gradient.flags.writeable:
+            gradient *= 0
+
+
+class KeepsTheBuffer(Sound):
+    last = 0
+
+    def update(self, gradient):
+        super().update(np.ravel(gradient) + 0.1 * np.ravel(self.last))
+        self.last = gradient
+
+
+class CountsRefusals(Sound):
+    calls = 0
+
+    def update(self, gradient):
+        self.calls += 1
+        super().update(np.asarray(gradient) / self.calls)
+
+
+class SwallowsNaN(Sound):
+    def update(self, gradient):
+        super().update(np.nan_to_num(gradient))
+
+
+class ForgetsInACopy(Sound):
+    def propose(self, gradient):
+        self.total = getattr(self, "total", 0) + gradient
+        return -0.01 * self.total
+
+    def __getstate__(self):
+        return super().__getstate__() | {"total": 0}
+
+
+class Strays(Sound):
+    @property
+    def decision(self):
+        return super().decision + 5
+
+
+class MindsTheType(Sound):
+    def update(self, gradient):
+        super().update(np.asarray(gradient) * (2 if isinstance(gradient, list) else 1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (Unseeded, "is deterministic"),
+        (SeedsEveryone, "global generator"),
+        (Climbs, "climbs"),
+        (Scribbles, "changes the array"),
+        (KeepsTheBuffer, "keeps an array"),
+        (CountsRefusals, "refused input changed"),
+        (SwallowsNaN, r"accepts \[nan"),
+        (ForgetsInACopy, "(?s)in a copy.*from a pickle"),
+        (Strays, "outside the domain"),
+        (MindsTheType, "lists give another"),
+        (scream.Learner, "must define propose"),
+    ],
+)
+def test_a_fault_is_caught_and_named(kind, message):
+    with pytest.raises(AssertionError, match=message):
+        check(lambda: kind(BALL))
+
+
+def test_a_users_learner_passes_alone_and_in_an_ensemble():
+    for make in (lambda: Sound(BALL), lambda: Ensemble([Sound(BALL), scream.AutoScream(BALL)], switching_weight=1)):
+        outcomes = check(make)
+        assert "use pickle" in outcomes.pop("carries on from a checkpoint")
+        assert set(outcomes.values()) == {"passed"}
+
+
+def test_what_is_no_maker_is_refused():
+    learner = Sound(BALL)
+    for make, message in ((learner, "lambda: Sound"), (lambda: learner, "same object"), (dict, "got dict")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            check(make)

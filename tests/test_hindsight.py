@@ -96,9 +96,97 @@ def test_control_regret_simulates_the_comparators_own_loop(rounds):
 
 
 def test_certify_works_on_every_shared_scenario(shared):
-    for path in sorted(shared.glob("scenarios/*.toml")):
+    paths = sorted(shared.glob("scenarios/*.toml"))
+    assert len(paths) >= 8
+    for path in paths:
         scenario = scream.load_scenario(path)
         found = scream.certify(scenario.plant, scenario.cost, scenario.disturbance)
         assert 0 < found.regret < found.bound < np.inf
         assert found.vacuous
         assert all(found.assumptions.values())
+
+
+UNITS = [1e-8, 1e-3, 1e5, 1e8]
+
+
+@pytest.mark.parametrize("breaks", [(), (100, 200)])
+def test_the_best_policy_does_not_depend_on_units(breaks):
+    d = np.column_stack([np.sin(0.2 * np.arange(300)), np.cos(0.5 * np.arange(300))])
+
+    def cost(size=1.0, state=1.0, action=1.0, price=1.0):
+        to_state = np.diag([1, state])
+        A = to_state @ [[0.9, 0.2], [0, 0.5]] @ np.linalg.inv(to_state)
+        plant = scream.Plant(A, to_state @ [[1, 0], [0.5, 1]] / action, to_state)
+        weights = scream.QuadraticCost(price * np.diag([1, state**-2]), price * 0.1 / action**2 * np.eye(2))
+        best = hindsight.best_policy(plant, weights, size * d, memory=2, radii=0.3 * action, breaks=breaks, K=0 * A)
+        assert np.linalg.norm(best.M, 2, axis=(2, 3)).max() == pytest.approx(0.3 * action, rel=1e-5)
+        return best.total_cost / (price * size**2)
+
+    found = [cost(**{name: unit}) for name in ("size", "state", "action", "price") for unit in UNITS]
+    assert_allclose(found, cost(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_the_other_control_comparators_do_not_depend_on_units(unit):
+    (plant, cost), w = random_problem(np.random.default_rng(3)), RNG.normal(size=(90, 3))
+    for best in (hindsight.clairvoyant, lambda *problem: hindsight.best_policy(*problem, memory=2, breaks=[40])):
+        assert best(plant, cost, unit * w).total_cost / unit**2 == pytest.approx(best(plant, cost, w).total_cost)
+
+
+def test_the_papers_measure_does_not_depend_on_how_w_is_split_into_e_and_d():
+    rng = np.random.default_rng(4)
+    (plant, cost), E, d = random_problem(rng), rng.normal(size=(3, 2)), rng.normal(size=(80, 2)).cumsum(axis=0)
+    given = {"memory": 2, "breaks": [40], "radii": [0.1, 0.05]}
+    expected = hindsight.best_policy(plant, cost, d @ E.T, **given)
+    for units in ([1, 1], [0.01, 0.01], [1e-8, 1e8]):
+        found = hindsight.best_policy(scream.Plant(plant.A, plant.B, E * units), cost, d / units, **given, acts_on="w")
+        assert found.total_cost == pytest.approx(expected.total_cost, rel=1e-6)
+        idle = np.eye(3) - E @ np.linalg.pinv(E)
+        assert_allclose(found.M, expected.M - expected.M @ idle, atol=1e-4)
+        assert found.path_length == pytest.approx(np.linalg.norm(found.M[1] - found.M[0]))
+    with pytest.raises(ValueError, match="acts_on"):
+        hindsight.best_policy(plant, cost, d @ E.T, memory=1, acts_on="x")
+
+
+IN_UNITS = {  # of the features and of the decisions; each gives the loss, and the unit of its value
+    "linear": lambda x, w: (scream.LinearLoss(x * X, switching_cost=0.2 * x), x * w),
+    "squared": lambda x, w: (scream.SquaredLoss(x * X, x * w * Y, switching_cost=0.2 * x * x * w), (x * w) ** 2),
+    "huber": lambda x, w: (scream.HuberLoss(x * X, x * w * Y, delta=0.3 * x * w), (x * w) ** 2),
+    "pinball": lambda x, w: (scream.PinballLoss(x * X, x * w * Y, quantile=0.8), x * w),
+    "logistic": lambda x, w: (scream.LogisticLoss(X / w, Y > 0, switching_cost=0.2 / w), 1),
+}
+
+
+@pytest.mark.parametrize("make", IN_UNITS.values(), ids=IN_UNITS)
+@pytest.mark.parametrize(
+    "domain",
+    [
+        lambda w: scream.Ball(2, 0.2 * w, [w / 9, 0]),
+        lambda w: scream.Box([-w, 0], 0.1 * w),
+        lambda w: scream.PolicySet([0.1 * w], 1, 2),
+    ],
+    ids=["ball", "box", "blocks"],
+)
+def test_the_best_decisions_do_not_depend_on_units(make, domain):
+    def totals(x, w):
+        (loss, unit), within = make(x, w), domain(w)
+        found = hindsight.best_fixed(loss, within), hindsight.best_within_path(loss, within, path_length=w)
+        return [loss.values(each).sum() / unit for each in found]
+
+    expected = totals(1, 1)
+    for x, w in ((1e-8, 1), (1, 1e8), (1e8, 1e-8), (1e3, 1e3)):
+        assert_allclose(totals(x, w), expected, rtol=1e-6)
+
+
+def test_a_vast_domain_an_offset_or_mixed_units_do_not_blur_the_best_decision():
+    ones = np.column_stack([X, np.ones(40)])
+
+    def total(features, targets, domain):
+        loss = scream.PinballLoss(features, targets, quantile=0.7)
+        return loss.values(hindsight.best_fixed(loss, domain)).sum()
+
+    found = total(ones, Y, scream.Ball(3, 1e8)), total(ones, Y + 1e8, None), total(ones * [1e-8, 1e8, 1], Y, None)
+    assert_allclose(found, total(ones, Y, None), rtol=1e-6)
+    ratios = np.exp(X / 3)
+    best = [hindsight.best_fixed(scream.LogWealthLoss(unit * ratios), scream.Simplex(2)) for unit in (1, *UNITS)]
+    assert np.ptp(np.log(ratios @ np.transpose(best)).sum(axis=0)) < 1e-6

@@ -1,13 +1,14 @@
 import json
-import pickle
 
 import numpy as np
 import pytest
 from cases import FIXTURES, LEARNERS
+from learners import ON_ANY_DOMAIN
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import scream
+from scream.learning.domains import support
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(60, 3)), RNG.normal(size=60)
@@ -27,6 +28,7 @@ DOMAINS = [
     scream.Simplex(6, 0.1),
     *(scream.PolicySet([1, 0.3, 0], *shape) for shape in ((1, 4), (2, 3), (5, 3), (4, 8))),
 ]
+on_any_domain = pytest.mark.parametrize("make", ON_ANY_DOMAIN.values(), ids=ON_ANY_DOMAIN)
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
@@ -37,7 +39,7 @@ def test_projection_meets_its_optimality_condition(domain, scale):
         nearest = domain.project(point)
         # No point of the domain lies further along the residual than the projection does.
         assert_allclose(
-            domain._support((point - nearest)[None])[0], (point - nearest) @ nearest, atol=1e-11 * (1 + scale)
+            support(domain, (point - nearest)[None])[0], (point - nearest) @ nearest, atol=1e-11 * (1 + scale)
         )
         assert_allclose(domain.project(nearest), nearest, atol=1e-11)
 
@@ -114,24 +116,30 @@ def test_play_is_the_same_as_updating_by_hand(make):
     assert_allclose(scream.play(make(), loss).decisions, decisions, atol=1e-12)
 
 
-def test_a_custom_loss_and_domain_match_the_built_in_ones():
+@on_any_domain
+def test_a_custom_loss_and_domain_match_the_built_in_ones(make):
     def value(t, window):
         outcome = X[t] @ (0.7 * window[2] - 0.2 * window[1] + 0.4 * window[0])
         return (outcome - Y[t]) ** 2 / 2 + 0.1 * np.linalg.norm(window[2] - window[1])
 
     loss = scream.CustomLoss(value, lambda t, w: (0.9 * X[t] @ w - Y[t]) * 0.9 * X[t], rounds=60, memory=2)
-    domain = scream.CustomDomain(3, lambda w: w / max(1, np.linalg.norm(w)), diameter=2)
-    own = scream.play(scream.AutoScream(domain), loss)
-    built_in = scream.play(scream.AutoScream(scream.Ball(3, 1)), LOSSES["filtered"])
+    domain = scream.CustomDomain(3, lambda w: w / max(1, 4 * np.linalg.norm(w)), diameter=0.5)
+    own = scream.play(make(domain), loss)
+    built_in = scream.play(make(scream.Ball(3, 0.25)), LOSSES["filtered"])
     assert_allclose(own.to_frame(), built_in.to_frame(), atol=1e-10)
 
 
-def test_a_failed_projection_changes_nothing():
-    learner = scream.AutoScream(scream.CustomDomain(1, lambda w: w if abs(w[0]) < 0.5 else [np.nan], diameter=1))
-    before = pickle.dumps(learner._state)
+@on_any_domain
+def test_a_failed_projection_changes_nothing(make):
+    broken = []
+    learner, twin = (make(scream.CustomDomain(3, lambda w: w + sum(broken), diameter=9)) for _ in range(2))
+    loss = LOSSES["squared"]
+    scream.play(learner, loss), scream.play(twin, loss)
+    broken.append(np.nan)
     with pytest.raises(ValueError, match="projection"):
-        learner.update([1.0])
-    assert pickle.dumps(learner._state) == before
+        scream.play(learner, loss)
+    broken.clear()
+    assert_array_equal(scream.play(learner, loss).decisions, scream.play(twin, loss).decisions)
 
 
 def test_broken_assumptions_are_survived_and_reported_once():
@@ -177,6 +185,40 @@ def test_auto_scream_stays_quick_after_a_million_rounds_silence_or_an_outlier():
     wild[1][-1] = 1e9
     for history in (drifting(10**6, 10**6), (np.zeros((50_000, 4)), np.zeros(50_000)), wild):
         assert loss_after(*history) < 1.25 * loss_after(*calm)
+
+
+def test_auto_scream_acts_ahead_of_a_cycle_that_it_sees_only_in_the_gradients():
+    demand = np.exp(np.sin(2 * np.pi * np.arange(8000) / 17) + 0.1 * np.random.default_rng(7).normal(size=8000))
+    loss, box = scream.PinballLoss(np.ones(8000), demand, quantile=0.7, switching_cost=0.1), scream.Box([0], [4])
+    tuned = min(scream.play(scream.GradientDescent(box, step_size=2.0**-k), loss).total_loss for k in range(10))
+    assert scream.play(scream.AutoScream(box, switching_weight=0.1), loss).total_loss < 0.7 * tuned
+
+
+@pytest.mark.parametrize("dim", [20, 40])
+def test_auto_scream_follows_the_curvature(dim):
+    """One direction is 30 times steeper than the rest, and caps the step of gradient descent."""
+    rng, ball = np.random.default_rng(9), scream.Ball(dim, 2)
+    features = rng.normal(size=(20_000, dim)) / 30 + rng.normal(size=(20_000, 1)) * np.eye(dim)[-1]
+    truth = rng.normal(size=(4, dim)).repeat(5000, axis=0) / np.sqrt(dim)
+    loss = scream.SquaredLoss(features, (features * truth).sum(axis=1) + 1e-3 * rng.normal(size=20_000))
+    tuned = min(scream.play(scream.GradientDescent(ball, step_size=2.0**-k), loss).total_loss for k in range(9))
+    assert scream.play(scream.AutoScream(ball), loss).total_loss < 0.6 * tuned
+
+
+def test_doubling_restarts_algorithm_1_from_the_last_decision():
+    given = {"gradient_bound": 5, "switching_weight": 1}
+    for domain, mirror in ((scream.Ball(3, 1), "euclidean"), (scream.Simplex(3), "entropic")):
+        learner = scream.Scream.from_bounds(domain, **given, mirror=mirror, doubling=True)
+        found, start = scream.play(learner, scream.LinearLoss(X)).decisions, None
+        for length in (1, 2, 4, 8, 16):
+            tuned = scream.Scream.from_bounds(domain, horizon=length, **given, mirror=mirror)
+            steps = tuned.step_sizes[0] * 2.0 ** np.arange(len(learner.step_sizes))
+            fresh = scream.Scream(
+                domain, step_sizes=steps, meta_rate=tuned.meta_rate, switching_weight=1, mirror=mirror, start=start
+            )
+            epoch = scream.play(fresh, scream.LinearLoss(X[length - 1 : 2 * length - 1])).decisions
+            assert_allclose(found[length - 1 : 2 * length - 1], epoch, atol=1e-12)
+            start = epoch[-1]
 
 
 def test_start_is_honoured():

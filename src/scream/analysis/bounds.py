@@ -18,6 +18,7 @@ from scream.control.paper.constants import ControlConstants
 from scream.learning import tuning
 from scream.learning.learner import Learner
 from scream.learning.losses import as_sequence
+from scream.learning.mirrors import diameter_in, norm_of
 from scream.learning.play import Run
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.model import Model
@@ -30,22 +31,27 @@ __all__ = [
     "corollary_11",
     "corollary_12",
     "decompose",
+    "doubling_scream",
+    "equation_29",
     "lazy_scream",
+    "lemma_18",
     "lemma_19",
     "lemma_20",
     "lemma_21",
+    "lemma_22",
     "theorem_1",
     "theorem_2",
     "theorem_4",
     "theorem_5",
     "theorem_9",
     "theorem_13",
+    "theorem_14",
     "theorem_16",
     "theorem_17",
 ]
 
 P = ParamSpec("P")
-_MAY_BE_ZERO = ("switching_weight", "path_length", "divergence_lipschitz")
+_MAY_BE_ZERO = ("switching_weight", "path_length", "divergence_lipschitz", "memory", "lipschitz")
 
 
 def _checked(bound: Callable[P, float]) -> Callable[P, float]:
@@ -172,6 +178,28 @@ def theorem_13(
 
 
 @_checked
+def theorem_14(
+    *, step_size: float, horizon: int, gradient_bound: float, diameter: float, memory: int, lipschitz: float
+) -> float:
+    """(30): the same regret as Anava, Hazan and Mannor bound it.
+
+    `lipschitz` is that of Assumption 7, for the whole window. It is at most sqrt(memory + 1) times Assumption 1's.
+    """
+    each_round = 2 * step_size * gradient_bound * (gradient_bound + lipschitz * memory**1.5)
+    return float(each_round * horizon + 2 * diameter * diameter / step_size)
+
+
+def equation_29(*, diameter: float, path_length: float) -> int:
+    """How many members of the pool (8), from the smallest step up, suffice for comparators of this path length.
+
+    >>> equation_29(diameter=2, path_length=15)
+    3
+    """
+    ratio = _checks.number("path_length", path_length, zero=True) / _checks.number("diameter", diameter)
+    return math.ceil(math.log2(1 + 2 * ratio) / 2) + 1
+
+
+@_checked
 def theorem_2(
     *, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
 ) -> float:
@@ -229,6 +257,17 @@ def anytime_scream(
     return float(best + rate * (0.5 + root) * losses**2 + reweighing + weight * path_length)
 
 
+@_checked
+def doubling_scream(
+    *, horizon: int, gradient_bound: float, diameter: float, switching_weight: float, path_length: float = 0.0
+) -> float:
+    """The dynamic policy regret of `Scream.from_bounds(doubling=True)` after any `horizon`: Theorem 2 in each epoch."""
+    weight, compared = switching_weight, switching_weight * path_length
+    epoch = functools.partial(theorem_2, gradient_bound=gradient_bound, diameter=diameter, switching_weight=weight)
+    lengths = (2**k for k in range(int(horizon).bit_length()))
+    return compared + sum(epoch(horizon=length, path_length=path_length) - compared for length in lengths)
+
+
 def control_constants(
     plant: Plant,
     cost: Cost,
@@ -244,6 +283,22 @@ def control_constants(
     return _constants.control_constants(
         Model(plant, cost, K), quadratic, horizon, disturbance_bound, memory, cost_gradient
     )
+
+
+class Lemma18(NamedTuple):
+    summed: float  # the sum of the blocks' spectral norms
+    summed_bound: float
+    frobenius: float
+    frobenius_bound: float
+
+
+def lemma_18(M: ArrayLike) -> Lemma18:
+    """(46): the two norms of a policy of shape (memory, inputs, states), each with its bound by the other."""
+    blocks = _checks.array("M", M)
+    if blocks.ndim != 3 or not blocks.size:
+        raise ValueError(f"M has shape {blocks.shape}; expected (memory, inputs, states)")
+    summed, frobenius = float(np.linalg.norm(blocks, 2, axis=(1, 2)).sum()), float(np.linalg.norm(blocks))
+    return Lemma18(summed, math.sqrt(len(blocks)) * frobenius, frobenius, math.sqrt(min(blocks.shape[1:])) * summed)
 
 
 class Lemma19(NamedTuple):
@@ -277,6 +332,19 @@ def lemma_21(constants: ControlConstants, *, i: int, h: int) -> float:
 
 
 @_checked
+def lemma_22(constants: ControlConstants, *, horizon: int) -> float:
+    """(58), corrected: how much more than a linear controller its imitation by `from_linear` may cost.
+
+    The kappa and gamma of `constants` must hold for both gains; `dataclasses.replace` sets the worse of each.
+    """
+    c = constants
+    forgotten = 2 * c.kappa**3 * c.disturbance_bound * (1 - c.gamma) ** c.memory / c.gamma
+    return (
+        horizon * c.cost_gradient * c.state_bound * forgotten * (1 + c.kappa_B * c.kappa**2 * (1 + c.kappa) / c.gamma)
+    )
+
+
+@_checked
 def theorem_16(constants: ControlConstants, *, horizon: int) -> float:
     """(39): the gap between the true cost and the truncated loss, summed over the run."""
     size, _, action_gap = lemma_19(constants)
@@ -285,7 +353,10 @@ def theorem_16(constants: ControlConstants, *, horizon: int) -> float:
 
 @_checked
 def theorem_4(constants: ControlConstants, *, horizon: int, path_length: float = 0.0) -> float:
-    """The dynamic policy regret of `ScreamControl.from_bounds`: twice Theorem 16, plus Theorem 2 on the policies."""
+    """The dynamic policy regret of `ScreamControl.from_bounds`: twice Theorem 16, plus Theorem 2 on the policies.
+
+    `path_length` is that of policies on w = E d, as `hindsight.best_policy(acts_on="w")` gives it.
+    """
     return 2 * theorem_16(constants, horizon=horizon) + theorem_2(
         horizon=horizon,
         gradient_bound=constants.gradient_bound,
@@ -309,7 +380,8 @@ def decompose(run: Run, learner: Learner, comparator: ArrayLike, *, switching_we
         raise ValueError("run has no record of the pool; play it with record=True")
     weight = _checks.number("switching_weight", switching_weight, zero=True)
     gradients, weights, points = run.record
-    norm, diameter = (1, 2.0) if learner._state.entropic else (2, learner.domain.diameter)
+    norm = norm_of(getattr(learner, "mirror", "euclidean"), learner.domain)
+    diameter = diameter_in(norm, learner.domain)
     losses = np.einsum("tj,tij->ti", gradients, points)
     losses[1:] += weight * np.linalg.norm(np.diff(points, axis=0), norm, axis=2)
     mixed = (weights * losses).sum() + weight * diameter * abs(np.diff(weights, axis=0)).sum()

@@ -2,11 +2,16 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scream.cli.printing import Decimal, Encoding, Json, Sheet, check_outputs, print_json, print_table, working
+from scream.cli.printing import Json, check_outputs, print_json, print_table, working
+from scream.cli.reading import reads_tables
+from scream.errors import collecting
+
+if TYPE_CHECKING:
+    from scream.files.reading import Reading
 
 
 class TaskName(StrEnum):
@@ -16,6 +21,7 @@ class TaskName(StrEnum):
     portfolio = "portfolio"
 
 
+@reads_tables
 def learn(
     file: Annotated[Path, typer.Argument(help="A table with one row a round.", show_default=False)],
     task: Annotated[TaskName, typer.Option(help="What to decide.")] = TaskName.regression,
@@ -29,7 +35,11 @@ def learn(
     switching_cost: Annotated[float, typer.Option(help="The price of moving the decision by 1.")] = 0.0,
     learner: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="gd, ader, scream, lazy or auto; repeat it for several. By default, all."),
+        typer.Option(
+            metavar="NAME",
+            help="A built-in learner, or module:name for your own; repeat it for several. By default gd, ader, scream, "
+            "lazy and auto.",
+        ),
     ] = None,
     radius: Annotated[float, typer.Option(help="The bound on the coefficients of standardised features.")] = 5.0,
     shortage_cost: Annotated[
@@ -37,24 +47,25 @@ def learn(
     ] = 3.0,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the last learner's decisions.")] = None,
     as_json: Json = False,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
+    *,
+    reading: "Reading",
 ) -> None:
     """Run learners over a table, with a switching cost, beside naive baselines."""
     if (target is None) != (task is TaskName.portfolio):
         raise ValueError(
             f"--task {task} needs --target COLUMN" if target is None else "a portfolio has no --target; leave it out"
         )
-    with working():
+    with working(), collecting(silent=False) as notes:
         from scream.files.export import write_csv
-        from scream.files.tables import Table, split_names
-        from scream.studies import streams
+        from scream.files.tables import Table
+        from scream.studies import learners, streams
 
         check_outputs(csv, reading=[file])
-        targets, named = [] if target is None else [target], split_names(features or [])
-        table = Table(file, [*targets, *named], decimal=decimal, encoding=encoding, sheet=sheet)
-        columns = named or [column for column in table.others(targets) if table.is_numeric(column)]
+        targets, named = [] if target is None else [target], features or []
+        table = Table(file, [*targets, *named], reading)
+        if targets and len(table.positions(targets)) != 1:
+            raise ValueError(f"--target {target!r} stands for several columns; name one")
+        columns: list[str | int] = [*named] or [each for each in table.others(targets) if table.is_numeric(each)]
         if task is TaskName.capacity:
             problem = streams.capacity(table.numbers(targets).to_numpy()[:, 0], shortage_cost)
         elif task is TaskName.portfolio:
@@ -63,7 +74,7 @@ def learn(
             problem = streams.regression(table.numbers(columns), table.numbers(targets).to_numpy()[:, 0], radius)
         else:
             problem = streams.classification(table.numbers(columns), table.labels(targets[0]), radius)
-        totals, decisions = streams.run_task(problem, learner or list(streams.LEARNERS), switching_cost)
+        totals, decisions = streams.run_task(problem, learner or list(learners.USUAL), switching_cost)
         if csv:
             write_csv(csv, decisions)
     if as_json:
@@ -72,6 +83,7 @@ def learn(
                 "rounds": len(decisions),
                 "decision": problem.names,
                 "methods": totals.set_index("method").to_dict("index"),
+                "warnings": notes,
             }
         )
     else:

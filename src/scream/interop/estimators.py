@@ -1,5 +1,6 @@
 """river."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,19 +10,34 @@ from scipy.special import expit
 
 from scream import _checks
 from scream._checks import Array
+from scream.errors import warn
 from scream.learning.auto import AutoScream
 from scream.learning.domains import Ball
+
+# The ball is too small once the coefficients have stayed beyond EDGE of its radius for PATIENCE rounds, which noise
+# does not do. It then grows GROWTH-fold, so that the learner starts afresh only a few times.
+EDGE, PATIENCE, GROWTH = 0.8, 20, 4.0
+FIRST_LOGIT_RADIUS = 10.0
+DECISIVE_LOGIT = 4.0  # odds of 50 to 1. Separable classes press on any ball, and past this that does no harm
 
 
 class _LinearModel:
     """AutoScream on the intercept and on every feature seen so far. A missing feature counts as zero."""
 
-    def __init__(self, radius: float, switching_weight: float) -> None:
+    def __init__(self, radius: float | None, switching_weight: float, enough: float = math.inf) -> None:
+        """Without a `radius` the ball grows as needed, unless the predictions' mean size is `enough`."""
         self.positions: dict[Hashable, int] = {}
-        self.radius, self.learner = radius, AutoScream(Ball(1, radius), switching_weight=switching_weight)
+        self.grows, self.enough, self.switching_weight = radius is None, enough, switching_weight
+        self.pressed: list[float] = []  # the sizes of the predictions since the coefficients reached the edge
+        self.warned = False
+        self.restart(1.0 if radius is None else radius, np.zeros(1))
+
+    def restart(self, radius: float, start: Array) -> None:
+        self.ball = Ball(len(start), radius)
+        self.learner = AutoScream(self.ball, switching_weight=self.switching_weight, start=start)
 
     def row(self, x: dict[Any, Any]) -> Array:
-        row = np.eye(1, self.learner.domain.dim).ravel()
+        row = np.eye(1, self.ball.dim).ravel()
         known = [name for name in x if name in self.positions]
         if known:
             row[[self.positions[name] for name in known]] = _checks.vector("the features", [x[name] for name in known])
@@ -35,36 +51,64 @@ class _LinearModel:
         if new:
             _checks.vector("the features", [x[name] for name in new])
             self.positions |= {name: i for i, name in enumerate(new, len(self.positions) + 1)}
-        if len(self.positions) >= self.learner.domain.dim:
-            self.learner = self.learner._widened(Ball(2 * len(self.positions), self.radius))
-        self.learner.update(slope * self.row(x))
+        if len(self.positions) >= self.ball.dim:
+            self.restart(self.ball.radius, np.pad(self.learner.decision, (0, 2 * len(self.positions) - self.ball.dim)))
+        row = self.row(x)
+        self.learner.update(slope * row)
+        self._mind_the_edge(row)
+
+    def _mind_the_edge(self, row: Array) -> None:
+        coefficients, radius = self.learner.decision, self.ball.radius
+        at_edge = np.linalg.norm(coefficients) > EDGE * radius
+        self.pressed = [*self.pressed, abs(float(row @ coefficients))] if at_edge else []
+        if len(self.pressed) < PATIENCE:
+            return
+        held_back, self.pressed = np.mean(self.pressed) < self.enough, []
+        if held_back and self.grows:
+            self.restart(min(GROWTH * radius, _checks.LARGEST), coefficients)
+        elif held_back and not self.warned:
+            self.warned = True
+            warn(f"the coefficients are at or near their bound, radius = {radius:g}; raise it, or leave it out")
 
 
 class ScreamRegressor(base.Regressor):
     """Linear regression that follows drift, with no learning rate to set. Scale the features first.
 
     Args:
-        radius: the bound on the norm of the coefficients, the intercept among them.
+        radius: the bound on the norm of the coefficients, the intercept among them; a ScreamWarning says when it
+            binds. By default there is none, and the target may have any offset and any unit.
         switching_weight: the price of moving the coefficients by 1.
     """
 
-    def __init__(self, radius: float = 100.0, switching_weight: float = 0.0) -> None:
+    def __init__(self, radius: float | None = None, switching_weight: float = 0.0) -> None:
         self.radius, self.switching_weight = radius, switching_weight
         self._model = _LinearModel(radius, switching_weight)
+        # With no radius given, the first target is the origin, and the first error sizes the ball.
+        self._origin: float | None = None if radius is None else 0.0
+        self._sized = radius is not None
 
     def learn_one(self, x: dict[Any, Any], y: float) -> None:
-        self._model.learn(x, self._model.margin(x) - _checks.vector("y", y, 1)[0])
+        target = float(_checks.vector("y", y, 1)[0])
+        origin = target if self._origin is None else self._origin
+        error = self._model.margin(x) + origin - target
+        if error and not self._sized:
+            row = self._model.row(x)
+            self._model.restart(GROWTH * abs(error) / float(np.linalg.norm(row)), np.zeros_like(row))
+        self._model.learn(x, error)
+        self._origin, self._sized = origin, self._sized or bool(error)
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        return self._model.margin(x)
+        return self._model.margin(x) + (self._origin or 0.0)
 
 
 class ScreamClassifier(base.Classifier):
     """Logistic regression for True and False, with the arguments of `ScreamRegressor`."""
 
-    def __init__(self, radius: float = 10.0, switching_weight: float = 0.0) -> None:
+    def __init__(self, radius: float | None = None, switching_weight: float = 0.0) -> None:
         self.radius, self.switching_weight = radius, switching_weight
-        self._model = _LinearModel(radius, switching_weight)
+        self._model = _LinearModel(radius, switching_weight, DECISIVE_LOGIT)
+        if radius is None:
+            self._model.restart(FIRST_LOGIT_RADIUS, np.zeros(1))
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         if y not in (False, True):

@@ -1,20 +1,19 @@
 """Single descent learners on the unary loss."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from scream import _checks
-from scream.learning import tuning
-from scream.learning.domains import Domain
-from scream.learning.ensemble import ensemble
-from scream.learning.learner import Learner, check_domain, is_entropic, starting_point
+from scream.learning.domains import Domain, check_domain
+from scream.learning.mirror_pool import MirrorPool
+from scream.learning.mirrors import Mirror
 
 
-class MirrorDescent(Learner):
-    """Online mirror descent (19), with the Euclidean or the entropic regulariser.
+class MirrorDescent(MirrorPool):
+    """Online mirror descent (19), with the "euclidean" or the "entropic" regulariser, or a `CustomMirror`.
 
     `horizon` and `gradient_bound`, if given, are only watched: a breach is reported once.
 
@@ -30,22 +29,17 @@ class MirrorDescent(Learner):
         domain: Domain,
         *,
         step_size: float,
-        mirror: Literal["euclidean", "entropic"],
+        mirror: Mirror,
         start: ArrayLike | None = None,
         horizon: int | None = None,
         gradient_bound: float | None = None,
     ) -> None:
-        entropic = is_entropic(domain, mirror)
         self.step_size = _checks.number("step_size", step_size, most=_checks.LARGEST)
         self.mirror = mirror
-        self._first = starting_point(domain, start, entropic=entropic)
-        self._promises = tuning.checked_promises(horizon, gradient_bound)
-        steps = np.array([self.step_size])
-        self._start(domain, ensemble(domain._region(), self._first, steps, entropic=entropic, **self._promises))
+        self._fill(domain, mirror, start, np.array([self.step_size]), horizon, gradient_bound)
 
     def _options(self) -> dict[str, Any]:
-        options = {"domain": self.domain, "step_size": self.step_size, "mirror": self.mirror}
-        return options | {"start": self._first} | self._promises
+        return self._given | {"step_size": self.step_size, "mirror": self.mirror}
 
 
 class GradientDescent(MirrorDescent):

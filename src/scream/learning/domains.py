@@ -1,7 +1,6 @@
 """The convex sets that decisions live in."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,8 @@ from scream._checks import Array, frozen
 from scream._compile import bind
 from scream._stateful import Described
 from scream.learning import projections
-from scream.learning.projections import Region, region
+from scream.learning.overriding import overrides
+from scream.learning.projections import Geometry, region
 
 MAX_DECISION_SIZE = 10_000_000
 
@@ -27,15 +27,8 @@ class Domain(Described):
     def project(self, point: ArrayLike) -> Array:
         """The nearest point of the domain."""
         points = _checks.vector("point", point, self.dim)[None]
-        bind(projections.project, self._region(), points)(points)
+        bind(projections.project, region(_own_geometry(self)), points)(points)
         return points.reshape(-1)
-
-    @abstractmethod
-    def _region(self) -> Region: ...
-
-    @abstractmethod
-    def _support(self, directions: Array) -> Array:
-        """For each row x, the largest x . w over the domain, or a bound on it."""
 
 
 class Ball(Domain):
@@ -53,12 +46,6 @@ class Ball(Domain):
 
     def _options(self) -> dict[str, Any]:
         return {"dim": self.dim, "radius": self.radius, "center": self.center}
-
-    def _region(self) -> Region:
-        return region(projections.BALL, self.center, np.array([self.radius]))
-
-    def _support(self, directions: Array) -> Array:
-        return np.asarray(directions @ self.center + self.radius * np.linalg.norm(directions, axis=1))
 
 
 class Box(Domain):
@@ -84,12 +71,6 @@ class Box(Domain):
     def _options(self) -> dict[str, Any]:
         return {"lower": self.lower, "upper": self.upper}
 
-    def _region(self) -> Region:
-        return region(projections.BOX, self.lower, self.upper)
-
-    def _support(self, directions: Array) -> Array:
-        return np.maximum(directions, 0) @ self.upper + np.minimum(directions, 0) @ self.lower
-
 
 class Simplex(Domain):
     """The vectors that sum to one, with every entry at least `floor`.
@@ -109,13 +90,6 @@ class Simplex(Domain):
 
     def _options(self) -> dict[str, Any]:
         return {"dim": self.dim, "floor": self.floor}
-
-    def _region(self) -> Region:
-        return region(projections.SIMPLEX, np.array([self.floor]))
-
-    def _support(self, directions: Array) -> Array:
-        spare = 1 - self.floor * self.dim
-        return np.asarray(self.floor * directions.sum(axis=1) + spare * directions.max(axis=1))
 
 
 class PolicySet(Domain):
@@ -141,13 +115,6 @@ class PolicySet(Domain):
     def _options(self) -> dict[str, Any]:
         return {"radii": self.radii, "rows": self.rows, "columns": self.columns}
 
-    def _region(self) -> Region:
-        return region(projections.BLOCKS, None, self.radii, (self.rows, self.columns))
-
-    def _support(self, directions: Array) -> Array:
-        blocks = directions.reshape(len(directions), -1, self.rows, self.columns)
-        return np.asarray(np.linalg.norm(blocks, "nuc", axis=(2, 3)) @ self.radii)
-
 
 class CustomDomain(Domain):
     """A convex set given by your own Euclidean `projection`. Learners on it are stepped from Python.
@@ -171,8 +138,74 @@ class CustomDomain(Domain):
     def _options(self) -> dict[str, Any]:
         return {"dim": self.dim, "projection": self.projection, "diameter": self.diameter}
 
-    def _region(self) -> Region:
-        return region(projections.FREE)
 
-    def _support(self, directions: Array) -> Array:
-        return Ball(self.dim, self.diameter, self.project(np.zeros(self.dim)))._support(directions)
+def check_domain(domain: Domain) -> None:
+    _checks.instance("domain", domain, Domain, "scream.Ball(dim, radius)")
+
+
+def is_built_in(domain: Domain) -> bool:
+    """Whether kernels can project onto it."""
+    return isinstance(domain, Ball | Box | Simplex | PolicySet) and not overrides(domain, "project")
+
+
+def geometry(domain: Domain) -> Geometry:
+    """Of a domain that projects in Python, only a ball around it is known."""
+    if is_built_in(domain):
+        return _own_geometry(domain)
+    return Geometry(centre=domain.project(np.zeros(domain.dim)), outer_radius=domain.diameter)
+
+
+def _own_geometry(domain: Domain) -> Geometry:
+    half = domain.diameter / 2
+    if isinstance(domain, Ball):
+        centre, extent = domain.center, np.array([half])
+        return Geometry(projections.BALL, centre, extent, centre=centre, inner_radius=half, outer_radius=half)
+    if isinstance(domain, Box):
+        lower, upper = domain.lower, domain.upper
+        inner = float((upper - lower).min()) / 2
+        return Geometry(
+            projections.BOX, lower, upper, centre=(lower + upper) / 2, inner_radius=inner, outer_radius=half
+        )
+    if isinstance(domain, Simplex):
+        dim, floor = domain.dim, domain.floor
+        inner = (1 - floor * dim) / math.sqrt(dim * (dim - 1))
+        centre = np.full(dim, 1 / dim)
+        return Geometry(
+            projections.SIMPLEX, floor=floor, centre=centre, inner_radius=inner, outer_radius=(dim - 1) * inner
+        )
+    if isinstance(domain, PolicySet):
+        return Geometry(
+            projections.BLOCKS,
+            extent=domain.radii,
+            block=(domain.rows, domain.columns),
+            centre=np.zeros(domain.dim),
+            inner_radius=float(domain.radii.min()),
+            outer_radius=half,
+        )
+    raise NotImplementedError(f"{type(domain).__name__} must define project(point); or use scream.CustomDomain")
+
+
+def support(domain: Domain, directions: Array) -> Array:
+    """For each row x, the largest x . w over the domain, or a bound on it."""
+    shape = geometry(domain)
+    if shape.kind == projections.BOX:
+        return np.maximum(directions, 0) @ shape.extent + np.minimum(directions, 0) @ shape.anchor
+    if shape.kind == projections.SIMPLEX:
+        spare = 1 - shape.floor * domain.dim
+        return np.asarray(shape.floor * directions.sum(axis=1) + spare * directions.max(axis=1))
+    if shape.kind == projections.BLOCKS:
+        blocks = directions.reshape(len(directions), -1, *shape.block)
+        return np.asarray(np.linalg.norm(blocks, "nuc", axis=(2, 3)) @ shape.extent)
+    return np.asarray(directions @ shape.centre + shape.outer_radius * np.linalg.norm(directions, axis=1))
+
+
+def shrunk(domain: Domain, share: float) -> Domain:
+    """A built-in domain, with each point moved `share` of the way to the centre."""
+    shape, kept = _own_geometry(domain), 1 - share
+    if shape.kind == projections.BALL:
+        return Ball(domain.dim, kept * shape.outer_radius, shape.centre)
+    if shape.kind == projections.BOX:
+        return Box(*(kept * bound + share * shape.centre for bound in (shape.anchor, shape.extent)))
+    if shape.kind == projections.SIMPLEX:
+        return Simplex(domain.dim, kept * shape.floor + share / domain.dim)
+    return PolicySet(kept * shape.extent, *shape.block)

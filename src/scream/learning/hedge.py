@@ -1,4 +1,4 @@
-"""Hedge, in the log domain: the one meta-learner of the package."""
+"""Hedge, in the log domain."""
 
 import math
 from typing import NamedTuple
@@ -60,13 +60,19 @@ def centre_losses(meta: Hedge) -> None:
 
 @kernel
 def reweigh_self_tuned(meta: Hedge, boldness: float, caution: float, share: float) -> None:
+    """`reweigh_by_variance`, with a memory of fixed length."""
+    reweigh_by_variance(meta, boldness, caution, share, FORGETTING)
+
+
+@kernel
+def reweigh_by_variance(meta: Hedge, boldness: float, caution: float, share: float, forgetting: float) -> None:
     """One round on centred losses, at the rate boldness / sqrt(recent variance + recent `caution`).
 
     No weight grows more than e-fold in a round, and `share` of the weight returns to the prior, so
     that a member that was bad for a million rounds comes back as fast as a new one.
     """
     now = meta.now[0]
-    variance = FORGETTING * now["variance"] + caution
+    variance = forgetting * now["variance"] + caution
     for i in range(len(meta.losses)):
         variance += meta.weights[i] * meta.losses[i] ** 2
     now["variance"] = flushed(variance)

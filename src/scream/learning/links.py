@@ -1,11 +1,17 @@
 """The scalar functions behind the built-in losses, each of an outcome z and a target y."""
 
 import math
+from typing import NamedTuple
 
 from scream._checks import Array
 from scream._compile import kernel
 
 LINEAR, SQUARED, LOGISTIC, HUBER, PINBALL, LOG_WEALTH = range(6)
+
+
+class Link(NamedTuple):
+    kind: int
+    parameter: float  # Huber's delta, or the pinball's quantile
 
 
 @kernel

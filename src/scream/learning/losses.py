@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,9 @@ from scream import _checks
 from scream._checks import Array, frozen
 from scream._compile import bind
 from scream.learning import links
-from scream.learning.domains import Domain
+from scream.learning.domains import Domain, support
+from scream.learning.overriding import overrides
+from scream.learning.stream import Stream
 
 
 class Loss(ABC):
@@ -30,6 +33,10 @@ class Loss(ABC):
     @abstractmethod
     def gradient(self, t: int, decision: ArrayLike) -> Array:
         """The gradient of round t's unary loss."""
+
+    def value(self, t: int, decision: ArrayLike) -> float:
+        """Round t's unary loss, which is all that a learner with bandit feedback is told."""
+        return float(self.unary_values(np.tile(decision, (self.rounds, 1)))[t])
 
     @abstractmethod
     def lipschitz(self, domain: Domain) -> float:
@@ -79,7 +86,7 @@ class OutcomeLoss(Loss):
         self.switching_cost = _checks.number("switching_cost", switching_cost, zero=True)
         self.taps = frozen(np.ones(1))
         self.memory = int(self.switching_cost > 0)
-        self._kind, self._parameter = kind, parameter
+        self.link = links.Link(kind, parameter)
 
     def values(self, decisions: ArrayLike) -> Array:
         points = as_sequence("decisions", decisions, self.rounds, self.dim)
@@ -95,10 +102,17 @@ class OutcomeLoss(Loss):
         return self._link(self.taps.sum() * np.einsum("ij,ij->i", self.features, points), self.targets)[0]
 
     def gradient(self, t: int, decision: ArrayLike) -> Array:
+        return self._at(t, decision)[1]
+
+    def value(self, t: int, decision: ArrayLike) -> float:
+        return self._at(t, decision)[0]
+
+    def _at(self, t: int, decision: ArrayLike) -> tuple[float, Array]:
         t = _checks.count("t", t, least=0, most=self.rounds - 1)
         row = self.taps.sum() * self.features[t]
         outcome = row @ _checks.vector("decision", decision, self.dim)
-        return np.asarray(self._link(np.array([outcome]), self.targets[t : t + 1])[1] * row)
+        value, slope = self._link(np.array([outcome]), self.targets[t : t + 1])
+        return float(value[0]), slope * row
 
     def lipschitz(self, domain: Domain) -> float:
         return float(abs(self.taps).max()) * self._steepest(domain, self.taps) + self.switching_cost
@@ -108,26 +122,36 @@ class OutcomeLoss(Loss):
 
     def _steepest(self, domain: Domain, taps: Array) -> float:
         """The largest |slope| * |x_t|. A convex function is steepest at an end of the outcome's range."""
-        self._check_fits(domain)
-        high, low = domain._support(self.features), -domain._support(-self.features)
+        check_fits(self, domain)
+        high, low = support(domain, self.features), -support(domain, -self.features)
         up, down = taps[taps > 0].sum(), taps[taps < 0].sum()
         slopes = [abs(self._link(end, self.targets)[1]) for end in (up * high + down * low, up * low + down * high)]
         return float((np.maximum(*slopes) * np.linalg.norm(self.features, axis=1)).max())
 
     def _link(self, outcomes: Array, targets: Array) -> tuple[Array, Array]:
         values, slopes = np.empty_like(outcomes), np.empty_like(outcomes)
-        arguments = (self._kind, self._parameter, outcomes, targets, values, slopes)
+        arguments = (*self.link, outcomes, targets, values, slopes)
         bind(links.apply_link, *arguments)(*arguments)
-        if self._kind == links.LOG_WEALTH and not (outcomes > 0).all():
+        if self.link.kind == links.LOG_WEALTH and not (outcomes > 0).all():
             raise ValueError("log-wealth needs a positive return x . w, which fails here; use a Simplex as the domain")
         return values, slopes
 
-    def _check_fits(self, domain: Domain) -> None:
-        if domain.dim != self.dim:
-            raise ValueError(
-                f"the {type(self).__name__} has {self.dim} features, but the {type(domain).__name__} has dim "
-                f"{domain.dim}; make them equal"
-            )
+
+def check_fits(loss: OutcomeLoss, domain: Domain) -> None:
+    if domain.dim != loss.dim:
+        raise ValueError(
+            f"the {type(loss).__name__} has {loss.dim} features, but the {type(domain).__name__} has dim "
+            f"{domain.dim}; make them equal"
+        )
+
+
+def is_built_in_loss(loss: Loss) -> TypeGuard[OutcomeLoss]:
+    """Whether its features, targets and link say all that there is to it."""
+    return isinstance(loss, OutcomeLoss) and not overrides(loss, "gradient", "value", "values", "unary_values")
+
+
+def as_stream(loss: OutcomeLoss) -> Stream:
+    return Stream(*loss.link, float(loss.taps.sum()), loss.features, loss.targets, np.zeros(loss.dim))
 
 
 class LinearLoss(OutcomeLoss):
@@ -202,6 +226,10 @@ class FilteredLoss(OutcomeLoss):
 
     def __init__(self, loss: OutcomeLoss, *, taps: ArrayLike) -> None:
         _checks.instance("loss", loss, OutcomeLoss, "scream.SquaredLoss(features, targets)")
+        if not is_built_in_loss(loss):
+            raise TypeError(
+                f"a {type(loss).__name__} has methods of its own, which a filter would lose; use CustomLoss"
+            )
         vars(self).update(vars(loss))
         self.taps = frozen(np.convolve(loss.taps, _checks.vector("taps", taps)))
         self.memory = _checks.count(
@@ -253,6 +281,10 @@ class CustomLoss(Loss):
     def gradient(self, t: int, decision: ArrayLike) -> Array:
         point = _checks.vector("decision", decision)
         return _checks.vector(f"the gradient of round {t}", self._gradient(t, point), len(point))
+
+    def value(self, t: int, decision: ArrayLike) -> float:
+        window = np.tile(_checks.vector("decision", decision), (self.memory + 1, 1))
+        return float(_checks.vector(f"the loss's value in round {t}", self._value(t, window), 1)[0])
 
     def lipschitz(self, domain: Domain) -> float:
         return self._constant("lipschitz")

@@ -1,5 +1,6 @@
 """The protocol of Section 3, over a whole stream."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,15 +9,12 @@ import numpy as np
 
 from scream import _checks
 from scream._checks import Array
-from scream._compile import bind, kernel
-from scream._linalg import assign, dot
-from scream._reference import call
-from scream.learning import ensemble
-from scream.learning.domains import CustomDomain
-from scream.learning.ensemble import Ensemble
-from scream.learning.learner import Learner
-from scream.learning.links import link
-from scream.learning.losses import Loss, OutcomeLoss, movement
+from scream._compile import bind, call, kernel
+from scream._linalg import assign
+from scream.learning.learner import Engine, Learner, check_learner, engine, queries
+from scream.learning.losses import Loss, OutcomeLoss, as_stream, check_fits, is_built_in_loss, movement
+from scream.learning.pool import FINE, REFUSED, Members
+from scream.learning.stream import Stream, gradient_at
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,20 +71,11 @@ class Run:
         )
 
 
-class _Stream(NamedTuple):
-    kind: int
-    parameter: float
-    gain: float
-    features: Array
-    targets: Array
-    gradient: Array
-
-
 def play(learner: Learner, loss: Loss, *, record: bool = False) -> Run:
     """Runs `learner` through every round of `loss`, exactly as calling `update` by hand would.
 
-    Built-in losses on built-in domains run in compiled code. With `record`, the run also keeps each
-    round's gradient, weights and members, which `scream.bounds.decompose` needs.
+    It runs in compiled code, unless the learner, its domain or the loss has a method of your own. With `record`,
+    the run also keeps each round's gradient, weights and members, which `scream.bounds.decompose` needs.
 
     >>> from scream import AutoScream, Ball, SquaredLoss
     >>> features = np.random.default_rng(0).normal(size=(2000, 2))
@@ -94,58 +83,67 @@ def play(learner: Learner, loss: Loss, *, record: bool = False) -> Run:
     >>> run.decisions[-1].round(2)
     array([ 0.3, -0.4])
     """
-    _checks.instance("learner", learner, Learner, "scream.AutoScream(domain)")
+    check_learner("learner", learner)
     _checks.instance("loss", loss, Loss, "scream.SquaredLoss(features, targets)")
-    pool, rounds, kept = learner._state, loss.rounds, loss.rounds if record else 0
-    members, dim = pool.points.shape
+    if isinstance(loss, OutcomeLoss):
+        check_fits(loss, learner.domain)
+    inside, rounds, kept = engine(learner), loss.rounds, loss.rounds if record else 0
+    members, dim = len(inside.members.points) if inside else 1, learner.domain.dim
     _checks.affordable("the run", max(rounds * dim, kept * members * dim), "Play fewer rounds at a time")
     decisions = np.empty((rounds, dim))
     log = Record(np.empty((kept, dim)), np.empty((kept, members)), np.empty((kept, members, dim)))
-    if isinstance(loss, OutcomeLoss):
-        loss._check_fits(learner.domain)
-    if isinstance(loss, OutcomeLoss) and not isinstance(learner.domain, CustomDomain):
-        _play_compiled(learner, loss, decisions, log)
+    stream = as_stream(loss) if is_built_in_loss(loss) else None
+    if inside and stream and (compiled := inside.on_stream(stream)):
+        done = _play_compiled(inside, stream, compiled, log, decisions)
     else:
-        for t in range(rounds):
-            decisions[t] = pool.decision
-            gradient = loss.gradient(t, decisions[t])
-            if record:
-                log.gradients[t], log.weights[t], log.points[t] = gradient, pool.meta.weights, pool.points
-            learner.update(gradient)
+        done = 0
+    for t in range(done, rounds):  # after a refusal in compiled code, this finds the words for it
+        decisions[t] = _checks.vector("the learner's decision", learner.decision, dim)
+        told = feedback(learner, loss, t)
+        if record:
+            log.gradients[t] = told if learner.feedback == "gradient" else loss.gradient(t, decisions[t])
+            log.weights[t], log.points[t] = (learner.weights, inside.members.points) if inside else (1, decisions[t])
+        learner.update(told)
     return Run(decisions, loss, log if record else None)
 
 
-def _play_compiled(learner: Learner, loss: OutcomeLoss, decisions: Array, log: Record) -> None:
-    pool = learner._state
-    stream = _Stream(
-        loss._kind, loss._parameter, float(loss.taps.sum()), loss.features, loss.targets, np.zeros(loss.dim)
-    )
-    run = bind(_play_rounds, pool, stream, log, learner._kernel, decisions, 0, 0)
-    t, piece = 0, 1 + _WORK_BETWEEN_INTERRUPTS // pool.points.size
-    while t < loss.rounds:
-        t, status = run(decisions, t, min(t + piece, loss.rounds))
-        if status == ensemble.REFUSED:
-            _checks.vector(f"the gradient of round {t - 1}", loss.gradient(t - 1, decisions[t - 1]))
-        elif status:
-            ensemble.report_assumptions(pool)
+def feedback(learner: Learner, loss: Loss, t: int) -> Any:
+    """What `learner.update` takes in round t."""
+    if learner.feedback == "values":
+        return _checks.vector(f"the loss of round {t}", [loss.value(t, point) for point in queries(learner)])
+
+    def gradient(point: Array) -> Array:
+        return _checks.vector(f"the gradient of round {t}", loss.gradient(t, point))
+
+    return gradient if learner.feedback == "oracle" else gradient(learner.decision)
+
+
+def _play_compiled(inside: Engine, stream: Stream, take: Callable[[int], int], log: Record, decisions: Array) -> int:
+    """Returns the number of rounds played: all, unless one is refused."""
+    run = bind(_play_rounds, inside.members, stream, log, take, decisions, 0, 0)
+    points = inside.members.points
+    t, piece = 0, 1 + _WORK_BETWEEN_INTERRUPTS // (points.size + points.shape[1] ** 2)
+    while t < len(decisions):
+        t, status = run(decisions, t, min(t + piece, len(decisions)))
+        if status == REFUSED:
+            return int(t) - 1
+        if status:
+            inside.report()
+    return len(decisions)
 
 
 @kernel
 def _play_rounds(
-    pool: Ensemble, stream: _Stream, log: Record, learn: Any, decisions: Array, start: int, stop: int
+    members: Members, stream: Stream, log: Record, take: Any, decisions: Array, start: int, stop: int
 ) -> tuple[int, int]:
     for t in range(start, stop):
-        row = stream.features[t]
-        assign(decisions[t], pool.decision)
-        _, slope = link(stream.kind, stream.parameter, stream.gain * dot(row, pool.decision), stream.targets[t])
-        for j in range(len(row)):
-            stream.gradient[j] = slope * stream.gain * row[j]
+        assign(decisions[t], members.decision)
         if len(log.gradients):
-            assign(log.gradients[t], stream.gradient)
-            assign(log.weights[t], pool.meta.weights)
-            for i in range(len(pool.points)):
-                assign(log.points[t, i], pool.points[i])
-        status = call(learn, stream.gradient)
-        if status != ensemble.FINE:
+            gradient_at(stream, t, members.decision, log.gradients[t])
+            assign(log.weights[t], members.weights)
+            for i in range(len(members.points)):
+                assign(log.points[t, i], members.points[i])
+        status = call(take, t)
+        if status != FINE:
             return t + 1, status
-    return stop, ensemble.FINE
+    return stop, FINE

@@ -1,6 +1,7 @@
 """Exact projections onto the built-in domains, in place."""
 
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,23 +20,36 @@ ORTHOGONAL = ByPrecision(1e-28, 1e-12)  # the squared cosine below which two row
 UNDERFLOW = ByPrecision(1e-300, 1e-36)
 
 
+@dataclass(frozen=True)
+class Geometry:
+    """A domain as numbers, with the fields of a `Region`, and two balls about `centre`: one inside, one around."""
+
+    kind: int = FREE
+    anchor: Array = field(default_factory=lambda: np.zeros(0))
+    extent: Array = field(default_factory=lambda: np.zeros(0))
+    floor: float = 0.0
+    block: tuple[int, int] = (1, 1)
+    centre: Array = field(default_factory=lambda: np.zeros(0))
+    inner_radius: float = 0.0  # for a simplex, within its plane
+    outer_radius: float = math.inf
+
+
 class Region(NamedTuple):
     """A domain as kernels see it."""
 
     kind: int
-    anchor: Constant  # the centre of a ball, or lower bounds
-    extent: Constant  # radii, or upper bounds
+    anchor: Constant  # the centre of a ball, or a box's lower bounds
+    extent: Constant  # radii, or a box's upper bounds
+    floor: float  # under a simplex's entries
     rows: int  # of one block
     wide: Scratch  # one block, transposed if that makes it wide
     basis: Scratch
 
 
-def region(
-    kind: int, anchor: Array | None = None, extent: Array | None = None, block: tuple[int, int] = (1, 1)
-) -> Region:
-    rank = min(block)
-    anchor, extent = (np.zeros(0) if part is None else part.copy() for part in (anchor, extent))
-    return Region(kind, anchor, extent, block[0], np.zeros((rank, max(block))), np.zeros((rank, rank)))
+def region(shape: Geometry) -> Region:
+    rank = min(shape.block)
+    scratch = np.zeros((rank, max(shape.block))), np.zeros((rank, rank))
+    return Region(shape.kind, shape.anchor.copy(), shape.extent.copy(), shape.floor, shape.block[0], *scratch)
 
 
 @kernel
@@ -53,7 +67,7 @@ def project(domain: Region, points: Array) -> None:
             for i in range(len(point)):
                 point[i] = min(max(point[i], domain.anchor[i]), domain.extent[i])
         elif domain.kind == SIMPLEX:
-            _onto_simplex(point, domain.anchor[0])
+            _onto_simplex(point, domain.floor)
         elif domain.kind == BLOCKS:
             size = len(point) // len(domain.extent)
             for i in range(len(domain.extent)):

@@ -1,28 +1,31 @@
-"""Algorithm 1, with its anytime and lazy forms, and Ader."""
+"""Algorithm 1, with its anytime, doubling and lazy forms, and Ader."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import frozen
 from scream.learning import tuning
+from scream.learning.descents import ANYTIME, CONSTANT, DOUBLING
 from scream.learning.domains import Domain
-from scream.learning.ensemble import ANYTIME, CONSTANT, ensemble
-from scream.learning.learner import Learner, is_entropic, starting_point
+from scream.learning.mirror_pool import MirrorPool
+from scream.learning.mirrors import Mirror, diameter_in, norm_of, reach
 
 _ANYTIME_POOL_HORIZON = 10**9
 
 
-class Scream(Learner):
+class Scream(MirrorPool):
     """Algorithm 1: descent learners with different `step_sizes`, mixed by Hedge at `meta_rate`.
 
     Hedge charges member i the loss (7): gradient . w_i + switching_weight * |w_i's last move|.
 
     Args:
-        mirror: the members' regulariser. With "entropic", on a Simplex, moves are measured in the 1-norm.
+        mirror: the members' regulariser: "euclidean", "entropic" on a Simplex, where moves are measured in the
+            1-norm, or a `CustomMirror`.
         anytime: divide the step sizes and the meta rate by sqrt(t) in update t.
+        doubling: divide them by sqrt(2^k) in epoch k, which has 2^k updates and starts afresh from the last decision.
         episode: hold the decision for this many rounds, then update on their summed gradients.
         start: every member's first point; by default the projection of the origin.
         horizon, gradient_bound: only watched. A breach is reported once, with a ScreamWarning.
@@ -41,32 +44,33 @@ class Scream(Learner):
         step_sizes: ArrayLike,
         meta_rate: float,
         switching_weight: float,
-        mirror: Literal["euclidean", "entropic"] = "euclidean",
+        mirror: Mirror = "euclidean",
         anytime: bool = False,
+        doubling: bool = False,
         episode: int = 1,
         start: ArrayLike | None = None,
         horizon: int | None = None,
         gradient_bound: float | None = None,
     ) -> None:
-        entropic = is_entropic(domain, mirror)
+        if anytime and doubling:
+            raise ValueError("anytime and doubling are two ways to do without a horizon; choose one")
         self.step_sizes = frozen(tuning.checked_step_sizes(step_sizes))
-        self.meta_rate = _checks.number("meta_rate", meta_rate, zero=True, most=_checks.LARGEST)
+        self.meta_rate = tuning.checked_meta_rate(meta_rate)
         self.switching_weight = _checks.number("switching_weight", switching_weight, zero=True)
-        self.mirror, self.anytime, self.episode = mirror, bool(anytime), _checks.count("episode", episode, most=2**62)
-        self._first = starting_point(domain, start, entropic=entropic)
-        self._promises = tuning.checked_promises(horizon, gradient_bound)
-        state = ensemble(
-            domain._region(),
-            self._first,
+        self.mirror, self.anytime, self.doubling = mirror, bool(anytime), bool(doubling)
+        self.episode = _checks.count("episode", episode, most=2**62)
+        self._fill(
+            domain,
+            mirror,
+            start,
             self.step_sizes,
+            horizon,
+            gradient_bound,
             meta_rate=self.meta_rate,
             switching_weight=self.switching_weight,
-            schedule=ANYTIME if anytime else CONSTANT,
-            entropic=entropic,
+            schedule=ANYTIME if anytime else DOUBLING if doubling else CONSTANT,
             episode=self.episode,
-            **self._promises,
         )
-        self._start(domain, state)
 
     @classmethod
     def from_bounds(
@@ -76,30 +80,32 @@ class Scream(Learner):
         horizon: int | None = None,
         gradient_bound: float,
         switching_weight: float,
-        mirror: Literal["euclidean", "entropic"] = "euclidean",
+        mirror: Mirror = "euclidean",
         anytime: bool = False,
+        doubling: bool = False,
         lazy: bool = False,
         start: ArrayLike | None = None,
     ) -> Self:
         """Scream with the pool (8) and the meta rate of Theorem 2.
 
         Args:
-            horizon: the number of rounds. With `anytime` it only sizes the pool, and may be left out.
-            gradient_bound: on the Euclidean norm, or on the largest entry with the entropic mirror.
+            horizon: the number of rounds. With `anytime` or `doubling` it only sizes the pool, and may be left out.
+            gradient_bound: on the Euclidean norm, or on the dual of another mirror's norm.
             anytime: use the current round t wherever the theorem has the horizon.
+            doubling: the doubling trick: restart with twice the horizon whenever the horizon is reached.
             lazy: update once in ceil(switching_weight / gradient_bound) rounds. The regret then grows
                 with the root of the switching weight, and not in proportion to it.
         """
-        entropic = is_entropic(domain, mirror)
-        if horizon is None and not anytime:
+        norm, endless = norm_of(mirror, domain), anytime or doubling
+        if horizon is None and not endless:
             raise ValueError("horizon is missing; give the number of rounds, or pass anytime=True")
         rounds = _ANYTIME_POOL_HORIZON if horizon is None else _checks.count("horizon", horizon)
         G = _checks.number("gradient_bound", gradient_bound)
         weight = _checks.number("switching_weight", switching_weight, zero=True)
         episode = tuning.episode_length(G, weight, rounds) if lazy else 1
         updates = math.ceil(rounds / episode)
-        radius, diameter = (math.sqrt(math.log(domain.dim)), 2.0) if entropic else (domain.diameter,) * 2
-        scale = math.sqrt(updates) if anytime else 1.0
+        radius, diameter = reach(mirror, domain), diameter_in(norm, domain)
+        scale = math.sqrt(updates) if endless else 1.0
         return cls(
             domain,
             step_sizes=scale * tuning.step_size_pool(radius, episode * G, weight, updates),
@@ -107,18 +113,19 @@ class Scream(Learner):
             switching_weight=weight,
             mirror=mirror,
             anytime=anytime,
+            doubling=doubling,
             episode=episode,
             start=start,
-            horizon=None if anytime else rounds,
+            horizon=None if endless else rounds,
             gradient_bound=G,
         )
 
     def _options(self) -> dict[str, Any]:
-        names = ("domain", "step_sizes", "meta_rate", "switching_weight", "mirror", "anytime", "episode")
-        return {name: getattr(self, name) for name in names} | {"start": self._first} | self._promises
+        names = ("step_sizes", "meta_rate", "switching_weight", "mirror", "anytime", "doubling", "episode")
+        return self._given | {name: getattr(self, name) for name in names}
 
 
-class Ader(Learner):
+class Ader(MirrorPool):
     """The ensemble that ignores switching: Algorithm 1 with a switching weight of zero.
 
     This is the design of Zhang, Lu and Zhou (2018), with this paper's constants, so that a comparison
@@ -139,24 +146,17 @@ class Ader(Learner):
         horizon: int | None = None,
         gradient_bound: float | None = None,
     ) -> None:
-        twin = Scream(
-            domain,
-            step_sizes=step_sizes,
-            meta_rate=meta_rate,
-            switching_weight=0.0,
-            start=start,
-            horizon=horizon,
-            gradient_bound=gradient_bound,
-        )
-        self.step_sizes, self.meta_rate = twin.step_sizes, twin.meta_rate
-        self._others = {"start": twin._first} | twin._promises
-        self._start(domain, twin._state)
+        self.step_sizes = frozen(tuning.checked_step_sizes(step_sizes))
+        self.meta_rate = tuning.checked_meta_rate(meta_rate)
+        self._fill(domain, "euclidean", start, self.step_sizes, horizon, gradient_bound, meta_rate=self.meta_rate)
 
     @classmethod
     def from_bounds(cls, domain: Domain, *, horizon: int, gradient_bound: float) -> Self:
         """Ader with the pool and the meta rate of Theorem 2."""
         twin = Scream.from_bounds(domain, horizon=horizon, gradient_bound=gradient_bound, switching_weight=0.0)
-        return cls(domain, step_sizes=twin.step_sizes, meta_rate=twin.meta_rate, **twin._promises)
+        return cls(
+            domain, step_sizes=twin.step_sizes, meta_rate=twin.meta_rate, horizon=horizon, gradient_bound=gradient_bound
+        )
 
     def _options(self) -> dict[str, Any]:
-        return {"domain": self.domain, "step_sizes": self.step_sizes, "meta_rate": self.meta_rate} | self._others
+        return self._given | {"step_sizes": self.step_sizes, "meta_rate": self.meta_rate}

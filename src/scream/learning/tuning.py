@@ -39,6 +39,10 @@ def checked_step_sizes(value: ArrayLike) -> Array:
     return step_sizes
 
 
+def checked_meta_rate(value: float) -> float:
+    return _checks.number("meta_rate", value, zero=True, most=_checks.LARGEST)
+
+
 def checked_promises(horizon: int | None, gradient_bound: float | None) -> dict[str, Any]:
     """The optional assumptions whose breach a learner reports."""
     return {

@@ -21,7 +21,7 @@ from scream.models.costs import QuadraticCost
 from scream.models.plant import Plant
 from scream.simulation.runs import simulate
 from scream.studies import figures
-from scream.studies.streams import LEARNERS, make_learner
+from scream.studies.learners import USUAL, facts, make_learner
 
 Row = dict[str, Any]
 
@@ -33,8 +33,8 @@ def drifting_regression(rng: np.random.Generator, shrink: int) -> Iterator[Row]:
     y = (X * _directions(rng, 20, dim)[np.arange(T) * 20 // T]).sum(axis=1) + 0.1 * rng.uniform(size=T)
     loss, domain = SquaredLoss(X, y), Ball(dim, 1.0)
     for weight in (0.2, 2.0, 20.0):
-        for name in LEARNERS:
-            run = play(make_learner(name, loss, domain, weight), loss)
+        for name in USUAL:
+            run = play(make_learner(name, domain, facts(loss, domain, weight)), loss)
             switching = weight * run.movement.sum()
             yield {
                 "switching weight": weight,
@@ -104,10 +104,12 @@ def _hard_stream(rng: np.random.Generator, T: int, segments: int) -> Iterator[Ro
     comparator = -(sums / np.linalg.norm(sums, axis=1, keepdims=True))[owner]
     unary, domain = LinearLoss(gradients), Ball(2, 1.0)
     charged = LinearLoss(gradients, switching_cost=1.0)
-    for name in LEARNERS:
+    for name in USUAL:
         yield {
             "method": name,
-            "regret": policy_regret(play(make_learner(name, unary, domain, 1.0), charged), comparator)[-1],
+            "regret": policy_regret(play(make_learner(name, domain, facts(unary, domain, 1.0)), charged), comparator)[
+                -1
+            ],
         }
 
 

@@ -8,15 +8,10 @@ import pandas as pd
 
 from scream import _checks
 from scream._checks import Array
-from scream.learning.auto import AutoScream
-from scream.learning.descent import GradientDescent
 from scream.learning.domains import Ball, Box, Domain, Simplex
-from scream.learning.learner import Learner
 from scream.learning.losses import LogisticLoss, LogWealthLoss, OutcomeLoss, PinballLoss, SquaredLoss, movement
 from scream.learning.play import play
-from scream.learning.scream import Ader, Scream
-
-LEARNERS = ("gd", "ader", "scream", "lazy", "auto")
+from scream.studies.learners import facts, make_learner
 
 
 @dataclass(frozen=True)
@@ -28,22 +23,6 @@ class Task:
     names: list[str]  # of the decision's entries
     unit: str
     baselines: dict[str, tuple[Array, float]]
-
-
-def make_learner(name: str, loss: OutcomeLoss, domain: Domain, switching_weight: float) -> Learner:
-    """The paper's learners get the true horizon and gradient bound; `auto` gets neither."""
-    if name not in LEARNERS:
-        raise ValueError(f"there is no learner {name!r}; choose from: {', '.join(LEARNERS)}")
-    if name == "auto":
-        return AutoScream(domain, switching_weight=switching_weight)
-    T, G = loss.rounds, loss.gradient_bound(domain) or 1.0
-    if name == "gd":
-        return GradientDescent.from_bounds(domain, horizon=T, gradient_bound=G, switching_weight=switching_weight)
-    if name == "ader":
-        return Ader.from_bounds(domain, horizon=T, gradient_bound=G)
-    return Scream.from_bounds(
-        domain, horizon=T, gradient_bound=G, switching_weight=switching_weight, lazy=name == "lazy"
-    )
 
 
 def regression(features: pd.DataFrame, target: Array, radius: float) -> Task:
@@ -113,7 +92,9 @@ def portfolio(price_ratios: pd.DataFrame) -> Task:
 def run_task(task: Task, learners: list[str], switching_cost: float) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table of totals, and the decisions of the last learner."""
     weight = _checks.number("the switching cost", switching_cost, zero=True)
-    runs = {name: play(make_learner(name, task.loss, task.domain, weight), task.loss) for name in learners}
+    known = facts(task.loss, task.domain, weight)
+    ready = {name: make_learner(name, task.domain, known) for name in learners}
+    runs = {name: play(learner, task.loss) for name, learner in ready.items()}
     scores = {name: (run.losses, float(run.movement.sum())) for name, run in runs.items()} | task.baselines
     table = pd.DataFrame(
         [

@@ -10,12 +10,17 @@ from scipy.sparse.linalg import spsolve
 
 from scream import _checks
 from scream._checks import Array
-from scream.analysis.hindsight.solving import RIDGE, cvxpy, minimise, segment_edges
+from scream.analysis.hindsight.solving import RIDGE, block_constraints, cvxpy, holds, minimise, segment_edges
 from scream.learning import links
-from scream.learning.domains import Ball, Box, Domain, PolicySet, Simplex
-from scream.learning.losses import Loss, OutcomeLoss
+from scream.learning.domains import Ball, Box, Domain, PolicySet, Simplex, is_built_in
+from scream.learning.losses import Loss, OutcomeLoss, check_fits, is_built_in_loss
 
 MAX_VARIABLES = 2_000_000
+# The solver's accuracy is relative to the errors at the point that it starts from. If it shrinks them by more than
+# REFINEMENT, it starts again from there, until they are round-off.
+REFINEMENT = 100
+MOST_PASSES = 3
+ROUND_OFF = 1e-13
 
 
 def best_fixed(loss: Loss, domain: Domain | None = None) -> Array:
@@ -43,24 +48,33 @@ def best_within_path(loss: Loss, domain: Domain | None = None, *, path_length: f
 
 
 def _best(loss: Loss, domain: Domain | None, edges: NDArray[np.int64], budget: float | None) -> Array:
-    if not isinstance(loss, OutcomeLoss) or not isinstance(domain, Ball | Box | Simplex | PolicySet | None):
+    if not is_built_in_loss(loss) or not (domain is None or is_built_in(domain)):
         raise TypeError(
             "comparators in hindsight need a built-in loss and domain. For your own, find the comparator "
             "yourself and pass it to scream.policy_regret"
         )
     if domain is not None:
-        loss._check_fits(domain)
+        check_fits(loss, domain)
     segments = len(edges) - 1
     _checks.count("the comparator's size (segments times dim)", segments * loss.dim, most=MAX_VARIABLES)
     design = _design(loss, edges)
-    if loss._kind == links.SQUARED and budget is None and (segments == 1 or not loss.switching_cost):
+    if loss.link.kind == links.SQUARED and budget is None and (segments == 1 or not loss.switching_cost):
         gram = design.T @ design
         ridge = sparse.diags_array(np.where(gram.diagonal() > 0, RIDGE * gram.diagonal(), 1.0))
         points = np.reshape(spsolve((gram + ridge).tocsc(), design.T @ loss.targets), (segments, -1))
-        if domain is None or all(np.linalg.norm(domain.project(w) - w) <= 1e-12 * domain.diameter for w in points):
+        if domain is None or holds(domain, points):
             return points
-    points = _by_cvxpy(loss, domain, design, segments, budget)
-    return points if domain is None else np.array([domain.project(point) for point in points])
+    points = np.tile(np.zeros(loss.dim) if domain is None else domain.project(np.zeros(loss.dim)), (segments, 1))
+    unit = _outcome_unit(loss, domain, design, points)
+    for _ in range(MOST_PASSES):
+        if unit == 0:  # nothing is left to gain
+            break
+        points = _improve(loss, domain, design, points, unit, budget)
+        points = points if domain is None else np.array([domain.project(point) for point in points])
+        unit, last = _outcome_unit(loss, domain, design, points), unit
+        if not ROUND_OFF * _size(loss.targets) < unit < last / REFINEMENT:
+            break
+    return points
 
 
 def _design(loss: OutcomeLoss, edges: NDArray[np.int64]) -> Any:
@@ -74,43 +88,79 @@ def _design(loss: OutcomeLoss, edges: NDArray[np.int64]) -> Any:
     return design
 
 
-def _by_cvxpy(loss: OutcomeLoss, domain: Domain | None, design: Any, segments: int, budget: float | None) -> Array:
-    cp = cvxpy()
-    points = cp.Variable((segments, loss.dim))
-    outcomes = design @ cp.vec(points, order="C")
-    errors, parameter = outcomes - loss.targets, loss._parameter
-    total = {
-        links.LINEAR: lambda: cp.sum(outcomes),
-        links.SQUARED: lambda: cp.sum_squares(errors) / 2,
-        links.LOGISTIC: lambda: cp.sum(cp.logistic(-cp.multiply(loss.targets, outcomes))),
-        links.HUBER: lambda: cp.sum(cp.huber(errors, parameter)) / 2,
-        links.PINBALL: lambda: cp.sum(cp.maximum(-parameter * errors, (1 - parameter) * errors)),
-        links.LOG_WEALTH: lambda: -cp.sum(cp.log(outcomes)),
-    }[loss._kind]()
-    constraints = _constraints(domain, points)
+def _size(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
+def _widths(domain: Domain | None, dim: int) -> Array:
+    """How far each entry can move."""
+    if isinstance(domain, Box):
+        return domain.upper - domain.lower
+    if isinstance(domain, PolicySet):
+        return np.repeat(domain.radii, domain.rows * domain.columns)
+    return np.full(dim, np.inf if domain is None else domain.diameter)
+
+
+def _outcome_unit(loss: OutcomeLoss, domain: Domain | None, design: Any, points: Array) -> float:
+    """A change of the outcomes that matters to the loss."""
+    if loss.link.kind == links.LOGISTIC or (loss.link.kind == links.LINEAR and domain is None):
+        return 1.0
+    if loss.link.kind in (links.LINEAR, links.LOG_WEALTH):
+        return _size(loss.taps.sum() * loss.features * (1.0 if domain is None else _widths(domain, loss.dim))) or 1.0
+    return _size(design @ points.ravel() - loss.targets)
+
+
+def _improve(
+    loss: OutcomeLoss, domain: Domain | None, design: Any, start: Array, unit: float, budget: float | None
+) -> Array:
+    """Solves for the change from `start`, with every variable, term and constraint scaled to a size near 1."""
+    cp, segments = cvxpy(), len(start)
+    effects = abs(loss.taps).sum() * np.sqrt(np.mean(loss.features**2, axis=0))
+    # An entry that the loss ignores still counts in the domain, where it is measured like the others.
+    reach = unit / np.where(effects > 0, effects, effects.max() or 1.0)
+    scales = np.tile(np.minimum(reach, _widths(domain, loss.dim)), (segments, 1))
+    change = cp.Variable(start.shape)
+    moved = (design @ sparse.diags_array(scales.ravel() / unit)) @ cp.vec(change, order="C")
+    total, worth = _scaled_loss(loss, design @ start.ravel(), moved, unit)
+    points = start + cp.multiply(scales, change)
+    constraints = _constraints(domain, points) + ([] if scales.all() else [change[scales == 0] == 0])
     if segments > 1 and (loss.switching_cost or budget is not None):
-        path = cp.sum(cp.norm(points[1:] - points[:-1], axis=1))
-        total += loss.switching_cost * path
-        constraints += [] if budget is None else [path <= budget]
+        length = min(scales.max(), budget or np.inf)
+        path = cp.sum(cp.norm((points[1:] - points[:-1]) / length, axis=1))
+        total += loss.switching_cost * length / worth * path
+        constraints += [] if budget is None else [path <= budget / length]
     minimise(total, constraints)
-    return np.asarray(points.value)
+    return np.asarray(start + scales * change.value)
+
+
+def _scaled_loss(loss: OutcomeLoss, outcomes: Array, moved: Any, unit: float) -> tuple[Any, float]:
+    """The loss at `outcomes` + `unit` * `moved`, up to a constant, and what 1 of that expression is worth."""
+    cp, (kind, parameter) = cvxpy(), loss.link
+    errors = (outcomes - loss.targets) / unit + moved
+    if kind == links.SQUARED:
+        return cp.sum_squares(errors) / 2, unit * unit
+    if kind == links.HUBER:
+        slope = min(1.0, parameter / unit)
+        return cp.sum(cp.huber(errors, parameter / unit)) / (2 * slope), slope * unit * unit
+    if kind == links.PINBALL:
+        return cp.sum(cp.maximum(-parameter * errors, (1 - parameter) * errors)), unit
+    if kind == links.LOGISTIC:
+        return cp.sum(cp.logistic(-cp.multiply(loss.targets, outcomes + moved))), 1.0
+    if kind == links.LOG_WEALTH:
+        return -cp.sum(cp.log(errors)), 1.0
+    return cp.sum(moved), unit
 
 
 def _constraints(domain: Domain | None, points: Any) -> list[Any]:
     cp, rows = cvxpy(), (points.shape[0], 1)
     if isinstance(domain, Ball):
-        return [cp.norm(points - np.tile(domain.center, rows), axis=1) <= domain.radius]
+        return [cp.norm((points - np.tile(domain.center, rows)) / domain.radius, axis=1) <= 1]
     if isinstance(domain, Box):
-        return [points >= np.tile(domain.lower, rows), points <= np.tile(domain.upper, rows)]
+        widths = domain.upper - domain.lower
+        shares = (points - np.tile(domain.lower, rows)) / np.tile(np.where(widths > 0, widths, 1.0), rows)
+        return [shares >= 0, shares <= 1]
     if isinstance(domain, Simplex):
         return [points >= domain.floor, cp.sum(points, axis=1) == 1]
     if isinstance(domain, PolicySet):
         return [bound for point in points for bound in block_constraints(domain, point)]
     return []
-
-
-def block_constraints(domain: PolicySet, point: Any) -> list[Any]:
-    cp, shape = cvxpy(), (domain.rows, domain.columns)
-    size = domain.rows * domain.columns
-    blocks = (cp.reshape(point[i * size : (i + 1) * size], shape, order="C") for i in range(len(domain.radii)))
-    return [cp.sigma_max(block) <= radius for block, radius in zip(blocks, domain.radii, strict=True)]

@@ -7,15 +7,17 @@ state and the segment's parameters. Dynamic programming over the segments is the
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import orth
 
 from scream import _checks
 from scream._checks import Array
-from scream.analysis.hindsight.decisions import block_constraints
-from scream.analysis.hindsight.solving import RIDGE, cvxpy, minimise, segment_edges
+from scream._linalg import TINY
+from scream.analysis.hindsight.solving import RIDGE, block_constraints, cvxpy, holds, minimise, segment_edges
 from scream.learning.domains import PolicySet
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.model import Model
@@ -29,13 +31,13 @@ _ENTRIES_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class BestPolicy(Simulation):
-    """A comparator's own closed loop. `M` has shape (segments, memory, inputs, channels), and acts on d."""
+    """A comparator's own closed loop. `M` has shape (segments, memory, inputs, channels), and acts on d or w."""
 
     M: Array
 
     @property
     def path_length(self) -> float:
-        """P_T of Theorem 4."""
+        """The distance that `M` travels. With acts_on="w" this is P_T of Theorem 4."""
         return float(np.linalg.norm(np.diff(self.M, axis=0).reshape(len(self.M) - 1, self.M[0].size), axis=1).sum())
 
 
@@ -49,31 +51,41 @@ def best_policy(
     K: ArrayLike | None = None,
     radii: ArrayLike | None = None,
     reference: ArrayLike | None = None,
+    acts_on: Literal["d", "w"] = "d",
 ) -> BestPolicy:
     """The best policy u_t = -K x_t + sum of M[i] d_{t-1-i}, held throughout or changing only at `breaks`.
 
-    It sees the whole state and has no actuator limits. For the paper's policies, on w = E d, give a plant
-    without E. `radii` confine M to Assumption 6's set, which needs CVXPY.
+    It sees the whole state and has no actuator limits. `radii` bound the spectral norms of M's blocks, which
+    needs CVXPY if they bind.
+
+    The paper's policies act on w = E d, so pass acts_on="w" to check a theorem: `M`, `radii` and `path_length` then
+    mean what they do in Assumption 6 and Theorem 4, whatever the units of d.
 
     >>> best_policy(Plant(0.0, 1.0), QuadraticCost(1, 0), np.ones(50), memory=1).M.round(6).ravel()
     array([-1.])
     """
     run = Replay(plant, cost, disturbance, K, reference)
-    (steps, channels), m = run.d.shape, len(plant.u_op)
+    if acts_on not in ("d", "w"):
+        raise ValueError(f'acts_on must be "d", the disturbance as given, or "w", which is E d; got {acts_on!r}')
+    basis, signal = np.eye(run.d.shape[1]), run.d
+    if acts_on == "w":  # orthonormal coordinates for all that E reaches keep every norm, and leave no idle parameter
+        basis = orth(plant.E / np.where(plant.E.any(axis=0), abs(plant.E).max(axis=0), 1.0))
+        basis = basis if basis.size else np.eye(len(plant.A), 1)
+        signal = run.d @ plant.E.T @ basis
+    (steps, channels), m = signal.shape, len(plant.u_op)
     memory = _checks.count("memory", memory, most=max(1, MAX_PARAMETERS // (m * channels)))
-    lags = sliding_window_view(np.vstack([np.zeros((memory, channels)), run.d]), memory, axis=0)[:, :, ::-1]
+    lags = sliding_window_view(np.vstack([np.zeros((memory, channels)), signal]), memory, axis=0)[:, :, ::-1]
 
     def regressors(start: int, stop: int) -> Array:
         return np.asarray(np.einsum("kl,tci->tkilc", np.eye(m), lags[start:stop])).reshape(stop - start, m, -1)
 
     edges, size = segment_edges(breaks, steps), memory * m * channels
-    if radii is None:
-        parameters = run.optimise(edges, regressors, size)
-    else:
-        domain = PolicySet(_checks.vector("radii", radii, memory, fill=True), m, channels)
-        parameters = run.optimise_within(domain, edges, regressors)
+    domain = None if radii is None else PolicySet(_checks.vector("radii", radii, memory, fill=True), m, channels)
+    parameters = run.optimise(edges, regressors, size)
+    if domain is not None and not holds(domain, parameters):
+        parameters = run.optimise_within(domain, edges, regressors, parameters)
     result = run.under(run.offsets(edges, regressors, parameters))
-    return BestPolicy(**vars(result), M=parameters.reshape(-1, memory, m, channels))
+    return BestPolicy(**vars(result), M=parameters.reshape(-1, memory, m, channels) @ basis.T)
 
 
 def clairvoyant(
@@ -156,18 +168,35 @@ class Replay:
             state = move @ state
         return np.array(parameters)
 
-    def optimise_within(self, domain: PolicySet, edges: NDArray[np.int64], regressors: Regressors) -> Array:
+    def optimise_within(
+        self, domain: PolicySet, edges: NDArray[np.int64], regressors: Regressors, free: Array
+    ) -> Array:
+        """The best parameters in `domain`. `free`, the best of all, shows the sizes by which the problem is scaled."""
         cp, known = cvxpy(), self.model.size + 1
-        parameters, states = cp.Variable((len(edges) - 1, domain.dim)), cp.Variable((len(edges), known))
-        terms, constraints = [], [states[0] == np.eye(known)[-1]]
-        for k, (start, stop) in enumerate(pairwise(edges)):
-            form, ending = self._segment(start, stop, regressors, domain.dim)
-            values, vectors = np.linalg.eigh(form)
-            point = cp.hstack([states[k], parameters[k]])
+        segments = [self._segment(start, stop, regressors, domain.dim) for start, stop in pairwise(edges)]
+        radii = np.repeat(domain.radii, domain.rows * domain.columns)
+        guess, state, sizes = np.array([domain.project(point) for point in free]), np.eye(known)[-1], np.zeros(known)
+        for (_, ending), own in zip(segments, guess, strict=True):
+            sizes = np.maximum(sizes, abs(ending) @ abs(np.concatenate([state, own])))
+            state = ending @ np.concatenate([state, own])
+        sizes[:-1][sizes[:-1] == 0] = sizes[:-1].max()
+        worth = self.under(self.offsets(edges, regressors, guess)).total_cost / len(segments)
+        if worth == 0:
+            return guess
+
+        parameters, states = cp.Variable(guess.shape), cp.Variable((len(segments), known))
+        terms, constraints, scales = [], [states[0] == np.eye(known)[-1]], np.empty_like(guess)
+        for k, (form, ending) in enumerate(segments):
+            curvature = np.diag(form)[known:]
+            scales[k] = np.minimum(radii, np.sqrt(worth / np.where(curvature > 0, curvature, TINY)))
+            scale, point = np.concatenate([sizes, scales[k]]), cp.hstack([states[k], parameters[k]])
+            values, vectors = np.linalg.eigh(form * np.outer(scale, scale) / worth)
             terms.append(cp.sum_squares((vectors * np.sqrt(np.maximum(values, 0))).T @ point))
-            constraints += [states[k + 1] == ending @ point, *block_constraints(domain, parameters[k])]
+            constraints += block_constraints(domain, cp.multiply(scales[k], parameters[k]))
+            if k + 1 < len(segments):
+                constraints.append(states[k + 1] == (ending * scale / np.where(sizes > 0, sizes, 1)[:, None]) @ point)
         minimise(sum(terms), constraints)
-        return np.array([domain.project(point) for point in parameters.value])
+        return np.array([domain.project(point) for point in scales * parameters.value])
 
     def _pieces(self, start: int, stop: int, size: int) -> list[tuple[int, int]]:
         width = self.model.size + self.model.B.shape[1]

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scream import _checks
+from scream._checks import Array
 from scream.errors import import_extra
+from scream.learning.domains import Domain, PolicySet
 
 RIDGE = 1e-13  # relative to each diagonal entry: it settles ties between collinear regressors
 
@@ -20,6 +22,19 @@ def segment_edges(breaks: Sequence[int], rounds: int) -> NDArray[np.int64]:
     return edges
 
 
+def holds(domain: Domain, points: Array) -> bool:
+    """Whether every row lies in the domain, to within its own round-off."""
+    return all(np.allclose(domain.project(point), point, rtol=1e-12, atol=0) for point in points)
+
+
+def block_constraints(domain: PolicySet, point: Any) -> list[Any]:
+    """Each block's norm, as a share of its radius, is at most 1. A block with no radius is the caller's to pin."""
+    cp, shape = cvxpy(), (domain.rows, domain.columns)
+    size, norm = domain.rows * domain.columns, cp.sigma_max if min(shape) > 1 else lambda block: cp.norm(block, "fro")
+    blocks = (cp.reshape(point[i * size : (i + 1) * size], shape, order="C") for i in range(len(domain.radii)))
+    return [norm(block / radius) <= 1 for block, radius in zip(blocks, domain.radii, strict=True) if radius]
+
+
 def cvxpy() -> Any:
     return import_extra("cvxpy", "cvxpy", "A comparator that is constrained, or not quadratic,")
 
@@ -30,6 +45,6 @@ def minimise(objective: Any, constraints: list[Any]) -> None:
     try:
         problem.solve(solver=cp.CLARABEL)
     except cp.SolverError as error:
-        raise ValueError(f"CVXPY could not find the comparator ({error}); rescale the data to sizes near 1") from None
+        raise ValueError(f"CVXPY could not find the comparator ({error}); try a smaller problem or domain") from None
     if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):  # CVXPY itself warns of the latter
         raise ValueError(f"there is no best comparator: the problem is {problem.status}. Give a bounded domain")

@@ -14,13 +14,13 @@ from scream._compile import kernel
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, product
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.loop import FINE, NEWS, Loop
-from scream.learning import ensemble
-from scream.learning.ensemble import Ensemble
+from scream.learning import descents
+from scream.learning.descents import Descents
 from scream.models.model import Model
 
 
 class Reduction(NamedTuple):
-    pool: Ensemble
+    pool: Descents
     closed_loop: Constant
     powers: Constant  # (state, state, j): C^j for j <= H; no j at all for the exact gradient
     impulses: Constant  # (state, input, j): C^j B
@@ -36,7 +36,7 @@ class Reduction(NamedTuple):
     memory: int
 
 
-def reduction(model: Model, pool: Ensemble, memory: int, *, truncated: bool) -> Reduction:
+def reduction(model: Model, pool: Descents, memory: int, *, truncated: bool) -> Reduction:
     size, m = model.B.shape
     channels = len(pool.decision) // (memory * m)
     powers = np.zeros((memory + 1 if truncated else 0, size, size))
@@ -73,7 +73,7 @@ def respond(loop: Loop, policy: Reduction) -> int:
     status = FINE
     if loop.now[0]["steps"] > 0:
         _differentiate(policy, loop)
-        if ensemble.learn(policy.pool, policy.gradient) != ensemble.FINE:
+        if descents.learn(policy.pool, policy.gradient):
             status = NEWS
         _advance(policy, loop)
     _act(policy, loop)

@@ -11,9 +11,11 @@ from scream.control.controller import Controller
 from scream.control.paper.constants import control_constants
 from scream.control.paper.reduction import check_size, reduction, respond
 from scream.errors import warn
-from scream.learning import projections, tuning
-from scream.learning.domains import PolicySet
-from scream.learning.ensemble import ensemble, report_assumptions
+from scream.learning import tuning
+from scream.learning.descents import descents
+from scream.learning.domains import PolicySet, geometry
+from scream.learning.pool import report_promises
+from scream.learning.projections import Geometry, region
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.model import Model
 from scream.models.plant import Plant
@@ -31,9 +33,8 @@ class _GradientController(Controller):
         channels, inputs = model.size if truncated else len(model.channels[0]), model.B.shape[1]
         self.memory = check_size(model, memory, channels)
         self.radii = None if radii is None else frozen(_checks.vector("radii", radii, self.memory, fill=True))
-        free = projections.region(projections.FREE)
-        region = free if self.radii is None else PolicySet(self.radii, inputs, channels)._region()
-        pool = ensemble(region, np.zeros(self.memory * inputs * channels), step_sizes, **settings)
+        shape = Geometry() if self.radii is None else geometry(PolicySet(self.radii, inputs, channels))
+        pool = descents(region(shape), np.zeros(self.memory * inputs * channels), step_sizes, **settings)
         self._overflowed = False
         self._start(model, reduction(model, pool, self.memory, truncated=truncated), probes=(1, 1))
 
@@ -45,7 +46,7 @@ class _GradientController(Controller):
     def _report(self) -> None:
         policy = self._state.policy
         if (abs(policy.gradient) <= _checks.LARGEST).all():
-            report_assumptions(policy.pool)
+            report_promises(policy.pool.promised, policy.pool.now)
         elif not self._overflowed:
             self._overflowed = True
             warn("the policy's gradient overflowed, and such rounds are not learnt from; lower the step size or radii")
@@ -85,7 +86,7 @@ class ScreamControl(_GradientController):
         gradient_bound: float | None = None,
     ) -> None:
         self.step_sizes = frozen(tuning.checked_step_sizes(step_sizes))
-        self.meta_rate = _checks.number("meta_rate", meta_rate, zero=True, most=_checks.LARGEST)
+        self.meta_rate = tuning.checked_meta_rate(meta_rate)
         self.switching_weight = _checks.number("switching_weight", switching_weight, zero=True)
         self._settings = {"meta_rate": self.meta_rate, "switching_weight": self.switching_weight}
         self._settings |= tuning.checked_promises(horizon, gradient_bound)

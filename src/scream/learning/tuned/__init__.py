@@ -1,0 +1,1 @@
+"""The kernels of AutoScream. docs/learning.md describes the algorithm."""
