@@ -67,14 +67,16 @@ def _formatted(text: "pd.Series[str]", reading: Reading) -> Elapsed:
 
 def _in_parts(text: "pd.Series[str]", reading: Reading) -> Elapsed:
     """Reads the date, the time of day and the zone apart, since pandas takes neither 24:00 nor a zone's name."""
-    found = text.astype(object).str.extract(_STAMP)
+    found = pd.Series(text.to_numpy(object), dtype=object).str.extract(_STAMP)
     part = found[["hours", "minutes", "seconds", "east", "east_minutes"]].astype(float).fillna(0.0)
     fraction = ("0." + found["fraction"].fillna("0")).astype(float)
     hours = part["hours"].where(found["half"].isna(), part["hours"] % 12 + 12 * found["half"].isin(["p", "P"]))
     clock = (_HOUR * hours + 60 * part["minutes"] + part["seconds"] + fraction).to_numpy(float, copy=True)
     clock[((part["minutes"] >= 60) | (part["seconds"] > 60)).to_numpy()] = np.nan
-    rest = (found["before"] + " " + found["after"]).where(found["hours"].notna(), text).astype(object)
-    zones, days = rest.str.extract(_ZONE)[0], rest.str.replace(_ZONE, "", regex=True).str.strip(" ,_-")
+    rest = (found["before"] + " " + found["after"]).where(found["hours"].notna(), text.to_numpy(object)).astype(object)
+    codes, distinct = pd.factorize(rest)  # a long log has few dates
+    zones = pd.Series(distinct.str.extract(_ZONE, expand=False)[codes])
+    days = pd.Series(distinct.str.replace(_ZONE, "", regex=True).str.strip(" ,_-")[codes])
     if (days == "").mean() > 0.5:
         cycle = _DAY
         if found["seconds"].isna().all() and found["fraction"].notna().any():  # minutes and seconds, as in 59:59.9
