@@ -125,7 +125,9 @@ class Expressions(ABC):
 
     def _unary(self, op: ast.unaryop, operand: Expression) -> Expression:
         if isinstance(op, ast.Not):
-            return Operation(BOOL, "not", (truth(operand),))
+            return (
+                Operation(BOOL, "not", (operand,)) if operand.kind is BOOL else values.compare("==", operand, ir.ZERO)
+            )
         if isinstance(op, ast.Invert):
             return values.binary("-", Constant(INT, -1), integer(operand))
         if isinstance(op, ast.UAdd):

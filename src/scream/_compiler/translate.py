@@ -137,7 +137,7 @@ class _Translator(Expressions):
         return wider
 
     def _assign(self, targets: Sequence[ast.expr], value: Value) -> None:
-        if len(targets) > 1:
+        if len(targets) > 1 and not isinstance(value, Constant):
             value = values.assemble(kind_of_value(value), (self._kept(word, "shared") for word in flatten(value)))
         for target in targets:
             self._store(self._pairs(target, value))
@@ -200,7 +200,7 @@ class _Translator(Expressions):
             start, stop, step = (ir.ZERO, ends[0], ir.ONE) if len(ends) == 1 else (*ends, ir.ONE)[:3]
             item: Callable[[Expression], Value] = lambda index: index  # noqa: E731
         else:
-            start, step, (stop, item) = ir.ZERO, ir.ONE, self._items(node.iter)
+            start, step, (stop, item) = ir.ZERO, ir.ONE, self._items(node.iter, node)
         if (constant := ir.known(step)) is None:
             step = self._kept(step, "step")
         rising = values.compare(">", step, ir.ZERO) if constant is None else Constant(BOOL, constant > 0)
@@ -213,15 +213,17 @@ class _Translator(Expressions):
             body = self._block(node.body, lambda: self._assign([node.target], item(counter)))
         self._add(ir.For(line, counter, start, stop, step, rising, body))
 
-    def _items(self, node: ast.expr) -> tuple[Expression, Callable[[Expression], Value]]:
+    def _items(self, node: ast.expr, loop: ast.For) -> tuple[Expression, Callable[[Expression], Value]]:
         """How many items an array, or `enumerate` of one, has, and the item at an index."""
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "enumerate" and len(node.args) == 1:
-            count, item = self._items(node.args[0])
+            count, item = self._items(node.args[0], loop)
             return count, lambda index: (index, item(index))
         array = values.concrete(self.value(node))
         if not isinstance(array, View):
             raise Unsupported("a loop runs over a range, an array, or enumerate of an array")
-        pointer, count, *rest = (self._kept(word, "items") for word in flatten(array))
+        stored = {each.id for each in ast.walk(loop) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        steady = isinstance(node, ast.Name) and node.id not in stored
+        pointer, count, *rest = (word if steady else self._kept(word, "items") for word in flatten(array))
         row = View(pointer, tuple(rest))
         if not rest:
             return count, row.entry
