@@ -1,6 +1,6 @@
 """Online learning with memory, and non-stochastic control.
 
-Names load on first use, so that the command line starts without Numba or SciPy.
+Names load on first use, so that the command line starts without the compiler or SciPy.
 """
 
 import importlib
@@ -18,10 +18,21 @@ _MODULES = {
         "CustomLoss", "FilteredLoss", "HuberLoss", "LinearLoss", "LogisticLoss", "LogWealthLoss", "Loss",
         "PinballLoss", "SquaredLoss",
     ),
+    "learning.ensemble": ("Ensemble",),
+    "learning.mirrors": ("CustomMirror",),
+    "learning.rivals.sword": ("Sword", "SwordPlusPlus"),
+    "learning.rivals.covering": ("StronglyAdaptive",),
+    "learning.rivals.newton": ("OnlineNewtonStep",),
+    "learning.rivals.bandit": ("BanditDescent",),
     "learning.play": ("Run", "play"),
     "learning.scream": ("Ader", "Scream"),
     "control.adaptive.controller": ("AutoScreamControl",),
-    "control.baselines.feedback": ("LQR", "DisturbanceObserver"),
+    "control.baselines.feedback": ("LQR", "Baseline", "DisturbanceObserver"),
+    "control.adaptive.health": ("Health",),
+    "control.custom": ("CustomController",),
+    "models.laws": ("PID", "LinearController"),
+    "models.margins": ("Margins",),
+    "models.preview": ("Preview",),
     "control.controller": ("Controller",),
     "models.costs": ("ConvexCost", "QuadraticCost"),
     "identification.fitting": ("Identification", "excite", "identify"),

@@ -1,11 +1,21 @@
-"""What learners and controllers share: their kernels' state, and how it is copied."""
+"""What learners and controllers share: their kernels' state, and how it is copied, stored and restored.
+
+Methods with a leading underscore are for subclasses to fill in. The rest of the package reaches them through the
+functions below, which keeps them off the public surface.
+"""
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from scream._checks import Array
+from scream._state import leaves, roles
+from scream.errors import warn
+
+D = TypeVar("D", bound="Described")
 
 
 class Described(ABC):
@@ -16,11 +26,18 @@ class Described(ABC):
         """The constructor's keyword arguments."""
 
 
+class Snapshot(NamedTuple):
+    """All that an object has learnt."""
+
+    revisions: dict[str, int]  # of each part of the state
+    arrays: dict[str, Any]
+    portable: dict[str, Array]
+
+
 class Stateful(Described):
     """An object whose progress is a named tuple of arrays, `_state`."""
 
-    # Raise this when the meaning or layout of `_state` changes. Older checkpoints then resume
-    # from what `_portable` stored.
+    # Raise this when the meaning or layout of the algorithm's state changes. Older checkpoints then go to `_migrate`.
     _REVISION: ClassVar[int] = 1
 
     _state: Any
@@ -29,6 +46,20 @@ class Stateful(Described):
     @abstractmethod
     def _bind(self) -> None:
         """Sets `_kernel`, compiling it if need be."""
+
+    def _revisions(self) -> dict[str, int]:
+        return {"algorithm": self._REVISION}
+
+    def _resume(self, stored: Snapshot) -> None:
+        if stored.revisions["algorithm"] == self._REVISION:
+            restore(self._state, stored.arrays)
+        else:
+            self._migrate(stored.revisions["algorithm"], stored.arrays, stored.portable)
+
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        """Takes over the state of an earlier revision."""
+        self._carry_on(portable)
+        warn("the checkpoint is from an earlier form of this algorithm; it carries on from the stored history")
 
     def _portable(self) -> dict[str, Array]:
         """What a later algorithm needs to carry on. The paper's algorithms never change, and need none."""
@@ -42,8 +73,63 @@ class Stateful(Described):
         return copy.deepcopy(self)  # two objects must never step the same arrays
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_kernel"}
+        kept = {name: value for name, value in vars(self).items() if not name.startswith("_kernel")}
+        return kept | {"_state": _copied(self._state)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self.__dict__.update(attributes)
+        vars(self).update(attributes, _state=_copied(attributes["_state"]))  # the pickle's buffers may be read-only
         self._bind()
+
+
+def options_of(thing: Described) -> dict[str, Any]:
+    return thing._options()
+
+
+def replaced(thing: D, **changes: Any) -> D:
+    """A new object, made with some of the arguments changed."""
+    return type(thing)(**options_of(thing) | changes)
+
+
+def state_of(thing: Stateful) -> Any:
+    return thing._state
+
+
+def kernel_of(thing: Stateful) -> Callable[..., int]:
+    return thing._kernel
+
+
+def revisions_of(thing: Stateful) -> dict[str, int]:
+    return thing._revisions()
+
+
+def snapshot(thing: Stateful) -> Snapshot:
+    return Snapshot(thing._revisions(), dict(leaves(thing._state, "constant", "persistent")), thing._portable())
+
+
+def resume(thing: Stateful, stored: Snapshot) -> None:
+    thing._resume(stored)
+
+
+def restore(state: Any, stored: Mapping[str, Any], prefix: str = "") -> None:
+    """Takes the stored arrays as they are: a gain solved again on another machine could differ in its last bit."""
+    constants = dict(leaves(state, "constant"))
+    for name, part in leaves(state, "constant", "persistent"):
+        found = stored[prefix + name]
+        fits = found.shape == part.shape and found.dtype == part.dtype and not np.isnan(found).any()
+        if not fits or (name in constants and part.dtype.kind == "i" and not np.array_equal(found, part)):
+            raise ValueError(f"{prefix}{name} does not fit the stored options")
+        part[...] = found
+
+
+def _copied(state: Any) -> Any:
+    """A writable copy, with its scratch cleared."""
+
+    def copied(part: Any, role: str) -> Any:
+        if not isinstance(part, np.ndarray):
+            return _copied(part) if isinstance(part, tuple) else part
+        twin = np.zeros(part.shape, part.dtype)  # also clears a record's padding
+        if role != "scratch":
+            twin[...] = part
+        return twin
+
+    return type(state)(*map(copied, state, roles(state.__class__).values()))

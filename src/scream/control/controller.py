@@ -1,5 +1,6 @@
 """The contract of every controller: call `step` with a measurement, and apply what it returns."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,15 +10,25 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array, signal
 from scream._compile import bind
-from scream._stateful import Stateful
-from scream.control import loop
+from scream._state import leaves
+from scream._stateful import Snapshot, Stateful, state_of
+from scream.control import loop, migrations, offers
 from scream.control.loop import Loop
-from scream.models.costs import ConvexCost, Cost, QuadraticCost, check_cost
+from scream.control.outlook import X_MIN, outlook
+from scream.control.probes import price, probes
+from scream.control.screening import FAULTS
+from scream.control.sensing import sensing
+from scream.errors import warn
+from scream.models import limits
+from scream.models.costs import Cost, QuadraticCost, check_cost, gradients_at, move_weights, values_at
+from scream.models.limits import Band
 from scream.models.model import Model
-from scream.models.plant import Plant
+from scream.models.plant import Plant, check_plant
+from scream.models.preview import MAX_LOOKAHEAD, Preview
 
-ABSENT = np.zeros(0)
-PRICED = np.zeros((0, 0))
+LOST = np.zeros(0)
+HANDOVER_STEPS = 20
+_SETTINGS = {"plant", "cost", "K", "base", "lookahead", "budget", "possible_plants", *limits.HARD, *limits.SOFT}
 
 
 class ControllerState(NamedTuple):
@@ -28,7 +39,7 @@ class ControllerState(NamedTuple):
 class Controller(Stateful):
     """The law u = -K x + offset, inside the actuator's limits. Subclasses choose the offset.
 
-    Every controller takes these:
+    Every controller takes these. Each argument is also an attribute, and assigning to it calls `update`.
 
     Args:
         plant, cost: the model, and the cost of a step unless `step` is told of another.
@@ -38,9 +49,14 @@ class Controller(Stateful):
     """
 
     _RESPOND: ClassVar[Callable[..., int]]
+    _ADAPTIVE: ClassVar[bool] = False
 
     plant: Plant
     cost: Cost
+    u_min: Array
+    u_max: Array
+    du_max: Array
+    lookahead: int = 0
     _state: ControllerState
 
     def _prepare(
@@ -51,41 +67,57 @@ class Controller(Stateful):
         u_min: ArrayLike | None,
         u_max: ArrayLike | None,
         du_max: ArrayLike | None,
+        *,
+        lookahead: int = 0,
+        watched: Array | None = None,
     ) -> Model:
-        model = Model(plant, cost, K)
+        check_plant(plant)
+        self._limits = limits.actuator(plant, {"u_min": u_min, "u_max": u_max, "du_max": du_max})
+        self.u_min, self.u_max, self.du_max = (_checks.frozen(bound.copy()) for bound in self._limits[1:])
+        self.lookahead = _checks.count("lookahead", lookahead, least=0, most=MAX_LOOKAHEAD)
+        model = Model(plant, cost, K, watched)
         self.plant, self.cost, self._own_gain = plant, cost, model.own_gain
-        self._limits = loop.actuator(plant.u_op, u_min, u_max, du_max)
-        self._weights = cost._joint if isinstance(cost, QuadraticCost) else PRICED
-        self._reading, self._input = plant.y_op.shape, plant.u_op.shape
+        self._quadratic, self._reading = isinstance(cost, QuadraticCost), plant.y_op.shape
         return model
 
-    def _start(self, model: Model, policy: Any, *, probes: tuple[int, int] = (0, 0), forecasts: int = 0) -> None:
-        self._state = ControllerState(loop.loop(model, self._limits, probes, forecasts), policy)
+    def _start(
+        self, model: Model, policy: Any, *, probed: int = 0, forecasts: int = 0, soft: tuple[Band, Band] | None = None
+    ) -> None:
+        """`probed` is the number of points at which the policy wants each round's cost."""
+        parts = (
+            sensing(model, vigilant=self._ADAPTIVE),
+            outlook(model.plant, self.lookahead, soft),
+            probes(model, probed),
+        )
+        self._state = ControllerState(loop.loop(model, self._limits, parts, forecasts, adaptive=self._ADAPTIVE), policy)
         self._bind()
 
     def _bind(self) -> None:
-        self._action = self._state.loop.action
-        self._kernel = bind(
-            loop.step, self._state.loop, bind(type(self)._RESPOND, *self._state), ABSENT, ABSENT, ABSENT, ABSENT, PRICED
+        frame, respond = self._state.loop, bind(type(self)._RESPOND, *self._state)
+        vars(self).update(
+            _kernel=bind(loop.step, frame, respond, LOST),
+            _kernel_respond=respond,
+            _kernel_price=bind(price, frame.probes, frame.no_weights),
+            _kernel_action=frame.action,
         )
 
     def _options(self) -> dict[str, Any]:
-        _, u_min, u_max, du_max = self._limits
-        return {
-            "plant": self.plant,
-            "cost": self.cost,
-            "K": self._own_gain,
-            "u_min": u_min,
-            "u_max": u_max,
-            "du_max": du_max,
-        }
+        return {name: getattr(self, name) for name in ("plant", "cost", *limits.HARD)} | {"K": self._own_gain}
+
+    def _revisions(self) -> dict[str, int]:
+        return super()._revisions() | {"loop": loop.REVISION}
+
+    def _resume(self, stored: Snapshot) -> None:
+        if stored.revisions["loop"] == 1:
+            stored = stored._replace(arrays=stored.arrays | migrations.loop_from_1(stored.arrays, self._state.loop))
+        super()._resume(stored)
 
     def _report(self) -> None:
-        """Tells the user the news that the last step had."""
+        """Tells the user the news that the policy had at the last step."""
 
     @property
     def K(self) -> Array:
-        """The feedback gain. With sensors or delay it has further columns, for the innovation and the queue."""
+        """The feedback gain. With sensors, delay or a cost on moves it has further columns, for what they add."""
         return self._state.loop.K.copy()
 
     @property
@@ -96,48 +128,53 @@ class Controller(Stateful):
     @property
     def state(self) -> Array:
         """The state at the last step: as measured, or as estimated with sensors or without a sample."""
-        return self._state.loop.state[: len(self.plant.A)] + self.plant.x_op
+        return self._state.loop.sensing.point[: len(self.plant.A)] + self.plant.x_op
 
     @property
     def disturbance(self) -> Array:
         """The disturbance d recovered at the last step; with sensors, the Kalman filter's innovation."""
-        return self._state.loop.d.copy()
+        return self._state.loop.sensing.d.copy()
 
     def step(
         self,
-        x: ArrayLike | None,
+        x: Any,
         *,
         last_action: ArrayLike | None = None,
         last_cost: Cost | None = None,
         reference: ArrayLike | None = None,
         forecast: ArrayLike | None = None,
+        preview: Preview | None = None,
     ) -> Array:
         """The action for the measurement `x`. A step that raises an error changes nothing.
 
         Args:
-            x: the state, or the sensors' reading if the plant has C. None declares the sample missing,
-                and the controller coasts on its model.
+            x: the state, or the sensors' reading if the plant has C. None declares the sample missing, and the
+                controller coasts on its model. Entries that are None or masked did not report; the rest are used.
             last_action: what was really applied since the previous step, if not what that step returned.
             last_cost: the previous step's cost, if it was not `self.cost`.
             reference: the set point for what `x` measures. It holds until another is given.
             forecast: measured disturbances or forecasts, for an AutoScreamControl made with `forecasts`.
                 They hold until others are given.
+            preview: what is known of the future, for a controller made with `lookahead`.
         """
-        measured = ABSENT if x is None else signal("x", x, self._reading, self.plant.outputs)
-        applied = ABSENT if last_action is None else signal("last_action", last_action, self._input, self.plant.inputs)
-        target = ABSENT if reference is None else self._target(reference)
-        ahead = ABSENT if forecast is None else self._forecast(forecast)
-        weights = self._weights
-        if last_cost is not None or not len(weights):
-            weights = self._revealed(last_cost, x=measured, last_action=applied, reference=target, forecast=ahead)
-        status = self._kernel(measured, applied, target, ahead, weights)
+        bare = last_action is None and last_cost is None and reference is None and forecast is None and preview is None
+        if bare and self._quadratic and type(x) is np.ndarray and x.dtype is _checks.FLOAT:
+            measured = signal("x", x, self._reading)
+        else:
+            offer = offers.checked(
+                self.plant, self._state.loop, self.lookahead, x, last_action, reference, forecast, preview
+            )
+            priced = self._price(self.cost if last_cost is None else last_cost)
+            measured = offers.hand_in(self._state.loop, offer, priced=priced)
+        status = self._advance(measured) if self._by_hand else self._kernel(measured)
         if status == loop.REFUSED:
-            _check_values(x=measured, last_action=applied, reference=target, forecast=ahead)
+            offers.check_reading(measured)
         elif status:
-            self._report()
-        return self._action.copy()
+            self._tell()
+        action: Array = self._kernel_action.copy()
+        return action
 
-    def take_over(self, steps: int = 20) -> None:
+    def take_over(self, steps: int = HANDOVER_STEPS) -> None:
         """Makes the next action equal the last one applied, and fades to the controller's own over `steps`.
 
         Call it when this controller starts to drive, after learning in the background through `last_action`.
@@ -145,33 +182,122 @@ class Controller(Stateful):
         now = self._state.loop.now
         now["handover"] = now["handover_left"] = _checks.count("steps", steps, most=2**62)
 
-    def _target(self, reference: ArrayLike) -> Array:
-        return signal("reference", reference, self._reading, self.plant.outputs)
+    def update(self, **changes: Any) -> None:
+        """Changes any of the constructor's arguments while running, and keeps what was learnt.
 
-    def _forecast(self, forecast: ArrayLike) -> Array:
-        size = len(self._state.loop.forecast)
-        if not size:
-            raise ValueError("this controller takes no forecast; make an AutoScreamControl with forecasts=<how many>")
-        return signal("forecast", forecast, (size,))
+        After a new `plant`, `cost`, `K` or `base`, the action fades from the last one as after `take_over`. New limits
+        hold from the next step. The plant must keep its numbers of states, inputs, readings and disturbances.
 
-    def _revealed(self, last_cost: Cost | None, **signals: Array) -> Array:
-        """The weights of a quadratic cost. Any other cost is evaluated here, since kernels cannot call it."""
-        cost, (n, m) = self.cost if last_cost is None else last_cost, self.plant.B.shape
-        check_cost("last_cost", cost, n, m)
-        if not isinstance(cost, ConvexCost):
-            return cost._joint
-        probes = self._state.loop.probes
-        if len(probes.points) and self.steps:
-            _check_values(**signals)
-            values = cost._values(probes.points, n)
-            gradients = cost._gradients(probes.points[: len(probes.gradients)], n)
-            probes.values[...], probes.gradients[...] = values, gradients
-        return PRICED
+        >>> from scream import LQR
+        >>> controller = LQR(Plant(1, 1), QuadraticCost(1, 1))
+        >>> controller.update(u_min=-0.5)
+        >>> controller.step(10.0)
+        array([-0.5])
+        """
+        options = self._options()
+        if unknown := changes.keys() - options.keys():
+            raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}; choose from: {', '.join(options)}")
+        twin = object.__new__(self._maker())
+        self._maker().__init__(twin, **options | changes)
+        if _sizes(twin.plant) != _sizes(self.plant):
+            raise ValueError(f"plant is {twin.plant!r}, but what was learnt fits {self.plant!r}; make a new controller")
+        self._hand_down(twin, changes)
+        vars(self).update(vars(twin))
+        self._bind()
+        if self.steps and changes.keys() & {"plant", "cost", "K", "base"}:
+            self.take_over()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or "_state" not in vars(self) or not (name in _SETTINGS or name in self._options()):
+            super().__setattr__(name, value)
+        else:
+            self.update(**{name: value})
 
-def _check_values(**signals: Array) -> None:
-    for name, values in signals.items():
+    @classmethod
+    def _maker(cls) -> Any:
+        """The built-in class whose constructor takes `_options`; a user's subclass may take other arguments."""
+        return next(kind for kind in inspect.getmro(cls) if kind.__module__.startswith("scream."))
+
+    def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
+        """Gives `twin`, which was made with the changes, all of the progress that still fits it."""
+        old, new = self._state.loop, state_of(twin).loop
+        kept, bounds = dict(leaves(self._state, "persistent")), new.outlook.ahead[new.outlook.firsts[X_MIN] :].copy()
+        for name, part in leaves(state_of(twin), "persistent"):
+            if name in kept and kept[name].shape == part.shape:
+                part[...] = kept[name]
+        offers.carry_over(old, new, self.plant, twin.plant)
+        if changes.keys() & limits.SOFT:
+            new.outlook.ahead[new.outlook.firsts[X_MIN] :] = bounds
+
+    _by_hand = False  # whether Python has a part in each step, which is then `_advance`
+    _kernel_action: Array
+    _kernel_price: Callable[[Array], None]
+    _kernel_respond: Callable[[], int]
+
+    def _advance(self, measured: Array) -> int:
+        """A step in which `_interject` runs between sensing and the policy's kernel."""
+        frame = self._state.loop
+        before = [(part, part.copy()) for _, part in leaves(frame, "persistent")]
+        status = int(bind(loop.begin, frame, LOST)(measured))
+        if status == loop.REFUSED:
+            return status
         try:
-            _checks.array(name, values)
-        except ValueError as error:
-            raise ValueError(f"{error}{', or pass None for a missing sample' * (name == 'x')}") from None
+            self._interject()
+        except BaseException:
+            for part, saved in before:
+                part[...] = saved
+            offers.withdraw(frame)
+            raise
+        status = max(status, self._kernel_respond())
+        bind(loop.finish, frame)()
+        return status
+
+    def _interject(self) -> None:
+        """Python's part of a step."""
+
+    def _tell(self) -> None:
+        frame, at = self._state.loop, f"at step {self.steps - 1:,}"
+        for name, fault in zip(self.plant.outputs, frame.sensing.screen.news, strict=True):
+            if fault:
+                warn(f"{at} the sensor {name} {FAULTS[fault]}. It is ignored until it reads well again; check it")
+        if frame.now["told_of_path"][0] == self.steps:
+            warn(
+                f"{at} the reference moves like a path, but {type(self).__name__} takes each value for a set point, and "
+                "lags. Give LQR a lookahead and step(x, preview=Preview(reference=rows)), or use AutoScreamControl"
+            )
+        self._report()
+
+    def _price(self, cost: Cost) -> bool:
+        """Prices the probes, if the last round's cost is not the one that the kernels know."""
+        if cost is self.cost and self._quadratic:
+            return False
+        (n, m), points = self.plant.B.shape, self._state.loop.probes
+        check_cost("last_cost", cost, n, m)
+        if not np.array_equal(move_weights(cost, m), move_weights(self.cost, m)):
+            raise ValueError("last_cost must charge for moves as the controller's cost does; use update(cost=...)")
+        if isinstance(cost, QuadraticCost):
+            self._kernel_price(cost.joint.copy())
+        elif len(points.points) and self.steps:
+            found = values_at(cost, points.points[:, : n + m], n), gradients_at(cost, points.points[:, : n + m], n)
+            points.values[...], points.gradients[:, : n + m] = found
+        return True
+
+
+def frame_of(controller: Controller) -> Loop:
+    """The loop's state."""
+    found: Loop = state_of(controller).loop
+    return found
+
+
+def is_compiled(controller: object) -> bool:
+    """Whether a step runs no Python of the user's."""
+    return isinstance(controller, Controller) and type(controller).step is Controller.step and not controller._by_hand
+
+
+def tell_news(controller: Controller) -> None:
+    """Issues the warnings of a step whose kernel returned NEWS."""
+    controller._tell()
+
+
+def _sizes(plant: Plant) -> tuple[object, ...]:
+    return plant.B.shape, plant.E.shape, len(plant.y_op), plant.C is None

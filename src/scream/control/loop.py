@@ -1,219 +1,204 @@
-"""The kernel of a control step, around any policy: sense, let the policy add its offset, actuate."""
+"""The kernel of a control step, around any policy: sense, let the policy add its offset, act."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy.linalg import orth
 
-from scream import _checks
 from scream._checks import Array
-from scream._compile import kernel
-from scream._linalg import assign, dot, flushed, in_range, product
-from scream._reference import call
-from scream._state import Scalars, scalars
-from scream.models.model import Model, target_states
+from scream._compile import call, kernel
+from scream._linalg import assign, dot, in_range
+from scream._sparse import Sparse, multiply, row_dot, sparse
+from scream._state import Constant, Indices, Scalars, Scratch, scalars
+from scream.control import outlook
+from scream.control.outlook import REFERENCE, Outlook
+from scream.control.probes import Probes, add_moves, price
+from scream.control.sensing import Sensing, sense
+from scream.models.limits import Actuator, limited
+from scream.models.model import Model
 
 FINE, REFUSED, NEWS = range(3)
+REVISION = 2  # of this state; `migrations.py` upgrades the earlier ones
+PATH_STEPS = 5  # for which a reference must move at the speeds that it holds, before it is called a path
 
 
-class Actuator(NamedTuple):
-    """Limits, in the user's units."""
+class Given(NamedTuple):
+    """What the caller has for the next step, besides the readings and what it offers the outlook. A step clears it."""
 
-    rest: Array
-    lowest: Array
-    highest: Array
-    fastest: Array
-
-
-class Probes(NamedTuple):
-    """The points (x - reference, u) at which a policy wants this round's cost, once it is revealed."""
-
-    points: Array
-    values: Array
-    gradients: Array  # at the first few points only
+    applied: Scratch  # the last action
+    forecast: Scratch
+    absent: Indices  # 1 for each reading that did not come
+    has: Scalars  # whether `applied` and `forecast` were set, and whether the probes were `priced` with another cost
 
 
 class Loop(NamedTuple):
-    A: Array
-    B: Array
-    K: Array
-    G: Array  # empty when the whole state is measured, as are the next two
-    C: Array
-    to_state: Array
-    to_channels: Array
-    per_reference: Array
-    y_op: Array
+    B: Constant
+    K: Constant
+    to_state: Sparse  # from a reference for what is measured, as is the next
+    per_reference: Constant
+    coasting: Sparse  # from [r; last r] to the motion that no input causes: as it was, then as r's speeds foretold
     actuator: Actuator
+    sensing: Sensing
+    outlook: Outlook
     probes: Probes
-    state: Array
-    predicted: Array
-    innovation: Array
-    expected: Array  # the policy's guess at the next innovation, used if the sample is missing
-    w: Array  # the innovation's effect on the state
-    d: Array
-    reference: Array  # for the state, less the operating point
-    forecast: Array
+    given: Given
+    targets: Array  # this step's reference, then the last step's, less the operating point
+    reference: Array  # this step's, for the state
     feedforward: Array
+    forecast: Array
     offset: Array  # the policy's part of the action
     action: Array  # as commanded, until the caller says what was applied
+    shortfall: Array  # the last command, less what was applied
     bump: Array
+    no_weights: Constant
     now: Scalars
+    reprices: int  # whether the policy wants its probes priced under the nominal cost too
 
 
-def actuator(rest: Array, u_min: ArrayLike | None, u_max: ArrayLike | None, du_max: ArrayLike | None) -> Actuator:
-    given = (("u_min", u_min, -math.inf), ("u_max", u_max, math.inf), ("du_max", du_max, math.inf))
-    lowest, highest, fastest = (
-        _checks.vector(name, default if value is None else value, len(rest), fill=True, infinite=True)
-        for name, value, default in given
-    )
-    if not ((lowest <= highest) & (lowest < math.inf) & (highest > -math.inf)).all():
-        raise ValueError(f"u_min = {lowest} and u_max = {highest} leave no action; u_min must be the lower")
-    if not (fastest > 0).all():
-        raise ValueError(f"du_max = {fastest} must be above 0: it is the largest change of u in one step")
-    return Actuator(rest.copy(), lowest, highest, fastest)
-
-
-def loop(model: Model, limits: Actuator, probes: tuple[int, int], forecasts: int) -> Loop:
-    plant, size = model.plant, model.size
-    (n, m), p, to_channels = plant.B.shape, len(plant.y_op), model.channels[0]
-    sensors = [np.zeros((0, 0))] * 3 if plant.C is None else [model.G, plant.C, target_states(plant, plant.C)]
-    matrices = [model.A, model.B, model.K, *sensors, to_channels, model.steady_offsets(model.K)[0], plant.y_op]
-    A, B, K, G, C, to_state, to_channels, per_reference, y_op = (np.array(M, order="C") for M in matrices)
+def loop(
+    model: Model, limits: Actuator, parts: tuple[Sensing, Outlook, Probes], forecasts: int, *, adaptive: bool
+) -> Loop:
+    """An `adaptive` policy follows paths by itself, and knows the nominal cost."""
+    (n, m), p = model.plant.B.shape, len(model.plant.y_op)
     return Loop(
-        A=A,
-        B=B,
-        K=K,
-        G=G,
-        C=C,
-        to_state=to_state,
-        to_channels=to_channels,
-        per_reference=per_reference,
-        y_op=y_op,
-        actuator=limits,
-        probes=Probes(np.zeros((probes[0], n + m)), np.zeros(probes[0]), np.zeros((probes[1], n + m))),
-        state=np.zeros(size),
-        predicted=np.zeros(size),
-        innovation=np.zeros(p),
-        expected=np.zeros(p),
-        w=np.zeros(size),
-        d=np.zeros(len(to_channels)),
+        np.array(model.B, order="C"),
+        np.array(model.K, order="C"),
+        sparse(model.targets),
+        np.array(model.steady_offsets(model.K)[0] @ model.targets, order="C"),
+        sparse(np.zeros((0, 0)) if adaptive or model.plant.C is not None else _coasting(model)),
+        limits,
+        *parts,
+        Given(np.zeros(m), np.zeros(forecasts), np.zeros(p, np.int64), scalars(applied=0, forecast=0, priced=0)),
+        targets=np.zeros(2 * p),
         reference=np.zeros(n),
-        forecast=np.zeros(forecasts),
         feedforward=np.zeros(m),
+        forecast=np.zeros(forecasts),
         offset=np.zeros(m),
         action=np.clip(limits.rest, limits.lowest, limits.highest),
+        shortfall=np.zeros(m),
         bump=np.zeros(m),
-        now=scalars(steps=0, blind=1, measured=0, handover=0, handover_left=0),
+        no_weights=np.zeros((0, 0)),
+        now=scalars(steps=0, handover=0, handover_left=0, priced=0, aimed=0, moving=0, on_path=0, told_of_path=0),
+        reprices=int(not adaptive),
     )
+
+
+def _coasting(model: Model) -> Array:
+    plant, scales = model.plant, model.scales
+    steered = orth(scales[:, None] * plant.B)
+    free = (np.eye(len(scales)) - steered @ steered.T) * scales
+    free[abs(free) < 1e-12 * scales] = 0.0
+    return np.block([[free, -free], [0 * free, free @ plant.A - free]])
 
 
 @kernel
-def step(
-    loop: Loop, respond: Any, measured: Array, applied: Array, target: Array, forecast: Array, weights: Array
-) -> int:
-    """One step. An empty argument was not given; empty `weights` mean that the caller has priced the probes.
+def step(loop: Loop, respond: Any, measured: Array) -> int:
+    """One step. `measured` is empty if the sample was lost.
 
-    `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the probes,
-    and returns FINE or NEWS.
+    `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the probes, and
+    returns FINE or NEWS.
     """
-    if not (in_range(measured) and in_range(applied) and in_range(target) and in_range(forecast)):
+    status = begin(loop, measured)
+    if status == REFUSED:
         return REFUSED
-    if len(applied):
-        assign(loop.action, applied)
-    if len(forecast):
-        assign(loop.forecast, forecast)
-    if len(target):
-        _aim(loop, target)
-    _sense(loop, measured)
-    if len(weights):
-        _price(loop.probes, weights)
-    status = call(respond)
-    _actuate(loop)
-    loop.now[0]["steps"] += 1
+    news = call(respond)
+    finish(loop)
+    return max(status, news)
+
+
+@kernel
+def begin(loop: Loop, measured: Array) -> int:
+    """Takes what was given, and senses. A refusal changes nothing, but for dropping what was given."""
+    given, has, now, status = loop.given, loop.given.has[0], loop.now[0], REFUSED
+    fine = in_range(measured) and outlook.acceptable(loop.outlook)
+    if fine and (not has["applied"] or in_range(given.applied)) and (not has["forecast"] or in_range(given.forecast)):
+        point = loop.sensing.point[len(loop.B) :]
+        for k in range(len(point)):
+            applied = given.applied[k] if has["applied"] else loop.action[k]
+            loop.shortfall[k], loop.action[k] = loop.action[k] - applied, applied
+            point[k] = applied - loop.actuator.rest[k] if now["steps"] > 0 else 0.0
+        if has["forecast"]:
+            assign(loop.forecast, given.forecast)
+        outlook.move_on(loop.outlook)
+        status = _aim(loop)
+        sense(loop.sensing, now["steps"], measured, given.absent)
+        if now["steps"] == 0 and len(loop.probes.moves) > 0:  # the first move is from where the actuator stands
+            _start_moves(loop)
+        now["priced"] = has["priced"]
+        if loop.reprices:
+            if not has["priced"]:
+                price(loop.probes, loop.no_weights)
+            add_moves(loop.probes)
+        status = NEWS if loop.sensing.now[0]["news"] else status
+    has["applied"] = has["forecast"] = has["priced"] = 0
+    for i in range(len(given.absent)):
+        given.absent[i] = 0
+    for part in range(outlook.PARTS):
+        loop.outlook.columns[part] = 0
     return status
 
 
 @kernel
-def _aim(loop: Loop, target: Array) -> None:
-    error = loop.innovation  # free until `_sense`
-    for i in range(len(target)):
-        error[i] = target[i] - loop.y_op[i]
-    if len(loop.C):
-        product(loop.reference, loop.to_state, error)
-    else:
-        assign(loop.reference, error)
-    product(loop.feedforward, loop.per_reference, loop.reference)
+def _start_moves(loop: Loop) -> None:
+    last = len(loop.B) - len(loop.action)
+    for k in range(len(loop.action)):
+        loop.sensing.point[last + k] = loop.action[k] - loop.actuator.rest[k]
 
 
 @kernel
-def _sense(loop: Loop, measured: Array) -> None:
-    """Updates the state, and recovers the disturbance from the action that was really applied."""
-    now, predicted, innovation = loop.now[0], loop.predicted, loop.innovation
-    if now["steps"] > 0:
-        product(predicted, loop.A, loop.state)
-        for k in range(len(loop.action)):
-            push = loop.action[k] - loop.actuator.rest[k]
-            for i in range(len(predicted)):
-                predicted[i] += loop.B[i, k] * push
-    for i in range(len(measured)):
-        reading = dot(loop.C[i], predicted) if len(loop.C) else predicted[i]
-        innovation[i] = measured[i] - loop.y_op[i] - reading
-    if len(measured) == 0:
-        assign(innovation, loop.expected)
-    _spread(loop)
-    for i in range(len(predicted)):
-        loop.state[i] = flushed(predicted[i] + loop.w[i])
-    # After a gap, as at the start, the innovation holds many steps' worth: it corrects the state, no more.
-    now["measured"] = len(measured) > 0 and now["blind"] == 0
-    now["blind"] = len(measured) == 0
-    if not now["measured"]:
-        assign(innovation, loop.expected)
-        _spread(loop)
-    product(loop.d, loop.to_channels, innovation)
+def _aim(loop: Loop) -> int:
+    """Takes the reference. It is news, once, if it is a path for a policy that takes it for a set point."""
+    now, view, p, moved = loop.now[0], loop.outlook, len(loop.targets) // 2, False
+    if view.known[REFERENCE] == 0 and now["aimed"]:
+        return FINE
+    for i in range(p):
+        loop.targets[p + i], loop.targets[i] = loop.targets[i], view.ahead[view.firsts[REFERENCE] + i, 0]
+        moved |= loop.targets[i] != loop.targets[p + i]
+    now["moving"] = min(now["moving"] + 1, PATH_STEPS) if moved else 0
+    if not moved and now["aimed"]:
+        return FINE
+    now["aimed"] = 1
+    multiply(loop.reference, loop.to_state, loop.targets)
+    for k in range(len(loop.action)):
+        loop.feedforward[k] = dot(loop.per_reference[k], loop.targets)
+    if len(loop.coasting.values) == 0 or now["told_of_path"] or view.changing[REFERENCE] > 0:
+        return FINE
+    motion = unexplained = 0.0
+    for i in range(p):
+        step = row_dot(loop.coasting, i, loop.targets)
+        motion += step * step
+        unexplained += (step - row_dot(loop.coasting, p + i, loop.targets)) ** 2
+    now["on_path"] = now["on_path"] + 1 if 4.0 * unexplained < motion else 0
+    if now["on_path"] < PATH_STEPS:
+        return FINE
+    now["told_of_path"] = now["steps"] + 1
+    return NEWS
 
 
 @kernel
-def _spread(loop: Loop) -> None:
-    if len(loop.C):
-        product(loop.w, loop.G, loop.innovation)
-    else:
-        assign(loop.w[: len(loop.innovation)], loop.innovation)
-
-
-@kernel
-def _price(probes: Probes, weights: Array) -> None:
-    for i in range(len(probes.points)):
-        point, value = probes.points[i], 0.0
-        for j in range(len(point)):
-            half = dot(weights[j], point)
-            value += half * point[j]
-            if i < len(probes.gradients):
-                probes.gradients[i, j] = 2.0 * half
-        probes.values[i] = value
-
-
-@kernel
-def _actuate(loop: Loop) -> None:
+def finish(loop: Loop) -> None:
+    """Acts on `loop.offset`."""
     now = loop.now[0]
     for k in range(len(loop.action)):
-        wanted = law(loop, k, loop.state, loop.offset[k])
+        wanted = law(loop, k) + loop.offset[k]
         if now["handover_left"] > 0:
             if now["handover_left"] == now["handover"]:
                 loop.bump[k] = loop.action[k] - wanted
             wanted += loop.bump[k] * (now["handover_left"] / now["handover"])
         loop.action[k] = limited(loop.actuator, k, wanted, loop.action[k])
     now["handover_left"] = max(now["handover_left"] - 1, 0)
+    now["steps"] += 1
 
 
 @kernel
-def law(loop: Loop, k: int, state: Array, offset: float) -> float:
-    """Input k of u = -K x + offset, in the user's units and before the limits."""
-    return float(loop.actuator.rest[k] + loop.feedforward[k] + offset - dot(loop.K[k], state))
+def law(loop: Loop, k: int) -> float:
+    """Input k of plain K, in the user's units and before the limits."""
+    return float(loop.actuator.rest[k] + loop.feedforward[k] - dot(loop.K[k], loop.sensing.point))
 
 
-@kernel
-def limited(limits: Actuator, k: int, wanted: float, previous: float) -> float:
-    """What input k can do. If the previous action was out of range, the magnitude limit wins."""
-    within_rate = min(max(wanted, previous - limits.fastest[k]), previous + limits.fastest[k])
-    return float(min(max(within_rate, limits.lowest[k]), limits.highest[k]))
+def actuator(rest: Array, u_min: Any, u_max: Any, du_max: Any) -> Actuator:
+    from scream.models import limits, plant
+
+    return limits.actuator(
+        plant.Plant(0, [[0] * len(rest)], u_op=rest), {"u_min": u_min, "u_max": u_max, "du_max": du_max}
+    )

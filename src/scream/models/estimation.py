@@ -8,8 +8,8 @@ from scream.models.plant import Plant
 from scream.models.riccati import RiccatiError, gramian, solve_riccati
 
 
-def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array]:
-    """The filter gain L, and a correction J, both applied to the innovation e = y - C x_predicted.
+def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array, Array]:
+    """The filter gain L and a correction J, both applied to the innovation e = y - C x_predicted, and e's covariance.
 
     L is the current estimator's gain: x_filtered = x_predicted + L e, so an action uses this step's
     measurement. (The predictor form's gain is A L.) A filter made for white disturbances is biased under
@@ -17,7 +17,9 @@ def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array]:
     they can tell the disturbances apart, with the whole state under a constant disturbance.
     """
     A, E = plant.A, plant.E
-    spread = np.eye(E.shape[1]) if plant.disturbance_covariance is None else plant.disturbance_covariance
+    spread = plant.disturbance_covariance
+    if spread is None:
+        spread = np.diag(_equally_loud(A, E, C)) if plant.sensor_covariance is None else np.eye(E.shape[1])
     process = E @ spread @ E.T
     sensor = plant.sensor_covariance
     if sensor is None:
@@ -38,7 +40,21 @@ def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array]:
     J = (slow * state_bias @ spread @ innovation_bias.T + white) @ scaled_inverse(
         slow * innovation_bias @ spread @ innovation_bias.T + innovation
     )
-    return L, J
+    return L, J, innovation
+
+
+def _equally_loud(A: Array, E: Array, C: Array) -> Array:
+    """Variances with which the channels share the sensors equally, whatever the units of either."""
+    if E.shape[1] == 1:
+        return np.ones(1)
+    effects = np.array([(E * (gramian(A, np.outer(row, row)) @ E)).sum(axis=0) for row in C])
+    heard = effects > 1e-20 * effects.max(axis=0) * (effects.max(axis=1) / (effects.max() or 1.0))[:, None]
+    # Taking a sensor's and a channel's part out of each logarithm, by least squares, leaves what has no units.
+    sensor, channel = np.nonzero(heard)
+    design = np.hstack([np.eye(len(C))[sensor], np.eye(E.shape[1])[channel]])
+    logs = np.linalg.lstsq(design.T @ design, design.T @ np.log(effects[heard]))[0][len(C) :]
+    variances = np.exp(-logs)
+    return np.asarray(np.where(heard.any(axis=0), variances, variances.min()))
 
 
 def scaled_inverse(matrix: Array) -> Array:

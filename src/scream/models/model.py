@@ -1,9 +1,9 @@
 """A plant with sensors and delay, rewritten as one whose whole state is known.
 
-The state z stacks x (or its estimate), the last innovation if there are sensors, and the actions still
-on their way. Then z' = A z + B u + G e, where the innovation e is what the measurement holds beyond
-the model's prediction. With a right model e does not depend on the actions, which is all that the
-paper's reduction needs.
+The state z stacks x (or its estimate), the last innovation if there are sensors, the actions still on
+their way, and the last action if moves cost. Then z' = A z + B u + G e, where the innovation e is what the
+measurement holds beyond the model's prediction. With a right model e does not depend on the actions, which
+is all that the paper's reduction needs.
 """
 
 from functools import cached_property
@@ -17,36 +17,46 @@ from scream._checks import Array
 from scream.models.costs import Cost, nominal_cost
 from scream.models.estimation import kalman_gains, scaled_inverse
 from scream.models.plant import Plant, check_plant
-from scream.models.riccati import STABLE, gramian, natural_scales, solve_riccati, spectral_radius
+from scream.models.riccati import STABLE, RiccatiError, gramian, natural_scales, solve_riccati, spectral_radius
+
+_FAINT = 1e-6  # of the soft limits' weights: enough to pin down a mode that only they see
 
 
 class Model:
-    """The matrices that a controller needs, in deviations from the operating point."""
+    """The matrices that a controller needs, in deviations from the operating point.
 
-    def __init__(self, plant: Plant, cost: Cost, K: ArrayLike | None = None) -> None:
+    `joint` weighs [z; u]. `watched` weighs the states that have soft limits.
+    """
+
+    def __init__(self, plant: Plant, cost: Cost, K: ArrayLike | None = None, watched: Array | None = None) -> None:
         check_plant(plant)
         self.plant, (n, m) = plant, plant.B.shape
         self.nominal = nominal_cost(cost, n, m)
-        p = 0 if plant.C is None else len(plant.C)
-        queue = n + p
-        self.size = size = queue + plant.delay * m
+        self.watched = np.zeros((n, n)) if watched is None else watched
+        self.queue = queue = n + (0 if plant.C is None else len(plant.C))
+        moving = bool(self.nominal.moves.any())
+        self.size = size = queue + max(plant.delay, moving) * m
 
         self.filtered = np.eye(n, size)  # from z to the state that the gain acts on
-        self.G = np.eye(size, n)
+        self.G, self.spread = np.eye(size, n), plant.E @ plant.E.T  # the last is the innovation's covariance
         if plant.C is not None:
-            L, J = kalman_gains(plant, plant.C)
+            L, J, self.spread = kalman_gains(plant, plant.C)
             self.filtered[:, n:queue] = -J
-            self.G = np.vstack([L + J, np.eye(size - n, p)])
-        # What acts on the plant now is the head of the queue, or with no queue the new action.
-        moves = np.zeros((size, size + m))
-        moves[:n, :size] = plant.A @ self.filtered
-        moves[:n, queue : queue + m] = plant.B
-        moves[queue:, queue + m :] = np.eye(size - queue)
-        self.A, self.B = moves[:, :size].copy(), moves[:, size:].copy()
+            self.G = np.vstack([L + J, np.eye(size - n, len(plant.C))])
+        # What acts on the plant now is the head of the queue, or with no delay the new action.
+        self.acting = queue if plant.delay else size
+        following = np.zeros((size, size + m))
+        following[:n, :size] = plant.A @ self.filtered
+        following[:n, self.acting : self.acting + m] = plant.B
+        following[queue:, queue + m :] = np.eye(size - queue)
+        self.A, self.B = following[:, :size].copy(), following[:, size:].copy()
 
-        costed = [*range(n), *range(size, size + m)]
+        # Where x, u and, if moves cost, the last u stand in [z; u].
+        self.costed = np.array([*range(n), *range(size, size + m), *range(size - m * moving, size)])
         self.joint = np.zeros((size + m, size + m))
-        self.joint[np.ix_(costed, costed)] = self.nominal._joint
+        self.joint[np.ix_(self.costed[: n + m], self.costed[: n + m])] = self.nominal.joint
+        if moving:
+            self.joint[size - m :, size - m :] += np.kron([[1, -1], [-1, 1]], self.nominal.moves)
         self.own_gain = None if K is None else self._checked(K)
         self.K = self.optimum[0] if self.own_gain is None else self._lifted(self.own_gain)
         self.closed_loop = self.A - self.B @ self.K
@@ -54,7 +64,32 @@ class Model:
     @cached_property
     def optimum(self) -> tuple[Array, Array]:
         """The LQR gain and cost-to-go, in z."""
-        return solve_riccati(self.A, self.B, self.joint)
+        try:
+            return solve_riccati(self.A, self.B, self.joint)
+        except RiccatiError:
+            if not self.watched.any():
+                raise
+            return solve_riccati(self.A, self.B, self.joint + _FAINT * self._padded(self.watched))
+
+    @cached_property
+    def curvature(self) -> Array:
+        """S = R + B'PB: an offset that is off by a costs a'Sa."""
+        return np.asarray(self.joint[self.size :, self.size :] + self.B.T @ self.optimum[1] @ self.B)
+
+    @cached_property
+    def scales(self) -> Array:
+        """Factors that make the plant's states free of their units."""
+        n = len(self.watched)
+        weights = self.nominal.joint + block_diag(self.watched, self.nominal.moves)
+        return natural_scales(self.plant.A, self.plant.B, weights)[0][:n]
+
+    @cached_property
+    def targets(self) -> Array:
+        """The map from a reference for what is measured to one for the state."""
+        return np.eye(len(self.plant.A)) if self.plant.C is None else target_states(self.plant, self.plant.C)
+
+    def _padded(self, weights: Array) -> Array:
+        return np.pad(weights, (0, len(self.joint) - len(weights)))
 
     @cached_property
     def channels(self) -> tuple[Array, Array]:
@@ -62,7 +97,7 @@ class Model:
         plant = self.plant
         if plant.C is not None:
             return np.eye(len(plant.C)), np.eye(len(plant.C))
-        states, _ = natural_scales(plant.A, plant.B, self.nominal._joint)
+        states = self.scales
         E = states[:, None] * plant.E
         lengths = np.linalg.norm(E, axis=0)
         lengths[lengths == 0] = 1.0
@@ -70,12 +105,18 @@ class Model:
 
     def steady_offsets(self, K: Array) -> tuple[Array, Array]:
         """What to add to -K z so that the steady state costs least: per unit of reference, and of innovation."""
-        n, m = self.plant.B.shape
-        settled = np.linalg.solve(np.eye(self.size) - self.A + self.B @ K, np.hstack([self.B, self.G]))
+        n = len(self.plant.A)
+        return self.steady(K, np.zeros((self.size, n)), -self.joint[:, :n]), self.steady(K, self.G)
+
+    def steady(self, K: Array, kick: Array, slope: Array | None = None) -> Array:
+        """The same for a signal s that adds `kick @ s` to z', and 2 [z; u]' `slope @ s` to the cost."""
+        m = self.B.shape[1]
+        settled = np.linalg.solve(np.eye(self.size) - self.A + self.B @ K, np.hstack([self.B, kick]))
         both = np.vstack([settled, np.eye(m, settled.shape[1]) - K @ settled])
-        lever, pushed = both[:, :m], both[:, m:]
-        best = scaled_inverse(lever.T @ self.joint @ lever) @ lever.T @ self.joint
-        return best[:, :n].copy(), -best @ pushed
+        lever, pushed = both[:, :m], self.joint @ both[:, m:]
+        return np.asarray(
+            -scaled_inverse(lever.T @ self.joint @ lever) @ lever.T @ (pushed + (0 if slope is None else slope))
+        )
 
     def _checked(self, K: ArrayLike) -> Array:
         plant = self.plant
@@ -92,7 +133,7 @@ class Model:
         """A gain on x, applied to the state predicted for the step at which the action takes effect."""
         plant, ahead = self.plant, self.filtered
         m = len(K)
-        for start in range(self.size - plant.delay * m, self.size, m):
+        for start in range(self.queue, self.queue + plant.delay * m, m):
             ahead = plant.A @ ahead
             ahead[:, start : start + m] += plant.B
         return K @ ahead

@@ -1,5 +1,6 @@
 """The linear model of what is controlled."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,7 +9,10 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import MAX_DIMENSION, Array, frozen
-from scream._stateful import Described
+from scream._stateful import Described, replaced
+
+MAX_VARIANTS = 200
+_INSTANT = "{} lets u reach the very reading that u is computed from, so the loop is not well posed. {}"
 
 
 class Plant(Described):
@@ -18,10 +22,14 @@ class Plant(Described):
         E: how the disturbance enters; by default, one channel for each state.
         C: the sensors measure y = y_op + C (x - x_op), and controllers estimate the state with a Kalman
             filter. By default the whole state is measured.
+        D: a direct feedthrough. A reading is taken just before the new action is applied, so it holds D times the
+            input that was acting then. That input becomes further states, so weigh y with `QuadraticCost.on_outputs`.
         delay: an action takes effect this many whole steps late.
         x_op, u_op, y_op: the operating point, in your own units. They default to 0, 0 and C x_op.
         disturbance_covariance, sensor_covariance: for the Kalman filter; a vector gives the diagonal.
-            The defaults are the identity, and noise a tenth the size of the disturbance's effect on y.
+            With neither, every channel of d is taken to disturb the sensors equally, and the noise to be a tenth
+            of that effect, whatever the units. With only `sensor_covariance`, d has variance 1 in its own units.
+        sensor_min, sensor_max: the valid range of each reading. One outside it is ignored, with a warning.
         states, inputs, disturbances, outputs: names, for tables and plots.
 
     >>> Plant([[1, 1], [0, 1]], [0, 1])
@@ -36,12 +44,15 @@ class Plant(Described):
         dt: float = 1.0,
         *,
         C: ArrayLike | None = None,
+        D: ArrayLike | None = None,
         delay: int = 0,
         x_op: ArrayLike = 0.0,
         u_op: ArrayLike = 0.0,
         y_op: ArrayLike | None = None,
         disturbance_covariance: ArrayLike | None = None,
         sensor_covariance: ArrayLike | None = None,
+        sensor_min: ArrayLike = -np.inf,
+        sensor_max: ArrayLike = np.inf,
         states: Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
         disturbances: Sequence[str] | None = None,
@@ -67,6 +78,23 @@ class Plant(Described):
         self.inputs = _names("inputs", inputs, "u", m)
         self.disturbances = _names("disturbances", disturbances, "d", self.E.shape[1])
         self.outputs = self.states if self.C is None else _names("outputs", outputs, "y", p)
+        self.sensor_min = frozen(_checks.vector("sensor_min", sensor_min, p, fill=True, infinite=True))
+        self.sensor_max = frozen(_checks.vector("sensor_max", sensor_max, p, fill=True, infinite=True))
+        if not (self.sensor_min < self.sensor_max).all():
+            raise ValueError(f"sensor_min = {self.sensor_min} must be below sensor_max = {self.sensor_max}")
+        if D is not None and (direct := _checks.matrix("D", D, p, m)).any():
+            self._hold_inputs(direct)
+
+    def _hold_inputs(self, D: Array) -> None:
+        if self.C is None:
+            raise ValueError("D belongs to a plant with sensors; give C too")
+        (n, m), A, B = self.B.shape, self.A, self.B
+        if self.delay:  # the last step of the delay is the new state, which makes y = C x + D u exact
+            A, B, self.delay = np.hstack([A, B]), 0 * B, self.delay - 1
+        self.A = frozen(np.pad(A, ((0, m), (0, n + m - A.shape[1]))))
+        self.B, self.E = frozen(np.vstack([B, np.eye(m)])), frozen(np.pad(self.E, ((0, m), (0, 0))))
+        self.C, self.x_op = frozen(np.hstack([self.C, D])), frozen(np.append(self.x_op, self.u_op))
+        self.states += tuple(f"held {name}" for name in self.inputs)
 
     @classmethod
     def from_continuous(
@@ -84,12 +112,86 @@ class Plant(Described):
             raise ValueError(f"the plant overflows within one step of dt = {dt}; check A's time unit, or shorten dt")
         return cls(held[:, :n], held[:, n : n + m], held[:, n + m :], dt, **options)
 
+    @classmethod
+    def from_transfer_function(
+        cls,
+        numerator: Any,
+        denominator: Any,
+        *,
+        dt: float,
+        dead_time: ArrayLike = 0.0,
+        discrete: bool = False,
+        **options: Any,
+    ) -> Self:
+        """y = G u + a disturbance, for G = numerator / denominator, highest power first. `options` go to `Plant`.
+
+        G is in s, and is sampled with a zero-order hold; with `discrete` it is in z. Several inputs or outputs take
+        nested lists, by output and then by input. The disturbance is a load on each input, unless you give `E`.
+
+        Args:
+            dead_time: in units of time. It need not be a whole number of steps, unless G is discrete.
+
+        >>> Plant.from_transfer_function([2], [30, 1], dt=1, dead_time=4)
+        Plant(1 state, 1 input, 1 disturbance, 1 output, dt=1, delay=4)
+        """
+        from scream.models.conversions import realise
+
+        A, B, C, D, delay = realise(numerator, denominator, dt=dt, dead_time=dead_time, discrete=discrete)
+        if discrete and D.any():
+            raise ValueError(_INSTANT.format("G", "Give a dead_time of one step, or a numerator of lower degree"))
+        if not len(A):  # a constant gain is its held input
+            A, B, C, D = np.zeros((D.shape[1],) * 2), np.eye(D.shape[1]), D, 0 * D
+        return cls(A, B, dt=dt, **{"E": B, "C": C, "D": D, "delay": delay} | options)
+
+    @classmethod
+    def from_impulse_response(cls, taps: ArrayLike, *, dt: float = 1.0, **options: Any) -> Self:
+        """y_t = sum of taps[k] u_{t-k} + d_t, with y measured. `options` go to `Plant`.
+
+        `taps` has the shape (taps,), or (taps, outputs, inputs). A step takes time in proportion to their number.
+        Row t of a simulation's disturbance is heard at step t + 1.
+
+        >>> Plant.from_impulse_response([0, 0, 0.5, 0.2])
+        Plant(3 states, 1 input, 1 disturbance, 1 output, dt=1)
+        """
+        response = _checks.array("taps", taps)
+        if response.ndim not in (1, 3) or not response.any():
+            raise ValueError(f"taps has shape {response.shape}; expected (taps,) or (taps, outputs, inputs), not all 0")
+        if response.ndim == 1:
+            response = response[:, None, None]
+        if response[0].any():
+            raise ValueError(_INSTANT.format("taps[0]", "Put a 0 first, for the step that computing u takes"))
+        p, m = response.shape[1:]
+        B = response[1 : 1 + np.flatnonzero(response.any(axis=(1, 2)))[-1]].reshape(-1, m)
+        n = _checks.count("the number of taps, times that of outputs,", len(B), most=MAX_DIMENSION)
+        return cls(np.eye(n, k=p), B, np.eye(n, p), dt, C=np.eye(p, n), **options)
+
+    def variants(self, *, gain: ArrayLike = 1.0, delay: ArrayLike = 0, resonance: ArrayLike = 1.0) -> list["Plant"]:
+        """This plant with every combination of these doubts, for a controller's `possible_plants`.
+
+        Args:
+            gain: factors on the effect of all inputs.
+            delay: further whole steps of delay, or fewer if negative.
+            resonance: factors on the frequencies of all modes: resonances move, and time constants shrink.
+
+        >>> len(Plant(0.9, 1).variants(gain=[0.5, 2], delay=[0, 1]))
+        5
+        """
+        gains = {1.0, *_checks.vector("gain", gain)}
+        delays = {0, *(_checks.count("each delay", each, least=-self.delay) for each in np.ravel(delay))}
+        factors = {1.0, *(_checks.number("each resonance", each) for each in np.ravel(resonance))}
+        _checks.count("the number of variants", len(gains) * len(delays) * len(factors) - 1, least=0, most=MAX_VARIANTS)
+        return [
+            replaced(self, A=retuned(self.A, factor), B=scale * self.B, delay=self.delay + late)
+            for factor, late, scale in itertools.product(sorted(factors), sorted(delays), sorted(gains))
+            if (factor, late, scale) != (1, 0, 1)
+        ]
+
     def _options(self) -> dict[str, Any]:
-        options = dict(vars(self))
+        options = {name: value for name, value in vars(self).items() if not _unbounded(name, value)}
         return options if self.C is not None else options | {"y_op": None, "outputs": None}
 
     def _replace(self, **changes: Any) -> "Plant":
-        return Plant(**self._options() | changes)
+        return replaced(self, **changes)
 
     def __repr__(self) -> str:
         counts = {"state": len(self.A), "input": len(self.inputs), "disturbance": len(self.disturbances)}
@@ -100,6 +202,28 @@ class Plant(Described):
 
 def check_plant(plant: Plant) -> None:
     _checks.instance("plant", plant, Plant, "scream.Plant(A, B) or scream.interop.to_plant(system)")
+
+
+def sensors(plant: Plant) -> Array:
+    """The map from the state to what is measured."""
+    return np.eye(len(plant.A)) if plant.C is None else plant.C
+
+
+def retuned(A: Array, factor: float) -> Array:
+    """A with the frequencies of its resonances, and the rates of its other modes, times `factor`."""
+    if factor == 1:
+        return A
+    modes, shapes = np.linalg.eig(A)
+    size, angle = abs(modes), np.angle(modes)
+    ringing = abs(modes.imag) > 1e-3 * size
+    moved = np.where(ringing, size * np.exp(1j * factor * angle), np.sign(modes.real) * size**factor)
+    shift = np.where(abs(moved - modes) > 1e-6, moved - modes, 0)
+    change = ((shapes * shift) @ np.linalg.pinv(shapes, rcond=1e-14)).real
+    return np.asarray(A + np.where(abs(change) > 1e-14 * abs(change).max(), change, 0))
+
+
+def _unbounded(name: str, value: Any) -> bool:
+    return name in ("sensor_min", "sensor_max") and bool(np.isinf(value).all())
 
 
 def _matrices(A: ArrayLike, B: ArrayLike, E: ArrayLike | None) -> tuple[Array, Array, Array]:

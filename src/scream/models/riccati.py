@@ -1,16 +1,18 @@
 """The discrete Riccati equation, solved in balanced units and checked."""
 
 import contextlib
-import warnings
+from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import LinAlgWarning, solve_discrete_are, solve_discrete_lyapunov
+from scipy.linalg import solve_discrete_are
 
 from scream._checks import Array
 from scream.models.costs import Cost, nominal_cost
 from scream.models.plant import Plant, check_plant
 
 STABLE = 1 - 1e-12  # the largest spectral radius that counts as stable
+_LARGE = 100  # states, past which the QZ method takes seconds
+_DOUBLINGS = 50  # enough for a spectral radius of STABLE
 
 
 class RiccatiError(ValueError):
@@ -32,7 +34,7 @@ class RiccatiError(ValueError):
 
 
 def lqr(plant: Plant, cost: Cost) -> tuple[Array, Array]:
-    """The optimal gain K, for u = -K x, and the cost-to-go matrix P. The plant's delay and sensors are ignored.
+    """The optimal gain K, for u = -K x, and the cost-to-go matrix P. Delay, sensors and moves are ignored.
 
     >>> from scream import QuadraticCost
     >>> K, P = lqr(Plant(1, 1), QuadraticCost(1, 1))
@@ -40,7 +42,7 @@ def lqr(plant: Plant, cost: Cost) -> tuple[Array, Array]:
     (array([[0.618]]), array([[1.618]]))
     """
     check_plant(plant)
-    return solve_riccati(plant.A, plant.B, nominal_cost(cost, *plant.B.shape)._joint)
+    return solve_riccati(plant.A, plant.B, nominal_cost(cost, *plant.B.shape).joint)
 
 
 def spectral_radius(matrix: Array) -> float:
@@ -74,16 +76,48 @@ def solve_riccati(A: Array, B: Array, joint: Array) -> tuple[Array, Array]:
     both = np.concatenate([states, inputs])
     A, B = states[:, None] * A / states, states[:, None] * B / inputs
     joint = joint / np.outer(both, both)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", LinAlgWarning)  # the residual is the judge
-        for balanced in (True, False):
+    n = len(A)
+    if not joint[:n].any() and spectral_radius(A) <= STABLE and np.linalg.cond(joint[n:, n:]) < 1e15:
+        return np.zeros(B.T.shape), np.zeros((n, n))  # nothing is worth acting for
+    with np.errstate(all="ignore"):
+        for first_guess in ([_doubled] if n > _LARGE else []) + [_balanced, _unbalanced]:
             with contextlib.suppress(np.linalg.LinAlgError, ValueError):
-                K, P = _solve(A, B, (joint + joint.T) / 2, balanced)
+                K, P = _solve(A, B, (joint + joint.T) / 2, first_guess)
                 return K * states / inputs[:, None], P * np.outer(states, states)
     raise _diagnose(A, B, joint)
 
 
-def _solve(A: Array, B: Array, joint: Array, balanced: bool) -> tuple[Array, Array]:
+def lyapunov(A: Array, weight: Array) -> Array:
+    """The sum of A'^k weight A^k over all k, for a stable A."""
+    for _ in range(_DOUBLINGS):
+        weight, A = weight + A.T @ weight @ A, A @ A
+        A[abs(A) < 1e-100] = 0.0
+        if not A.any():
+            break
+    return weight
+
+
+def _balanced(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
+    return np.asarray(solve_discrete_are(A, B, Q, R, s=N), dtype=float)
+
+
+def _unbalanced(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
+    return np.asarray(solve_discrete_are(A, B, Q, R, s=N, balanced=False), dtype=float)
+
+
+def _doubled(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
+    """The structure-preserving doubling algorithm: each pass doubles the horizon. It needs R to be invertible."""
+    cross, n = np.linalg.solve(R, N.T), len(A)
+    A, reach, P = A - B @ cross, B @ np.linalg.solve(R, B.T), Q - N @ cross
+    for _ in range(_DOUBLINGS):
+        damped = np.linalg.solve(np.eye(n) + reach @ P, np.hstack([A, reach]))
+        A, reach, P = A @ damped[:, :n], reach + A @ damped[:, n:] @ A.T, P + A.T @ P @ damped[:, :n]
+        if not abs(A).max() > 1e-12:
+            break
+    return np.asarray((P + P.T) / 2)
+
+
+def _solve(A: Array, B: Array, joint: Array, first_guess: Callable[..., Array]) -> tuple[Array, Array]:
     n = len(A)
     Q, N, R = joint[:n, :n], joint[:n, n:], joint[n:, n:]
 
@@ -91,12 +125,14 @@ def _solve(A: Array, B: Array, joint: Array, balanced: bool) -> tuple[Array, Arr
         K: Array = np.asarray(np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A + N.T))
         return K, Q + A.T @ P @ A - (A.T @ P @ B + N) @ K - P
 
-    P = np.asarray(solve_discrete_are(A, B, Q, R, s=N, balanced=balanced), dtype=float)
+    P = first_guess(A, B, Q, R, N)
     for _ in range(3):  # Newton's steps recover the digits that a pole near the unit circle costs
         K, residual = assess(P)
+        if n > _LARGE and abs(residual).max() <= 1e-12 * abs(P).max():
+            break
         if spectral_radius(A - B @ K) > STABLE:
             raise ValueError
-        polished = P + solve_discrete_lyapunov((A - B @ K).T, residual)
+        polished = P + lyapunov(A - B @ K, residual)
         polished = (polished + polished.T) / 2
         if not abs(assess(polished)[1]).max() < abs(residual).max():
             break

@@ -1,31 +1,45 @@
 """Closed-loop runs over a recorded disturbance."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream.control import loop
-from scream.control.controller import Controller
-from scream.errors import DivergenceError
-from scream.models.costs import Cost, QuadraticCost, check_cost
-from scream.models.model import target_states
+from scream._stateful import kernel_of
+from scream.control import loop, offers
+from scream.control.controller import Controller, frame_of, is_compiled, tell_news
+from scream.control.outlook import PARTS, REFERENCE
+from scream.models.costs import Cost, QuadraticCost, move_weights, values_at
+from scream.models.limits import HARD, SOFT
 from scream.models.plant import Plant, check_plant
+from scream.models.preview import Preview
 from scream.simulation import world
-from scream.simulation.world import World
+from scream.simulation.account import Account, account
+from scream.simulation.account import reference_rows as reference_rows
+from scream.simulation.account import schedule as schedule
+from scream.simulation.account import state_targets as state_targets
+from scream.simulation.closed_loop import ClosedLoop, diverged
+from scream.simulation.closed_loop import check_match as check_match
+from scream.simulation.closed_loop import disturbance_rows as disturbance_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Adversary: TypeAlias = Callable[[int, Array, Array], ArrayLike]
+Stepper: TypeAlias = Callable[[int, int], int]  # runs from one step toward another, and returns where it stopped
+
 
 @dataclass(frozen=True, repr=False)
 class Simulation:
-    """Row t of `states`, `actions` and `costs` belongs to step t; `final_state` follows the last row."""
+    """Row t of `states`, `actions` and `costs` belongs to step t; `final_state` follows the last row.
+
+    `costs` is all that a step is charged. `bills` and `violations` are its parts for prices and for soft limits.
+    """
 
     plant: Plant
     states: Array
@@ -36,6 +50,8 @@ class Simulation:
     cost: Cost | Sequence[Cost]
     reference: Array | None = None  # one row a step
     index: Any = None  # of the disturbance, if that was a pandas object
+    bills: Array | None = None
+    violations: Array | None = None
 
     @property
     def total_cost(self) -> float:
@@ -58,9 +74,9 @@ class Simulation:
 
 
 def simulate(
-    plant: Plant,
+    plant: Plant | Callable[[int], Plant],
     controller: Any,
-    disturbance: ArrayLike,
+    disturbance: ArrayLike | Adversary,
     *,
     cost: Cost | Sequence[Cost] | None = None,
     initial_state: ArrayLike | None = None,
@@ -69,6 +85,11 @@ def simulate(
     sensor_noise: ArrayLike | None = None,
     missing: ArrayLike | None = None,
     progress: Callable[[int], None] | None = None,
+    preview: Preview | None = None,
+    limits: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    recorder: Callable[[int], None] | None = None,
+    every: int = 1,
 ) -> Simulation:
     """Steps `controller` against `plant`, exactly as a loop by hand would; it keeps what it learns.
 
@@ -76,15 +97,23 @@ def simulate(
     controller's model. If it has more states, the modelled ones come first.
 
     Args:
+        plant: the true plant, or a function that gives it for step t.
         controller: a built-in one, an object with `step(x)`, or a function of x. Yours is passed
-            `last_cost`, `reference` and `forecast` only if this run has them.
+            `last_cost`, `reference`, `forecast` and `preview` only if this run has them.
         disturbance: d, one row a step. A data frame's columns are matched to the plant's names if they can be.
+            Or an adversary: a function of (t, x, u) that gives d after seeing the action. It needs `steps`.
         cost: one cost, or one for each step, revealed after the action. By default, the controller's.
         initial_state: by default, rest at the operating point.
-        reference: a set point for what is measured, or one row a step.
+        reference: a set point for what is measured, or one row a step. It is not seen in advance.
         forecast, sensor_noise: one row a step.
-        missing: true at the steps whose sample is lost.
+        missing: true at the steps whose sample is lost, or with a column for each reading.
         progress: called now and then with the number of steps done.
+        preview: signals for the whole run, of which the controller is shown its `lookahead` rows at each step.
+            The reference, prices and limits are true, and are charged. The disturbance is a forecast; with the
+            shape (steps, rows, channels) it is issued anew at each step.
+        limits: the soft limits that are charged, by a controller's keywords: {"x_max": 3, "violation_cost": 10}.
+            By default, the controller's.
+        recorder: called with t after step t, once in `every` steps, to read whatever it likes off the controller.
 
     Raises:
         DivergenceError: if the state grows past 1e100.
@@ -94,173 +123,163 @@ def simulate(
     >>> simulate(plant, LQR(plant, QuadraticCost(1, 1), K=0.5), [1.0, 0.0, 0.0]).costs
     array([0.  , 1.25, 0.  ])
     """
-    check_plant(plant)
-    built_in = isinstance(controller, Controller)
-    believed = controller.plant if built_in else plant
-    check_match(plant, believed)
-    d = disturbance_rows(plant, disturbance)
-    steps, (n, m), p = len(d), believed.B.shape, len(believed.y_op)
-    _checks.affordable("the simulation", steps * (len(plant.A) + m), "Simulate fewer steps at a time")
+    true = plant(0) if callable(plant) else plant
+    check_plant(true)
+    believed = controller.plant if isinstance(controller, Controller) else true
+    check_match(true, believed)
+    every, d = _checks.count("every", every), _record(true, disturbance, steps)
     charged = getattr(controller, "cost", None) if cost is None else cost
     if charged is None:
         raise ValueError("cost is missing; a controller of your own needs cost=scream.QuadraticCost(Q, R)")
-    costs, cost_at = schedule(charged, steps, n, m)
-    quadratic = [each._joint for each in costs if isinstance(each, QuadraticCost)]
-    targets = reference_rows(believed, reference, steps)
-    ahead = np.zeros((steps, 0)) if forecast is None else _checks.series("forecast", forecast, None, steps)
-    if built_in and forecast is not None:
-        controller._forecast(ahead[0])
-    start = plant.x_op if initial_state is None else _checks.vector("initial_state", initial_state, len(plant.A))
-    stage = World(
-        A=plant.A.copy(),
-        B=plant.B.copy(),
-        E=plant.E.copy(),
-        C=np.zeros((0, 0)) if plant.C is None else plant.C.copy(),
-        x_op=plant.x_op.copy(),
-        u_op=plant.u_op.copy(),
-        y_op=plant.y_op.copy(),
-        disturbance=d,
-        noise=np.zeros((steps, 0)) if sensor_noise is None else _checks.series("sensor_noise", sensor_noise, p, steps),
-        missing=np.zeros(steps, bool) if missing is None else _checks.vector("missing", missing, steps) != 0,
-        reference=targets,
-        forecast=ahead,
-        weights=np.array(quadratic).reshape(-1, n + m, n + m),
-        weights_at=np.concatenate([cost_at[:1], cost_at[:-1]]),
-        x=start - plant.x_op,
-        moved=np.zeros_like(start),
-        queue=np.zeros((plant.delay + 1, m)),
-        reading=np.zeros(p),
-        states=np.empty((steps, len(plant.A))),
-        actions=np.empty((steps, m)),
+    books = account(
+        true, believed, len(d), charged, reference=reference, preview=preview, limits=_limits(controller, limits)
     )
-    held = controller._state.loop.reference.copy() if built_in else np.zeros(n)
-    if built_in and controller.steps:  # a run that carries on finds the controller's last actions on their way
-        stage.queue[1:] = _actions_on_their_way(controller, plant.delay)
-    if built_in and len(quadratic) == len(costs) and type(controller).step is Controller.step:
+    if isinstance(controller, Controller):
+        books = _taken_up(books, controller)
+    signals = {"forecast": forecast, "sensor_noise": sensor_noise, "missing": missing}
+    stage = ClosedLoop(books, d, initial_state=initial_state, preview=preview, **signals)
+    if isinstance(controller, Controller):
+        _check_briefing(stage, controller)
+        if controller.steps:  # a run that carries on finds the controller's last actions on their way
+            stage.world.queue[1:] = _actions_on_their_way(controller, true.delay)
+    quadratic = all(isinstance(each, QuadraticCost) for each in books.costs)
+    if is_compiled(controller) and quadratic and not callable(plant) and not callable(disturbance):
         take_steps = _compiled(stage, controller)
     else:
-        take_steps = _by_hand(stage, controller, costs, tell=built_in or len(costs) > 1)
+        take_steps = _by_hand(stage, controller, plant, disturbance)
 
-    t, piece = 0, min(max(steps // 500, 16), 2000)
-    while t < steps:
-        t = take_steps(t, min(t + piece, steps))
+    t, piece = 0, min(max(len(d) // 500, 16), 2000)
+    while t < len(d):
+        stop = min(t + piece, len(d))
+        while t < stop:
+            t = take_steps(t, stop if recorder is None else min(stop, t - t % every + every))
+            if recorder is not None and t % every == 0:
+                recorder(t - 1)
         if progress is not None:
             progress(t)
-    if not (abs(stage.x) <= _checks.LARGEST).all():
-        raise _diverged(steps)
-
-    errors = stage.states[:, :n] - believed.x_op - (held if reference is None else state_targets(believed, targets))
-    paid = stage_costs(costs, cost_at, np.hstack([errors, stage.actions - believed.u_op]), n)
+    if not (abs(stage.world.x) <= _checks.LARGEST).all():
+        raise diverged(len(d))
     index = getattr(disturbance, "index", None) if hasattr(disturbance, "iloc") else None
-    return Simulation(
-        plant,
-        stage.states,
-        stage.actions,
-        paid,
-        stage.x + plant.x_op,
-        d,
-        charged,
-        targets if targets.size else None,
-        index,
-    )
+    run = charged_run(books, stage.world.states, stage.world.actions, stage.world.x + true.x_op, d, charged)
+    return replace(run, index=index)
 
 
-def disturbance_rows(plant: Plant, disturbance: Any) -> Array:
-    return _checks.series("disturbance", _checks.by_name(disturbance, plant.disturbances), plant.E.shape[1])
+def charged_run(
+    books: Account, states: Array, actions: Array, final_state: Array, d: Array, cost: Cost | Sequence[Cost]
+) -> Simulation:
+    paid = books.charge(states, actions)
+    reference = np.array(books.reference[: len(d)]) if books.reference.size else None
+    return Simulation(books.plant, states, actions, paid.costs, final_state, d, cost, reference, None, *paid[1:])
 
 
-def reference_rows(plant: Plant, reference: ArrayLike | None, steps: int) -> Array:
-    if reference is None:
-        return np.zeros((steps, 0))
-    given, p = _checks.array("reference", reference), len(plant.y_op)
-    return np.tile(given.reshape(-1), (steps, 1)) if given.size == p else _checks.series("reference", given, p, steps)
-
-
-def state_targets(plant: Plant, targets: Array) -> Array:
-    """References for the sensors, as references for the state less its operating point."""
-    if plant.C is None:
-        return targets - plant.y_op
-    return (targets - plant.y_op) @ target_states(plant, plant.C).T
-
-
-def schedule(cost: Cost | Sequence[Cost], steps: int, n: int, m: int) -> tuple[list[Cost], NDArray[np.int64]]:
-    """The distinct costs, and which of them each step has."""
-    if not isinstance(cost, Sequence):
-        check_cost("cost", cost, n, m)
-        return [cost], np.zeros(steps, np.int64)
-    if len(cost) != steps:
-        raise ValueError(f"cost has {len(cost)} entries; expected one for each of the {steps} steps")
-    distinct = {id(each): each for each in cost}
-    for each in distinct.values():
-        check_cost("each cost", each, n, m)
-    position = {key: i for i, key in enumerate(distinct)}
-    return list(distinct.values()), np.array([position[id(each)] for each in cost], np.int64)
-
-
-def stage_costs(costs: list[Cost], cost_at: NDArray[np.int64], points: Array, n: int) -> Array:
+def stage_costs(costs: list[Cost], cost_at: Any, points: Array, n: int) -> Array:
     paid = np.empty(len(points))
-    groups = np.split(np.argsort(cost_at, kind="stable"), np.cumsum(np.bincount(cost_at))[:-1])
-    for cost, rows in zip(costs, groups, strict=True):
-        part = points[rows]
-        if isinstance(cost, QuadraticCost):
-            paid[rows] = np.einsum("ij,ij->i", part @ cost._joint, part)
-        else:
-            paid[rows] = cost._values(part, n)
+    for i, cost in enumerate(costs):
+        paid[cost_at == i] = values_at(cost, points[cost_at == i], n)
     return paid
 
 
-def check_match(plant: Plant, believed: Plant) -> None:
-    sensed = plant.C is not None or believed.C is not None
-    same_readings = len(plant.y_op) == len(believed.y_op) or not sensed
-    if len(plant.u_op) != len(believed.u_op) or len(plant.A) < len(believed.A) or not same_readings:
+def _record(plant: Plant, disturbance: ArrayLike | Adversary, steps: int | None) -> Array:
+    """The disturbance, or room for an adversary's."""
+    if callable(disturbance) == (steps is None):
         raise ValueError(
-            f"the controller was made for {believed!r}, which does not fit {plant!r}; the inputs and what is "
-            "measured must agree, and the plant needs at least the model's states"
+            "steps goes with a disturbance that is a function, and only with that; a record has its length"
         )
+    length = (
+        _checks.rows("disturbance", disturbance)
+        if steps is None
+        else _checks.count("steps", steps, most=_checks.MAX_ROWS)
+    )
+    _checks.affordable("the simulation", length * sum(plant.B.shape), "Simulate fewer steps at a time")
+    return disturbance_rows(plant, disturbance) if steps is None else np.zeros((length, plant.E.shape[1]))
+
+
+def _limits(controller: Any, limits: Mapping[str, Any] | None) -> dict[str, Any]:
+    if unknown := (limits or {}).keys() - {*HARD, *SOFT}:
+        raise ValueError(f"limits has no entry {min(unknown)!r}; choose from: {', '.join(SOFT)}")
+    names = (*HARD, *SOFT) if limits is None else HARD
+    own = {name: getattr(controller, name, None) for name in names} if isinstance(controller, Controller) else {}
+    return dict(limits or {}) | own
+
+
+def _taken_up(books: Account, controller: Controller) -> Account:
+    """A controller that has run before has a last action, and may hold a reference."""
+    frame = frame_of(controller)
+    held = books.targets if books.reference.size else np.broadcast_to(frame.reference.copy(), books.targets.shape)
+    return replace(books, targets=held, first_action=frame.action.copy())
+
+
+def _check_briefing(stage: ClosedLoop, controller: Controller) -> None:
+    if stage.forecast.size:
+        offers.checked_forecast(frame_of(controller), stage.forecast[0])
+    m = len(controller.plant.u_op)
+    if any(not np.array_equal(move_weights(each, m), move_weights(controller.cost, m)) for each in stage.account.costs):
+        raise ValueError("cost must charge for moves as the controller's cost does; make the controller with that cost")
 
 
 def _actions_on_their_way(controller: Controller, delay: int) -> Array:
-    frame, m = controller._state.loop, len(controller.plant.u_op)
-    queued = frame.state[len(frame.state) - controller.plant.delay * m :].reshape(-1, m)
+    frame, m = frame_of(controller), len(controller.plant.u_op)
+    queued = frame.sensing.point[len(frame.B) - controller.plant.delay * m : len(frame.B)].reshape(-1, m)
     known = np.vstack([np.zeros((delay, m)), queued, frame.action - controller.plant.u_op])
     return known[len(known) - delay :]
 
 
-def _diverged(t: int) -> DivergenceError:
-    return DivergenceError(f"the closed loop diverged: the state passed {_checks.LARGEST:g} at step {t:,}")
-
-
-def _compiled(stage: World, controller: Controller) -> Callable[[int, int], int]:
-    run = bind(world.run, stage, controller._kernel, controller._action, 0, 0)
+def _compiled(stage: ClosedLoop, controller: Controller) -> Stepper:
+    books, frame, lookahead = stage.account, frame_of(controller), controller.lookahead
+    shown = offers.previewed(stage.signals, frame, lookahead) if lookahead else {}
+    columns = np.array([lookahead * (part in shown) for part in range(PARTS)], np.int64)
+    if books.reference.size and REFERENCE not in shown:
+        shown[REFERENCE], columns[REFERENCE] = books.reference, 1
+    length = max(map(len, shown.values()), default=1)
+    parts = [
+        shown[part][np.minimum(np.arange(length), len(shown[part]) - 1)].T if part in shown else np.zeros((0, length))
+        for part in range(PARTS)
+    ]
+    own = np.array([each is controller.cost for each in books.costs])
+    last = np.concatenate([books.cost_at[:1], books.cost_at[:-1]])
+    briefing = world.Briefing(
+        missing=stage.missing,
+        forecast=stage.forecast,
+        signals=np.ascontiguousarray(np.vstack(parts)),
+        firsts=np.cumsum([0, *map(len, parts)], dtype=np.int64),
+        columns=columns,
+        issued=np.ascontiguousarray(stage.issued[:, :lookahead, : None if lookahead else 0].transpose(0, 2, 1)),
+        weights=np.array([each.joint for each in books.costs if isinstance(each, QuadraticCost)]),
+        weights_at=np.where(own[last], -1, last),
+    )
+    run = bind(world.run, stage.world, briefing, frame, kernel_of(controller), 0, 0)
 
     def take_steps(start: int, stop: int) -> int:
-        t, status = run(controller._action, start, stop)
+        t, status = run(start, stop)
         if status == loop.REFUSED:
-            raise _diverged(t)
+            if (abs(stage.world.reading) <= _checks.LARGEST).all() and (abs(stage.world.x) <= _checks.LARGEST).all():
+                controller.step(stage.observe(t), **stage.told(t, lookahead))  # which names what was refused
+            raise diverged(t)
         if status:
-            controller._report()
+            tell_news(controller)
         return int(t)
 
     return take_steps
 
 
-def _by_hand(stage: World, controller: Any, costs: list[Cost], *, tell: bool) -> Callable[[int, int], int]:
-    step = getattr(controller, "step", controller)
+def _by_hand(stage: ClosedLoop, controller: Any, plant: Any, disturbance: Any) -> Stepper:
+    step, books = getattr(controller, "step", controller), stage.account
     if not callable(step):
         raise TypeError(f"controller must have a step(x) method or be a function of x; got {type(controller).__name__}")
-    measure, advance = bind(world.measure, stage, 0), bind(world.advance, stage, 0)
-    signals = {name: rows for name, rows in (("reference", stage.reference), ("forecast", stage.forecast)) if rows.size}
+    tell, lookahead = isinstance(controller, Controller) or len(books.costs) > 1, getattr(controller, "lookahead", 0)
 
     def take_steps(start: int, stop: int) -> int:
         for t in range(start, stop):
-            if not measure(t):
-                raise _diverged(t)
-            keywords: dict[str, Any] = {name: rows[t].copy() for name, rows in signals.items()}
+            if callable(plant) and t:
+                stage.change_plant(plant(t))
+            reading, keywords = stage.observe(t), stage.told(t, lookahead)
             if tell and t:
-                keywords["last_cost"] = costs[stage.weights_at[t]]
-            action = step(None if stage.missing[t] else stage.reading.copy(), **keywords)
-            stage.actions[t] = _checks.vector(f"the action at step {t}", action, len(stage.u_op))
-            advance(t)
+                keywords["last_cost"] = books.costs[books.cost_at[t - 1]]
+            action = _checks.vector(f"the action at step {t}", step(reading, **keywords), len(books.plant.u_op))
+            if callable(disturbance):
+                d, chosen = stage.world.disturbance[t], disturbance(t, stage.world.states[t].copy(), action.copy())
+                d[:] = _checks.vector(f"the disturbance at step {t}", chosen, len(d))
+            stage.apply(t, action)
         return stop
 
     return take_steps

@@ -1,4 +1,4 @@
-"""The kernel of a simulation: the true plant, its sensors, and the loop that closes around a controller."""
+"""The kernels of a simulation: the true plant, its sensors, and the loop that closes around a compiled controller."""
 
 from typing import Any, NamedTuple
 
@@ -6,16 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scream._checks import Array
-from scream._compile import kernel
-from scream._linalg import add_product, assign, dot, flushed, in_range, product
-from scream._reference import call
-from scream.control.loop import FINE, REFUSED
+from scream._compile import call, kernel
+from scream._linalg import add_product, assign, dot, flushed, in_range
+from scream._sparse import Sparse, multiply
+from scream._state import Indices
+from scream.control.loop import FINE, REFUSED, Loop
+from scream.control.outlook import DISTURBANCE, PARTS
+from scream.control.probes import price
 
 
 class World(NamedTuple):
     """A signal that was not given has no columns."""
 
-    A: Array
+    A: Sparse
     B: Array
     E: Array
     C: Array  # empty when the first states are measured as they are
@@ -24,17 +27,25 @@ class World(NamedTuple):
     y_op: Array
     disturbance: Array
     noise: Array
-    missing: NDArray[np.bool_]
-    reference: Array
-    forecast: Array
-    weights: Array  # the distinct quadratic costs, and which of them each step has
-    weights_at: NDArray[np.int64]
     x: Array  # less the operating point
     moved: Array
     queue: Array  # a ring of the last delay + 1 actions
     reading: Array
     states: Array
     actions: Array
+
+
+class Briefing(NamedTuple):
+    """What a compiled controller is told at each step."""
+
+    missing: NDArray[np.bool_]  # (step, reading)
+    forecast: Array
+    signals: Array  # (row of the outlook, step)
+    firsts: Indices  # where each part starts in `signals`
+    columns: Indices  # how many steps of each part are shown
+    issued: Array  # (step, channel, step ahead): forecasts of the disturbance that change as their time nears
+    weights: Array  # the distinct quadratic costs, and which of them the last step had; -1 for the controller's own
+    weights_at: Indices
 
 
 @kernel
@@ -54,7 +65,7 @@ def advance(world: World, t: int) -> None:
     """Moves the plant under `world.actions[t]`."""
     for k in range(len(world.u_op)):
         world.queue[t % len(world.queue), k] = world.actions[t, k] - world.u_op[k]
-    product(world.moved, world.A, world.x)
+    multiply(world.moved, world.A, world.x)
     add_product(world.moved, 1.0, world.B, world.queue[(t + 1) % len(world.queue)])
     add_product(world.moved, 1.0, world.E, world.disturbance[t])
     for i in range(len(world.x)):
@@ -62,16 +73,40 @@ def advance(world: World, t: int) -> None:
 
 
 @kernel
-def run(world: World, step: Any, action: Array, start: int, stop: int) -> tuple[int, int]:
+def run(world: World, briefing: Briefing, loop: Loop, step: Any, start: int, stop: int) -> tuple[int, int]:
     """Runs until `stop`, or until there is something to tell. Returns the next step, and the status."""
     for t in range(start, stop):
         if not measure(world, t):
             return t, REFUSED
-        reading = world.reading[: 0 if world.missing[t] else len(world.reading)]
-        weights = world.weights[world.weights_at[t]]
-        status = call(step, reading, reading[:0], world.reference[t], world.forecast[t], weights)
-        assign(world.actions[t], action)
+        _brief(briefing, loop, t)
+        status = call(step, world.reading)
+        if status == REFUSED:
+            return t, REFUSED
+        assign(world.actions[t], loop.action)
         advance(world, t)
         if status != FINE:
             return t + 1, status
     return stop, FINE
+
+
+@kernel
+def _brief(briefing: Briefing, loop: Loop, t: int) -> None:
+    given, view, last = loop.given, loop.outlook, briefing.signals.shape[1] - 1
+    for i in range(briefing.missing.shape[1]):
+        given.absent[i] = briefing.missing[t, i]
+    if briefing.forecast.shape[1] > 0:
+        assign(given.forecast, briefing.forecast[t])
+        given.has[0]["forecast"] = 1
+    if briefing.weights_at[t] >= 0:
+        price(loop.probes, briefing.weights[briefing.weights_at[t]])
+        given.has[0]["priced"] = 1
+    for part in range(PARTS):
+        view.columns[part] = briefing.columns[part]
+        for i in range(briefing.firsts[part + 1] - briefing.firsts[part]):
+            for ahead in range(briefing.columns[part]):
+                view.offered[view.firsts[part] + i, ahead] = briefing.signals[
+                    briefing.firsts[part] + i, min(t + ahead, last)
+                ]
+    for c in range(briefing.issued.shape[1]):
+        view.columns[DISTURBANCE] = briefing.issued.shape[2]
+        assign(view.offered[c, : briefing.issued.shape[2]], briefing.issued[t, c])

@@ -1,1 +1,1 @@
-"""The self-tuning controller. docs/self-tuning.md describes the algorithm."""
+"""The default controller: a line of stages that predict, protect and plan."""

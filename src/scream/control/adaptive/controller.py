@@ -1,5 +1,6 @@
 """The controller that users should pick."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,28 +8,50 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
+from scream._compile import bind
+from scream._sparse import dense
 from scream._state import leaves
-from scream.control.adaptive import pool as members
-from scream.control.adaptive.forecasters import impulse_responses
-from scream.control.adaptive.pool import Pool
-from scream.control.controller import ABSENT, Controller
+from scream._stateful import restore, state_of
+from scream.control import offers
+from scream.control.adaptive import assembly, linear
+from scream.control.adaptive.health import Health, actuator_fault, health
+from scream.control.adaptive.predict.lattices import refold
+from scream.control.adaptive.predict.pool import NAMES
+from scream.control.adaptive.protect.worlds import check_plants
+from scream.control.adaptive.stages import Stages, respond
+from scream.control.controller import Controller
+from scream.control.outlook import DISTURBANCE
 from scream.errors import warn
+from scream.models import limits
 from scream.models.costs import Cost
-from scream.models.plant import Plant
+from scream.models.laws import Base
+from scream.models.margins import Margins
+from scream.models.plant import MAX_VARIANTS, Plant, check_plant, sensors
+from scream.models.preview import Preview, preview_rows
 
-_POLICY_MEMORY = 512
-_LOOP_HISTORY = ("state", "action", "reference", "feedforward", "forecast", "now/steps", "now/blind")
+LONGEST_ORDER = 512
 
 
 class AutoScreamControl(Controller):
-    """A self-tuning Scream.Control: LQR, plus an offset that learns the disturbance and follows its drift.
+    """Predictive control that learns its own disturbance model: a self-tuning Scream.Control.
 
-    It needs no horizon, bounds, step sizes or memory length, does not depend on units, and runs for
-    ever in constant memory. If its offset seems to do harm, as with a wrong model, it falls back toward
-    K, warns, and comes back by itself.
+    It needs no horizon, bounds, step sizes or memory length, does not depend on units, and runs for ever in
+    constant memory. Scream's pool predicts the ideal offset from -K x, a budget scales it, and a planner keeps
+    the limits. `health` tells how it is doing.
 
     Args:
+        x_min, x_max, violation_cost: soft limits. Each state costs its `violation_cost` times its squared excess.
+        y_min, y_max, y_violation_cost: the same for the sensors' outputs.
+        lookahead: how many rows a `Preview` may have.
+        budget: while no limit binds, the cost so far never exceeds 1 + budget times that of K or `base`, for any
+            disturbance, on the model and on each of `possible_plants`. None turns that off.
+        possible_plants: what else the plant may be; see `Plant.variants`. By default: half and twice the gain, a
+            step or two more of delay, and modes that are off by 20%.
+        base: the `PID` or `LinearController` that runs today, in K's place. The budget and the saving are measured
+            against it, and it is what remains on a fallback.
         forecasts: how many measured disturbances or forecast values `step` will be given.
+        forecaster: your own function from the last disturbance to rows of the next ones, which are then a preview.
+        order: the longest autoregression in the pool. A lower one needs less memory.
 
     `Controller` describes the other arguments.
 
@@ -40,7 +63,9 @@ class AutoScreamControl(Controller):
     True
     """
 
-    _RESPOND = members.respond
+    _RESPOND = respond
+    _REVISION = 2
+    _ADAPTIVE = True
 
     def __init__(
         self,
@@ -52,94 +77,151 @@ class AutoScreamControl(Controller):
         du_max: ArrayLike | None = None,
         K: ArrayLike | None = None,
         forecasts: int = 0,
+        x_min: ArrayLike | None = None,
+        x_max: ArrayLike | None = None,
+        violation_cost: ArrayLike | None = None,
+        y_min: ArrayLike | None = None,
+        y_max: ArrayLike | None = None,
+        y_violation_cost: ArrayLike | None = None,
+        lookahead: int = 0,
+        budget: float | None = 0.25,
+        possible_plants: Sequence[Plant] | None = None,
+        base: Base | None = None,
+        forecaster: Callable[[Array], ArrayLike] | None = None,
+        order: int = LONGEST_ORDER,
     ) -> None:
+        check_plant(plant)
+        given = dict(zip(limits.SOFT, (x_min, x_max, violation_cost, y_min, y_max, y_violation_cost), strict=True))
+        soft = limits.bands(plant, given)
+        for name, values in zip(limits.SOFT, (*soft[0], *soft[1]), strict=True):
+            setattr(self, name, None if given[name] is None else _checks.frozen(values.copy()))
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
-        model = self._prepare(plant, cost, K, u_min, u_max, du_max)
-        probes = (members.MEMBERS + 1, members.FIRST_OBSERVER)
-        pool = members.pool(model, self.forecasts, self._limits.fastest)
-        self._start(model, pool, probes=probes, forecasts=self.forecasts)
+        self.order = _checks.count("order", order, least=2, most=LONGEST_ORDER)
+        self.budget = None if budget is None else _checks.number("budget", budget, most=1e6)
+        self.possible_plants = None if possible_plants is None else _listed(plant, possible_plants)
+        if base is not None and K is not None:
+            raise ValueError("base takes K's place; give one or the other")
+        if forecaster is not None and not (callable(forecaster) and lookahead and plant.C is None):
+            raise ValueError("forecaster must be a function of d, and needs lookahead=<its rows> and a plant without C")
+        self.base, self.forecaster, self._by_hand = base, forecaster, forecaster is not None
+        watched = limits.watched(plant, soft)
+        model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead, watched=watched)
+        worlds = assembly.possible_worlds(model, base, self.possible_plants)
+        self._plants = [each.plant for each in worlds]
+        sizes = {"lookahead": self.lookahead, "forecasts": self.forecasts, "order": self.order}
+        line = assembly.stages(model, worlds, self._limits, soft, base=base, share=self.budget, **sizes)
+        self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft)
 
     @property
-    def _pool(self) -> Pool:
-        found: Pool = self._state.policy
+    def _line(self) -> Stages:
+        found: Stages = self._state.policy
         return found
 
     @property
+    def health(self) -> Health:
+        """Whether the model fits, what is suspected, what was saved, and how the budget and the limits stand."""
+        return health(self._state.loop, self._line, self._plants)
+
+    @property
     def weights(self) -> dict[str, float]:
-        """Hedge's weight on each member of the pool, by name."""
-        return dict(zip(members.NAMES, self._pool.meta.weights.tolist(), strict=True))
+        """Hedge's weight on each member of the pool, by name. They mix the ideal offset, before any limit."""
+        return dict(zip(NAMES, self._line.pool.meta.weights.tolist(), strict=True))
 
     @property
     def saving(self) -> float:
-        """The share of plain K's cost saved so far, estimated by replaying the recovered disturbance on the model.
+        """The share of the cost of K, or of `base`, saved so far: an estimate, whose range is in `health`.
 
-        While another controller drives, this is what would have been saved. A wrong model misleads it.
+        Both have the same actuator, and violations and bills count. While another controller drives, this is what
+        would have been saved.
         """
-        now = self._pool.now[0]
-        return float((now["lqr_cost"] - now["own_cost"]) / abs(now["lqr_cost"])) if now["lqr_cost"] else 0.0
+        return self.health.saving
 
     @property
     def authority(self) -> float:
-        """The part of the learnt offset that is applied: 1, unless the guard has fallen back toward K."""
-        return float(self._pool.guard.now["authority"][0])
+        """The part of the learnt offset that was applied at the last step: 1, unless the budget or a fault held it back."""
+        return float(self._line.now["authority"][0])
 
     @property
     def policy(self) -> Array:
-        """The mixture as it stands, as a disturbance-action policy M of shape (512, inputs, channels).
+        """The controller as it stands, while no limit binds, as a policy M of shape (512, inputs, channels).
 
-        The offset is the sum of M[i] d_{t-1-i}, plus terms for forecasts, references and a constant.
+        The offset from -K x is the sum of M[i] d_{t-1-i}, plus terms for forecasts, references and a constant.
         """
-        pool, loop, H = self._pool, self._state.loop, _POLICY_MEMORY
-        (size, m), channels = loop.B.shape, len(pool.d)
-        weights = pool.meta.weights * pool.shadows.throttles[: members.MEMBERS]
-        kick = (loop.G if len(loop.G) else np.eye(size, len(pool.from_channels))) @ pool.from_channels
-        each = np.zeros((members.MEMBERS, H, m, channels))
-        each[members.FIRST_FORECASTER :] = impulse_responses(pool.forecasters, H)
-        fading = pool.bandwidths[:, None] * (1 - pool.bandwidths[:, None]) ** np.arange(H)
-        each[members.FIRST_OBSERVER : members.FIRST_FORECASTER] = np.multiply.outer(
-            fading, pool.steady_offset @ pool.from_channels
-        )
+        return linear.policy(self)
 
-        base, features, state = each[members.BASE], np.zeros((H, len(pool.correctors.features), channels)), kick
-        features[:, 1 : 1 + 3 * m] = np.hstack([base, each[members.SHORT] - base, each[members.LONG] - base])
-        for j in range(pool.lagged):
-            features[j // channels, 1 + 5 * m + j, j % channels] = 1.0
-        for i in range(H):
-            features[i, 1 + 3 * m : 1 + 4 * m] = -loop.K @ state
-            state = (loop.A - loop.B @ loop.K) @ state
-        for i, coefficients in enumerate(pool.correctors.coefficients):
-            each[members.FIRST_CORRECTOR + i] = base + coefficients.reshape(m, -1) @ features
+    def margins(self, *, adapted: bool = True) -> Margins:
+        """The stability margins on the model, with the loop broken at the plant's inputs and no limit binding.
 
-        mixed, state = np.tensordot(weights, each, 1), weights[1:].sum() * kick
-        for i in range(H):  # the members steer with the LQR gain, which the user's own K may not be
-            offset, state = pool.gain_gap[:, :size] @ state, pool.correctors.closed_loop @ state + loop.B @ mixed[i]
-            mixed[i] += offset
-        return self.authority * mixed
+        They are those of the loop with its learning frozen as it stands, or without `adapted` those of K or `base`.
+        """
+        return linear.margins(self, adapted)
 
     def _options(self) -> dict[str, Any]:
-        return super()._options() | {"forecasts": self.forecasts}
+        names = ("forecasts", *limits.SOFT, "lookahead", "budget", "possible_plants", "base", "forecaster", "order")
+        return super()._options() | {name: getattr(self, name) for name in names}
 
     def _report(self) -> None:
-        warn(
-            f"at step {self.steps - 1:,} the learnt offset seemed to be exciting the plant, so the controller fell "
-            "back to K. It will come back gradually. If this repeats, check the model, above all its delay"
-        )
+        for k in np.flatnonzero(self._line.actuators.news):
+            warn(
+                f"at step {self.steps - 1:,} {actuator_fault(self._line, self.plant, k)}. The controller fell back to "
+                f"{'K' if self.base is None else 'its base'}, and will come back when the actuator does"
+            )
+
+    def _interject(self) -> None:
+        frame = self._state.loop
+        if self.forecaster is not None and frame.sensing.now["measured"][0]:
+            rows = preview_rows(Preview(disturbance=self.forecaster(self.disturbance)), self.plant)["disturbance"]
+            offers.hold(frame.outlook, DISTURBANCE, rows)
+
+    def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
+        super()._hand_down(twin, changes)
+        line: Stages = state_of(twin).policy
+        if twin.order != self.order or twin.forecasts != self.forecasts:
+            twin._relearn(self._history())
+        for bank in (line.pool.forecasts.lattices, line.motion.forecasts.lattices):
+            bind(refold, bank)()
+        line.planner.solver.now["size"] = 0
+        if line.budget.effects.shape != self._line.budget.effects.shape:  # other worlds: their accounts start anew
+            line.budget.slacks[:] = self._line.budget.slacks.min()
+            line.budget.plain_actions[:] = self._line.budget.plain_actions[0]
+            line.ledger.totals[:], line.ledger.recent[:] = self._line.ledger.totals[0], self._line.ledger.recent[0]
+
+    def _history(self) -> Array:
+        return np.roll(self._line.pool.history, -self.steps, axis=0)[-max(self.steps, 1) :]
 
     def _portable(self) -> dict[str, Array]:
-        loop, pool = self._state.loop, self._pool
-        kept = {name: np.array(part, float) for name, part in leaves(loop) if name in _LOOP_HISTORY}
-        history = np.roll(pool.history, -self.steps, axis=0)[-max(self.steps, 1) :]
-        return kept | {"history": history, "policy": self.policy, "authority": np.array([self.authority])}
+        return {"history": self._history()}
 
-    def _carry_on(self, portable: dict[str, Array]) -> None:
-        """Relearns from the stored disturbances, on the model, then takes up the loop where it was."""
-        loop, plant = self._state.loop, self.plant
-        loop.reference[...], loop.feedforward[...] = portable["reference"], portable["feedforward"]
-        sensors = np.eye(len(plant.A)) if plant.C is None else plant.C
-        for innovation in portable["history"] @ self._pool.from_channels.T:
-            predicted = (loop.A @ loop.state + loop.B @ (loop.action - plant.u_op))[: len(plant.A)]
-            self._kernel(plant.y_op + sensors @ predicted + innovation, ABSENT, ABSENT, ABSENT, self._pool.nominal)
-        for name, part in leaves(loop):
-            if name in _LOOP_HISTORY:
-                part[...] = portable[name]
-        self._pool.guard.now["authority"] = self._pool.guard.now["ceiling"] = portable["authority"]
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        restore(self._state.loop, stored, "loop/")
+        self._relearn(portable["history"])
+        warn("the checkpoint is from an earlier form of this algorithm; it carries on from the stored history")
+
+    def _relearn(self, history: Array) -> None:
+        """Learns from stored disturbances on the model, with the reference held, and leaves the loop where it was."""
+        frame, plant, C = self._state.loop, self.plant, sensors(self.plant)
+        kept = [(part, part.copy()) for _, part in leaves(frame, "persistent")]
+        frame.now["steps"], frame.sensing.screen.lowest[:], frame.sensing.screen.highest[:] = 0, -np.inf, np.inf
+        moving = dense(frame.sensing.dynamics, len(frame.sensing.point))
+        for innovation in history @ self._line.pool.from_channels.T:
+            point = np.append(frame.sensing.point[: len(moving)], frame.action - plant.u_op)
+            self._kernel(plant.y_op + C @ (moving @ point)[: len(plant.A)] + innovation)
+        for part, saved in kept:
+            part[...] = saved
+        frame.sensing.screen.lowest[:], frame.sensing.screen.highest[:] = plant.sensor_min, plant.sensor_max
+        _reindex(self._line, len(history), self.steps)
+        self._line.budget.reference_action[:] = frame.action
+
+
+def _reindex(line: Stages, was: int, now: int) -> None:
+    """Turns the rings that are indexed by the step, after the count of steps has changed."""
+    for ring in (line.pool.history, line.pool.correctors.features):
+        ring[...] = np.roll(ring, now - was, axis=0)
+
+
+def _listed(plant: Plant, others: Sequence[Plant]) -> tuple[Plant, ...]:
+    if isinstance(others, Plant):
+        others = [others]
+    _checks.count("the number of possible_plants", len(others), least=0, most=MAX_VARIANTS)
+    check_plants(plant, others)
+    return tuple(others)

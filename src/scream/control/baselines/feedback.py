@@ -1,4 +1,4 @@
-"""The controllers that engineers already use: LQR, and LQR with a disturbance observer."""
+"""The controllers that engineers already use: LQR, their own, and LQR with a disturbance observer."""
 
 from typing import Any, NamedTuple
 
@@ -9,35 +9,61 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import flushed, product
+from scream._state import Constant
+from scream._stateful import restore
+from scream.control.base_law import BaseLaw, ask, base_law
 from scream.control.controller import Controller
-from scream.control.loop import FINE, Loop
+from scream.control.loop import FINE, Loop, law
+from scream.control.outlook import PRICE, REFERENCE
+from scream.control.tracker import Tracker, add_part, meet_disturbance, tracker
 from scream.models.costs import Cost
+from scream.models.laws import Base
 from scream.models.plant import Plant
 
 
 class LowPass(NamedTuple):
     bandwidth: float
-    steady_offset: Array
+    steady_offset: Constant
 
 
 @kernel
-def _respond(loop: Loop, policy: LowPass) -> int:
-    estimate = loop.expected
+def _observe(loop: Loop, policy: LowPass) -> int:
+    estimate = loop.sensing.expected
     for i in range(len(estimate)):
-        estimate[i] = flushed(estimate[i] + policy.bandwidth * (loop.innovation[i] - estimate[i]))
+        estimate[i] = flushed(estimate[i] + policy.bandwidth * (loop.sensing.innovation[i] - estimate[i]))
     product(loop.offset, policy.steady_offset, estimate)
+    return FINE
+
+
+@kernel
+def _track(loop: Loop, policy: Tracker) -> int:
+    meet_disturbance(policy, loop.outlook, loop.offset)
+    add_part(policy, loop.outlook, REFERENCE, 0, loop.offset)
+    add_part(policy, loop.outlook, PRICE, 0, loop.offset)
+    return FINE
+
+
+@kernel
+def _follow_base(loop: Loop, policy: BaseLaw) -> int:
+    ask(policy, loop)
+    for k in range(len(loop.offset)):
+        loop.offset[k] = loop.actuator.rest[k] + policy.asked[k] - law(loop, k)
     return FINE
 
 
 class LQR(Controller):
     """u = -K x, with the optimal steady feedforward for a reference. On a plant with sensors, this is LQG.
 
+    With `lookahead` it takes previews of that many rows, and is the textbook tracker: it trusts the disturbance, the
+    reference and the price, and ignores soft limits.
+
     >>> from scream import QuadraticCost
     >>> LQR(Plant(1, 1), QuadraticCost(1, 1), u_min=-1).step(10.0)
     array([-1.])
     """
 
-    _RESPOND = _respond
+    _RESPOND = _track
+    _REVISION = 2
 
     def __init__(
         self,
@@ -48,9 +74,43 @@ class LQR(Controller):
         u_min: ArrayLike | None = None,
         u_max: ArrayLike | None = None,
         du_max: ArrayLike | None = None,
+        lookahead: int = 0,
     ) -> None:
-        model = self._prepare(plant, cost, K, u_min, u_max, du_max)
-        self._start(model, LowPass(0.0, np.zeros((len(plant.u_op), len(plant.y_op)))))
+        model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead)
+        self._start(model, tracker(model, self.lookahead, model.K))
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"lookahead": self.lookahead}
+
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        restore(self._state.loop, stored, "loop/")  # without previews it had no state of its own
+
+
+class Baseline(Controller):
+    """Your own controller, `base`, alone behind the actuator's limits: what runs today, for comparing with.
+
+    >>> from scream import PID, QuadraticCost
+    >>> Baseline(Plant(0.9, 1), QuadraticCost(1, 1), PID(0.5, 0.1)).step(1.0)
+    array([-0.6])
+    """
+
+    _RESPOND = _follow_base
+
+    def __init__(
+        self,
+        plant: Plant,
+        cost: Cost,
+        base: Base,
+        *,
+        u_min: ArrayLike | None = None,
+        u_max: ArrayLike | None = None,
+        du_max: ArrayLike | None = None,
+    ) -> None:
+        self.base = base
+        self._start(self._prepare(plant, cost, None, u_min, u_max, du_max), base_law(base, plant))
+
+    def _options(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._options().items() if name != "K"} | {"base": self.base}
 
 
 class DisturbanceObserver(Controller):
@@ -59,7 +119,7 @@ class DisturbanceObserver(Controller):
     Each step moves the estimate by `bandwidth`, between 0 and 1, of the way to the recovered disturbance.
     """
 
-    _RESPOND = _respond
+    _RESPOND = _observe
 
     def __init__(
         self,

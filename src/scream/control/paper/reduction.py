@@ -84,9 +84,10 @@ def respond(loop: Loop, policy: Reduction) -> int:
 def _differentiate(policy: Reduction, loop: Loop) -> None:
     """The gradient of the last round's unary loss, from the cost's gradient at (y, v)."""
     n, m, size = len(loop.reference), len(loop.action), len(policy.gradient)
-    in_action, in_state = loop.probes.gradients[0, n:], policy.y
+    in_action, in_state = loop.probes.gradients[0, n : n + m], policy.y
     clear(in_state)
     assign(in_state[:n], loop.probes.gradients[0])
+    assign(in_state[len(in_state) - len(loop.probes.moves) :], loop.probes.gradients[0, n + m :])
     add_rows(in_state, -1.0, in_action, loop.K)
     channels, at = len(policy.history), np.uint64(0)
     for _ in range(policy.memory):
@@ -107,7 +108,7 @@ def _advance(policy: Reduction, loop: Loop) -> None:
     length = policy.memory + 2
     newest = now["newest"] = (now["newest"] - 1) % length
     for c in range(channels):
-        history[c, newest] = history[c, newest + length] = loop.w[c] if span else loop.d[c]
+        history[c, newest] = history[c, newest + length] = loop.sensing.w[c] if span else loop.sensing.d[c]
 
     width, ring = block.shape[1], len(policy.gradient)
     last = now["newest_block"]
@@ -124,7 +125,7 @@ def _advance(policy: Reduction, loop: Loop) -> None:
         for j in range(width):
             policy.sensitivity[i, first + j] = policy.sensitivity[i, first + ring + j] = flushed(block[i, j])
     if not span:
-        add_scaled(policy.untruncated, 1.0, loop.w)
+        add_scaled(policy.untruncated, 1.0, loop.sensing.w)
 
 
 @kernel
@@ -152,6 +153,7 @@ def _act(policy: Reduction, loop: Loop) -> None:
         point[i] = y[i] - loop.reference[i]
     for k in range(m):
         point[n + k] = loop.feedforward[k] + loop.offset[k] - dot(loop.K[k], y)
+    assign(point[n + m :], y[len(y) - len(loop.probes.moves) :])
 
     product(y, policy.closed_loop, policy.untruncated)
     add_product(y, 1.0, loop.B, loop.feedforward)

@@ -36,7 +36,7 @@ class _GradientController(Controller):
         shape = Geometry() if self.radii is None else geometry(PolicySet(self.radii, inputs, channels))
         pool = descents(region(shape), np.zeros(self.memory * inputs * channels), step_sizes, **settings)
         self._overflowed = False
-        self._start(model, reduction(model, pool, self.memory, truncated=truncated), probes=(1, 1))
+        self._start(model, reduction(model, pool, self.memory, truncated=truncated), probed=1)
 
     @property
     def policy(self) -> Array:

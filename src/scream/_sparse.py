@@ -1,0 +1,65 @@
+"""Matrices whose products take time in proportion to their nonzero entries: delay lines and filters have few."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scream._checks import Array
+from scream._compile import kernel
+from scream._linalg import dot
+from scream._state import Constant, ConstantIndices
+
+_WORTH_VECTORISING = 12  # entries in a row with no gap
+
+
+class Sparse(NamedTuple):
+    """Row i has `values[starts[i] : starts[i + 1]]`, in those `columns`."""
+
+    starts: ConstantIndices
+    columns: ConstantIndices
+    values: Constant
+
+
+def sparse(matrix: Array) -> Sparse:
+    rows, columns = np.nonzero(matrix)
+    starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
+    return Sparse(starts.astype(np.int64), columns.astype(np.int64), np.array(matrix[rows, columns], float))
+
+
+def dense(matrix: Sparse, columns: int) -> Array:
+    full = np.zeros((len(matrix.starts) - 1, columns))
+    full[np.repeat(np.arange(len(full)), np.diff(matrix.starts)), matrix.columns] = matrix.values
+    return full
+
+
+@kernel
+def row_dot(matrix: Sparse, i: int, vector: Array) -> float:
+    start, stop = matrix.starts[i], matrix.starts[i + 1]
+    if stop - start >= _WORTH_VECTORISING and matrix.columns[stop - 1] - matrix.columns[start] < stop - start:
+        return dot(matrix.values[start:stop], vector[matrix.columns[start] :])
+    total = 0.0
+    for at in range(start, stop):
+        total += matrix.values[at] * vector[matrix.columns[at]]
+    return total
+
+
+@kernel
+def multiply(out: Array, matrix: Sparse, vector: Array) -> None:
+    """out = matrix @ vector."""
+    for i in range(len(out)):
+        out[i] = row_dot(matrix, i, vector)
+
+
+@kernel
+def add_multiplied(out: Array, matrix: Sparse, vector: Array) -> None:
+    for i in range(len(out)):
+        out[i] += row_dot(matrix, i, vector)
+
+
+@kernel
+def sparse_form(matrix: Sparse, vector: Array) -> float:
+    """vector' matrix vector. Entries of `vector` past the matrix's size are ignored."""
+    total = 0.0
+    for i in range(len(matrix.starts) - 1):
+        total += vector[i] * row_dot(matrix, i, vector)
+    return total

@@ -1,0 +1,1 @@
+"""From ideal offsets to the nearest ones that keep the limits."""

@@ -1,0 +1,1 @@
+"""From the disturbances so far, and previews, to the offsets that would be ideal."""

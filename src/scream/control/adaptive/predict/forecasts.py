@@ -1,0 +1,124 @@
+"""Forecasts of each channel: none, low-pass estimates held constant, autoregressions, and a blend of them all.
+
+The blend is Hedge on the errors one step ahead, for each channel apart. It does not look at the cost, so it also
+serves a planner whose cost is all in its limits and prices.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scream._checks import Array
+from scream._compile import kernel
+from scream._linalg import clear, dot, flushed
+from scream._state import Constant, Scalars, Scratch, scalars
+from scream.control.adaptive.predict.lattices import Design, Lattices, add_path, fit, fold, lattices, take
+
+BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
+SHARE = 1e-3  # of the weight returns to all members in each step
+TEMPER = 1.0
+LEVEL_STEPS = 30.0  # over which the size of the errors is measured
+STEADYING = 1.0  # the power of that size by which a sample's weight in the fit is divided
+PATH_ORDER = 128  # the stages that a path uses; those beyond hardly matter within a plan's horizon
+NEGLIGIBLE = 0.02  # a weight below which a member is left out of a path
+
+
+class Forecasts(NamedTuple):
+    """Member 0 predicts zero. The low-pass estimates follow, and then the lattices."""
+
+    lattices: Lattices
+    bandwidths: Constant
+    steady: Constant  # (channel, input): the offset for a constant unit
+    guesses: Array  # (channel, member): at the next value
+    weights: Array  # (channel, member)
+    levels: Array  # (channel): the recent mean square of the blend's errors
+    offsets: Scratch  # (input, design): each lattice's, over all channels
+    blend: Scratch  # the blend's offset
+    now: Scalars
+
+
+def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Forecasts:
+    (channels, m), members = steady.shape, 1 + len(BANDWIDTHS) + len(designs)
+    return Forecasts(
+        lattices=lattices(designs, response),
+        bandwidths=np.array(BANDWIDTHS),
+        steady=np.ascontiguousarray(steady),
+        guesses=np.zeros((channels, members)),
+        weights=np.full((channels, members), 1 / members),
+        levels=np.zeros(channels),
+        offsets=np.zeros((m, len(designs))),
+        blend=np.zeros(m),
+        now=scalars(turn=0),
+    )
+
+
+@kernel
+def hear(bank: Forecasts, values: Array, learning: bool) -> None:
+    """Takes in the channels' new values, and sets the offsets."""
+    inner, first, turn = bank.lattices, 1 + len(bank.bandwidths), bank.now[0]["turn"]
+    clear(bank.blend)
+    clear(bank.offsets.ravel())
+    for c in range(len(values)):
+        if values[c] == 0.0 and bank.levels[c] == 0.0:  # a silent channel takes no time
+            continue
+        guesses, weights = bank.guesses[c], bank.weights[c]
+        rescale = _judge(bank, c, values[c]) if learning else 1.0
+        held = 0.0
+        for i in range(1, first):
+            guesses[i] = flushed(guesses[i] + bank.bandwidths[i - 1] * (values[c] - guesses[i]))
+            held += weights[i] * guesses[i]
+        for k in range(len(bank.blend)):
+            bank.blend[k] += held * bank.steady[c, k]
+        for i in range(len(inner.sweeps)):
+            start, stop = inner.starts[i], inner.starts[i + 1]
+            take(inner, i, c, values[c])
+            if learning:
+                fit(inner, i, c, rescale)
+                if inner.shifts[i] == 1 or (turn + c) % inner.shifts[i] == 0:
+                    fold(inner, i, c)
+            backward = inner.backward[c, start:stop]
+            guesses[first + i] = dot(backward, inner.reflections[c, start:])
+            for k in range(len(bank.blend)):
+                offset = dot(backward, inner.gains[c, k, start:])
+                bank.offsets[k, i] += offset
+                bank.blend[k] += weights[first + i] * offset
+    bank.now[0]["turn"] += learning
+
+
+@kernel
+def _judge(bank: Forecasts, c: int, value: float) -> float:
+    """Reweighs by Bayes' rule for heavy-tailed errors. Returns the factor that keeps loud and quiet spells equal."""
+    guesses, weights, before = bank.guesses[c], bank.weights[c], bank.levels[c]
+    error = value - dot(weights, guesses)
+    level = bank.levels[c] = flushed(before + (error * error + 1e-12 * value * value - before) / LEVEL_STEPS)
+    if level == 0.0:
+        return 1.0
+    total = 0.0
+    for i in range(len(weights)):
+        weights[i] /= (1.0 + TEMPER * (value - guesses[i]) ** 2 / (3.0 * level)) ** 2
+        total += weights[i]
+    for i in range(len(weights)):
+        weights[i] = (1.0 - SHARE) * weights[i] / total + SHARE / len(weights)
+    return float(min(level / before, 1e12) ** STEADYING if before > 0.0 else 1.0)
+
+
+@kernel
+def next_value(bank: Forecasts, c: int) -> float:
+    return dot(bank.weights[c], bank.guesses[c])
+
+
+@kernel
+def trace(bank: Forecasts, paths: Array) -> None:
+    """The blend's predictions, as (channel, step ahead)."""
+    first = 1 + len(bank.bandwidths)
+    for c in range(len(paths)):
+        weights, path, total, held = bank.weights[c], paths[c], 0.0, 0.0
+        for i in range(len(weights)):
+            total += max(weights[i] - NEGLIGIBLE, 0.0)
+        for i in range(first):
+            held += max(weights[i] - NEGLIGIBLE, 0.0) * bank.guesses[c, i]
+        path[:] = held / total
+        for i in range(first, len(weights)):
+            if weights[i] > NEGLIGIBLE and bank.levels[c] > 0.0:
+                add_path(bank.lattices, i - first, c, PATH_ORDER, (weights[i] - NEGLIGIBLE) / total, path)

@@ -1,0 +1,152 @@
+"""Autoregressions of each channel, fitted by Burg's lattice, and the offsets that are best for their predictions.
+
+A lattice's reflection coefficients never leave [-1, 1], so its model is always stable, there is no covariance to
+wind up, and a step is linear in the order.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scream._checks import Array
+from scream._compile import kernel
+from scream._linalg import TINY, assign, clear, dot, flushed
+from scream._state import Constant, ConstantIndices, Indices, Scratch
+
+FOLDING_WORK = 2048  # stages that one design folds in a step; with many channels and inputs, they take turns
+
+
+class Design(NamedTuple):
+    order: int
+    window: int  # the steps over which data is forgotten
+    shrinkage: float  # how firmly coefficients that look like noise are pulled to zero
+    sweeps: int  # how many steps of the prediction horizon are folded into the gains at a time
+
+
+class Lattices(NamedTuple):
+    """Stage arrays hold every design's stages side by side; design i starts at `starts[i]`."""
+
+    response: Constant  # (channel, step ahead, input)
+    starts: ConstantIndices
+    sweeps: ConstantIndices
+    shifts: ConstantIndices  # each design folds a channel once in this many steps
+    forgetting: Constant
+    shrinkage: Constant
+    samples: Array  # (channel, design): each window's effective size
+    cursors: Indices  # (channel, design): the step ahead that is being folded in
+    backward: Array  # (channel, stage), as are the next three
+    reflections: Array
+    correlations: Array
+    energies: Array
+    gains: Array  # (channel, input, stage): the offset is gains . backward
+    drafts: Array  # the next gains
+    forward: Scratch
+    delayed: Scratch
+
+
+def lattices(designs: Sequence[Design], response: Array) -> Lattices:
+    channels, horizon, inputs = response.shape
+    orders, windows, shrinkage, sweeps = (np.array(column) for column in zip(*designs, strict=True))
+    stages, sweeps = int(orders.sum()), np.minimum(sweeps, horizon).astype(np.int64)
+    return Lattices(
+        np.ascontiguousarray(response),
+        np.cumsum([0, *orders], dtype=np.int64),
+        sweeps,
+        -(-orders * sweeps * channels * inputs // FOLDING_WORK),
+        1 - 1 / windows,
+        shrinkage,
+        np.zeros((channels, len(designs))),
+        np.full((channels, len(designs)), horizon - 1, np.int64),
+        *np.zeros((4, channels, stages)),
+        *np.zeros((2, channels, inputs, stages)),
+        *np.zeros((2, orders.max())),
+    )
+
+
+@kernel
+def take(bank: Lattices, i: int, c: int, value: float) -> None:
+    """Passes a new value of channel c through design i."""
+    start, stop = bank.starts[i], bank.starts[i + 1]
+    backward, reflections, errors, before = (
+        bank.backward[c, start:stop],
+        bank.reflections[c, start:stop],
+        bank.forward,
+        bank.delayed,
+    )
+    assign(before[: len(backward)], backward)
+    forward = value
+    for s in range(len(backward)):
+        errors[s] = forward
+        forward -= reflections[s] * before[s]
+    backward[0] = value
+    for s in range(len(backward) - 1):
+        backward[s + 1] = before[s] - reflections[s] * errors[s]
+
+
+@kernel
+def fit(bank: Lattices, i: int, c: int, rescale: float) -> None:
+    """Learns from the value just taken. `rescale` multiplies the weight of all earlier ones."""
+    start, stop, kept = bank.starts[i], bank.starts[i + 1], bank.forgetting[i]
+    reflections, correlations = bank.reflections[c, start:stop], bank.correlations[c, start:stop]
+    energies, errors, before = bank.energies[c, start:stop], bank.forward, bank.delayed
+    bank.samples[c, i] = kept * kept * bank.samples[c, i] + 2.0 * kept - 1.0
+    doubt, forgetting = bank.shrinkage[i] / max(bank.samples[c, i], 1.0), rescale * kept
+    for s in range(len(energies)):
+        correlations[s] = flushed(forgetting * correlations[s] + 2.0 * errors[s] * before[s])
+        energies[s] = forgetting * energies[s] + errors[s] * errors[s] + before[s] * before[s] + TINY
+    for s in range(len(energies)):
+        burg = correlations[s] / energies[s]
+        square = burg * burg + 1e-20
+        reflections[s] = flushed(burg * square / (square + doubt * (1.0 - square)))
+
+
+@kernel
+def fold(bank: Lattices, i: int, c: int) -> None:
+    """Horner's rule for gains = sum over j of response[j] k' F^j, where F moves the lattice on by a step.
+
+    A pass is spread over as many control steps as it needs, so that no step is slower than another.
+    """
+    start, stop, cursor = bank.starts[i], bank.starts[i + 1], bank.cursors[c, i]
+    reflections, sums, last = bank.reflections[c, start:stop], bank.forward, stop - start - 1
+    for k in range(bank.gains.shape[1]):
+        draft = bank.drafts[c, k, start:stop]
+        for ahead in range(cursor, max(cursor - bank.sweeps[i], -1), -1):
+            carried = draft[0] + bank.response[c, ahead, k]
+            for s in range(last):
+                carried -= reflections[s] * draft[s + 1]
+                sums[s] = draft[s + 1] + reflections[s] * carried
+            sums[last] = reflections[last] * carried
+            assign(draft, sums)
+        if cursor < bank.sweeps[i]:
+            assign(bank.gains[c, k, start:stop], draft)
+            clear(draft)
+    bank.cursors[c, i] = cursor - bank.sweeps[i] if cursor >= bank.sweeps[i] else bank.response.shape[1] - 1
+
+
+@kernel
+def refold(bank: Lattices) -> None:
+    """Brings all gains up to date at once, after the response has changed."""
+    for c in range(len(bank.gains)):
+        for k in range(bank.gains.shape[1]):
+            clear(bank.drafts[c, k])
+        for i in range(len(bank.sweeps)):
+            bank.cursors[c, i] = bank.response.shape[1] - 1
+            for _ in range(0, bank.response.shape[1], bank.sweeps[i]):
+                fold(bank, i, c)
+
+
+@kernel
+def add_path(bank: Lattices, i: int, c: int, longest: int, weight: float, path: Array) -> None:
+    """Adds the predictions of the next values, by the design's first `longest` stages: a lattice of that order."""
+    start = bank.starts[i]
+    order = min(bank.starts[i + 1] - start, longest)
+    reflections, backward, following = bank.reflections[c, start : start + order], bank.delayed[:order], bank.forward
+    assign(backward, bank.backward[c, start:])
+    for ahead in range(len(path)):
+        forward = following[0] = dot(reflections, backward)
+        path[ahead] += weight * forward
+        for s in range(order - 1):
+            following[s + 1] = backward[s] - reflections[s] * forward
+            forward -= reflections[s] * backward[s]
+        assign(backward, following)

@@ -1,0 +1,229 @@
+"""Scream's pool: members propose offsets, shadow loops price them, and Hedge mixes them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scream import _checks
+from scream._checks import Array
+from scream._compile import kernel
+from scream._linalg import add_scaled, assign, clear, dot, flushed
+from scream._state import ByPrecision, Constant, Scalars, Scratch, scalars
+from scream.control.adaptive.predict import correctors, filters, forecasts, labels, levels, shadows, true_cost
+from scream.control.adaptive.predict.correctors import Correctors
+from scream.control.adaptive.predict.filters import Filters
+from scream.control.adaptive.predict.forecasts import BANDWIDTHS, Forecasts
+from scream.control.adaptive.predict.labels import Labels
+from scream.control.adaptive.predict.lattices import Design
+from scream.control.adaptive.predict.shadows import Shadows
+from scream.control.adaptive.predict.true_cost import TrueCost
+from scream.control.loop import Loop
+from scream.learning.hedge import Hedge, centre_losses, hedge, reweigh_self_tuned
+from scream.models.anticipation import Anticipation
+from scream.models.model import Model
+
+DESIGNS = (
+    Design(2, 30, 0.0, 16),
+    Design(4, 100, 0.0, 16),
+    Design(8, 500, 0.0, 16),
+    Design(32, 70, 0.0, 16),
+    Design(32, 500, 0.0, 8),
+    Design(128, 300, 0.0, 4),
+    Design(512, 5000, 1.0, 1),
+)
+FAMILIES = {
+    "lqr": ["lqr"],
+    "filters": [f"filter(rate={rate:g})" for rate in filters.RATES],
+    "observers": [f"observer(bandwidth={bandwidth:g})" for bandwidth in BANDWIDTHS],
+    "forecasters": [f"forecaster(order={design.order}, window={design.window})" for design in DESIGNS],
+    "blend": ["blend"],
+    "correctors": [f"corrector(rate={rate:g})" for rate in correctors.RATES],
+}
+NAMES = tuple(name for family in FAMILIES.values() for name in family)
+# The column at which each family starts. One more, after the members', is the mixture's.
+LQR, FILTERS, OBSERVERS, FORECASTERS, BLEND, CORRECTORS = (NAMES.index(family[0]) for family in FAMILIES.values())
+MIXTURE = len(NAMES)
+CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets are features for the correctors
+
+LQR_PRIOR = 0.3
+BLEND_PRIOR = 0.2
+BOLDNESS = 1.0
+LAG_POWER = -0.25
+SHARE = 1e-3
+LAGGED_DISTURBANCES = 12  # features, over all channels
+LAGGED_FORECASTS = 64  # the same, for the user's measured signals
+MOST_STAGES = 4096  # of one design, over all channels
+ROUND_OFF = ByPrecision(1e-22, 1e-11)  # of the state's energy: a channel with less is silent
+
+
+class Pool(NamedTuple):
+    meta: Hedge
+    forecasts: Forecasts
+    labels: Labels
+    correctors: Correctors
+    filters: Filters
+    shadows: Shadows
+    true_cost: TrueCost
+    steady_offset: Constant
+    from_channels: Constant
+    loudness: Constant  # the energy of a unit of each state, then of each reading, then of each channel
+    observed: Array  # (input, bandwidth): the observers' offsets
+    offsets: Array  # (input, member)
+    history: Array  # a ring of past d, from which a later algorithm can warm-start
+    innovation: Scratch  # with outliers cut down, as is the next
+    d: Scratch
+    losses: Scratch
+    levels: Scalars
+    now: Scalars
+    boldness: float
+    lag: float  # the steps ahead that hold 90% of the ideal offset's response
+    disturbance_lags: int
+    forecast_lags: int
+
+
+def pool(model: Model, signals: int, order: int) -> Pool:
+    """`signals` is the number of the user's measured signals, and `order` the longest that an autoregression may be."""
+    (n, m), from_channels = model.plant.B.shape, model.channels[1]
+    kick, (p, channels) = model.G @ from_channels, from_channels.shape
+    ideal = Anticipation(model, kick)
+    response, book = ideal.whole(), labels.labels(model)
+    lag, wait, steady = float(ideal.span(response, 0.1)), book.pending.shape[1], ideal.tails(response)[:, 0]
+    longest = min(order, max(32, MOST_STAGES // channels))
+    designs = [design._replace(order=min(design.order, longest)) for design in DESIGNS]
+    bank = filters.filters(m, channels + signals, 2 * n if signals else 0, wait)
+    lags = LAGGED_DISTURBANCES // channels, max(2, LAGGED_FORECASTS // (channels + signals))
+    features = 1 + (2 + len(CONTRASTS)) * m + lags[0] * channels + lags[1] * signals
+    _checks.affordable("the controller", features * max(features, wait), "Use fewer inputs or forecasts")
+    prior = np.full(MIXTURE, (1 - LQR_PRIOR - BLEND_PRIOR) / (MIXTURE - 2))
+    prior[[LQR, BLEND]] = LQR_PRIOR, BLEND_PRIOR
+    weights = model.scales**2
+    return Pool(
+        meta=hedge(prior),
+        forecasts=forecasts.forecasts(designs, response, steady),
+        labels=book,
+        correctors=correctors.correctors(m, features, wait),
+        filters=bank,
+        shadows=shadows.shadows(model, MIXTURE + 1),
+        true_cost=true_cost.true_cost(model),
+        steady_offset=np.ascontiguousarray(model.steady(model.optimum[0], model.G)),
+        from_channels=np.ascontiguousarray(from_channels),
+        loudness=np.concatenate([weights, weights @ model.G[:n] ** 2, weights @ kick[:n] ** 2]),
+        observed=np.zeros((m, len(BANDWIDTHS))),
+        offsets=np.zeros((m, MIXTURE + 1)),
+        history=np.zeros((4 * order, channels)),
+        innovation=np.zeros(p),
+        d=np.zeros(channels),
+        losses=np.zeros(MIXTURE + 1),
+        levels=levels.levels(),
+        now=scalars(unit=0.0, banned=MIXTURE, ripe=0),
+        boldness=BOLDNESS * lag**LAG_POWER,
+        lag=lag,
+        disturbance_lags=lags[0],
+        forecast_lags=lags[1],
+    )
+
+
+@kernel
+def predict(pool: Pool, loop: Loop, feedforward: Array, learning: bool) -> None:
+    """Learns from the last round if `learning`, and sets every member's offset, and the mixture's."""
+    _admit(pool, loop, learning)
+    now, heard = pool.now[0], learning and pool.levels[0]["peak"] > 0.0
+    surplus = pool.true_cost.surplus[: len(pool.true_cost.surplus) if learning and loop.now[0]["priced"] else 0]
+    _price(pool, loop, surplus)
+    labels.gather(pool.labels, pool.innovation, surplus)
+    filters.listen(pool.filters, pool.d, loop.forecast)
+    features = pool.correctors.features[loop.now[0]["steps"] % len(pool.correctors.features)]
+    now["ripe"] = learning and now["unit"] > 0.0 and loop.now[0]["steps"] >= len(pool.correctors.features)
+    if now["ripe"]:
+        correctors.teach(pool.correctors, features, pool.labels.ripe, pool.levels[0]["fade"])
+        filters.descend(pool.filters, pool.labels.ripe)
+    if learning:
+        _reweigh(pool)
+    forecasts.hear(pool.forecasts, pool.d, heard)
+    true_cost.follow(pool.true_cost, loop, pool.innovation, feedforward)
+    _describe(pool, features)
+    _propose(pool, features)
+    shadows.act(pool.shadows, pool.offsets)
+    true_cost.place(pool.true_cost, loop, pool.shadows.effects)
+    for c in range(len(pool.d)):
+        pool.d[c] = forecasts.next_value(pool.forecasts, c)
+    for i in range(len(pool.innovation)):
+        loop.sensing.expected[i] = dot(pool.from_channels[i], pool.d)
+
+
+@kernel
+def _admit(pool: Pool, loop: Loop, learning: bool) -> None:
+    """Sets the disturbance that the members see."""
+    sensing, n, p = loop.sensing, len(loop.reference), len(pool.innovation)
+    energy = reach = 0.0
+    for i in range(p):
+        energy += pool.loudness[n + i] * sensing.innovation[i] ** 2
+        reach += pool.loudness[n + i] * sensing.y_op[i] ** 2
+    for i in range(n):
+        reach += pool.loudness[i] * sensing.point[i] ** 2
+    shrink = levels.admit(pool.levels, energy if energy > ROUND_OFF * reach else 0.0) if learning else 1.0
+    for i in range(p):
+        pool.innovation[i] = shrink * sensing.innovation[i]
+    for c in range(len(pool.d)):
+        audible = sensing.d[c] ** 2 * pool.loudness[n + p + c] > ROUND_OFF * (reach + energy)
+        pool.d[c] = pool.history[loop.now[0]["steps"] % len(pool.history), c] = (
+            shrink * sensing.d[c] if audible else 0.0
+        )
+
+
+@kernel
+def _price(pool: Pool, loop: Loop, surplus: Array) -> None:
+    """The members' losses in the last round, and the unit that they are measured in."""
+    now, level, cost = pool.now[0], pool.levels[0], pool.true_cost
+    clear(pool.losses)
+    size = level["peak"]
+    if len(surplus) > 0:
+        true_cost.compare(cost, loop)
+        size += abs(loop.probes.values[true_cost.PLAIN]) / cost.now[0]["curvature"]
+        for j in range(len(surplus)):
+            add_scaled(pool.losses, surplus[j], pool.shadows.effects[cost.costed[j]])
+    now["unit"] = flushed(max(levels.PEAK_DECAY * level["fade"] * now["unit"], size))
+    shadows.advance(pool.shadows, pool.offsets, pool.innovation, pool.losses)
+
+
+@kernel
+def _reweigh(pool: Pool) -> None:
+    meta, now = pool.meta, pool.now[0]
+    if now["unit"] > 0.0:
+        for i in range(MIXTURE):
+            meta.losses[i] = min(max(pool.losses[i] / now["unit"], -1e15), 1e15)
+        centre_losses(meta)
+        reweigh_self_tuned(meta, pool.boldness, 1e-24, SHARE)  # differences at round-off level move nothing
+
+
+@kernel
+def _describe(pool: Pool, features: Array) -> None:
+    """For each input the blend's offset, its contrasts and LQR's own action; 1; the last disturbances and signals."""
+    bank, m, plain = pool.forecasts, len(pool.offsets), pool.true_cost.plain
+    for k in range(m):
+        features[k], features[m + k] = bank.blend[k], plain[len(plain) - m + k]
+        for i in range(len(CONTRASTS)):
+            features[(2 + i) * m + k] = bank.offsets[k, CONTRASTS[i]] - bank.blend[k]
+    at = (2 + len(CONTRASTS)) * m + 1
+    features[at - 1] = 1.0
+    for c in range(len(pool.filters.history)):
+        lags = pool.disturbance_lags if c < len(pool.d) else pool.forecast_lags
+        assign(features[at : at + lags], filters.recent(pool.filters, c))
+        at += lags
+
+
+@kernel
+def _propose(pool: Pool, features: Array) -> None:
+    """The observers see the whole innovation, so they also meet a disturbance that E leaves out."""
+    bank = pool.forecasts
+    for k in range(len(pool.offsets)):
+        offsets, observed, steady = pool.offsets[k], pool.observed[k], dot(pool.steady_offset[k], pool.innovation)
+        for i in range(FILTERS, OBSERVERS):
+            offsets[i] = filters.output(pool.filters, i - FILTERS, k, 0)
+        for i in range(len(observed)):
+            offsets[OBSERVERS + i] = observed[i] = flushed(observed[i] + bank.bandwidths[i] * (steady - observed[i]))
+        assign(offsets[FORECASTERS:BLEND], bank.offsets[k])
+        offsets[BLEND] = bank.blend[k]
+        for i in range(CORRECTORS, MIXTURE):
+            offsets[i] = bank.blend[k] + correctors.correction(pool.correctors, i - CORRECTORS, k, features)
+        offsets[MIXTURE] = dot(pool.meta.weights, offsets)

@@ -1,0 +1,121 @@
+"""Plants that may be the true one, each in a loop with the base controller.
+
+In such a world, offsets have an effect e on the loop, and the run less e is what the base alone would have done
+there. e stacks the effects on z and on the action, and then on whatever else that world needs.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from scream._checks import Array
+from scream._stateful import replaced
+from scream.models.laws import Realised
+from scream.models.model import Model
+from scream.models.plant import Plant, retuned, sensors
+from scream.models.riccati import lyapunov
+
+# The default doubts: (actuator gain, further steps of delay, factor on the modes' frequencies).
+DOUBTS = (
+    *((gain, 1, 1.0) for gain in (0.5, 1.0, 2.0)),
+    (0.5, 0, 1.0),
+    (2.0, 0, 1.0),
+    (1.0, 2, 1.0),
+    (1.0, 0, 0.8),
+    (1.0, 0, 1.2),
+)
+RETREATS = (1.0,)  # the parts of a doubt that are tried in turn, until the base holds the plant
+_DENSE = 200  # entries of e, up to which a Lyapunov equation is solved whole
+_LONGEST_SERIES = 20_000
+
+
+class World(NamedTuple):
+    plant: Plant
+    dynamics: Array  # from e to the next e, whose action is the base's own response
+    coupling: Array  # the action's rows of the quadratic form that gives what e goes on to cost from the next step
+
+
+def default_worlds(model: Model, base: Realised | None) -> list[World]:
+    """The base is taken to hold the true plant, so a world that it does not hold is not the true one."""
+    plant, found = model.plant, []
+    for gain, delay, tuning in DOUBTS:
+        for part in RETREATS:
+            A = retuned(plant.A, tuning**part) if len(plant.A) <= _DENSE else plant.A
+            if tuning != 1 and np.array_equal(A, plant.A):
+                break
+            candidate = world(model, base, replaced(plant, A=A, B=gain**part * plant.B, delay=plant.delay + delay))
+            if candidate is not None:
+                found.append(candidate)
+            if candidate is not None or gain == tuning == 1:
+                break
+    return found
+
+
+def check_plants(plant: Plant, others: Sequence[Plant]) -> None:
+    for i, other in enumerate(others):
+        if not isinstance(other, Plant):
+            raise TypeError(f"possible_plants[{i}] must be a Plant; got {type(other).__name__}. See Plant.variants")
+        same_readings = len(other.y_op) == len(plant.y_op) or (other.C is None and len(other.y_op) > len(plant.y_op))
+        if len(other.inputs) != len(plant.inputs) or not same_readings or not np.isclose(other.dt, plant.dt):
+            raise ValueError(f"possible_plants[{i}] is {other!r}; it needs the inputs, readings and dt of {plant!r}")
+
+
+def world(model: Model, base: Realised | None, plant: Plant) -> World | None:
+    """None if the base does not hold this plant."""
+    dynamics = _dynamics(model, base, plant)
+    weights = np.pad(model.joint, (0, len(dynamics) - len(model.joint)))
+    action = slice(model.size, len(model.joint))
+    with np.errstate(all="ignore"):
+        if len(dynamics) > _DENSE:
+            coupling = _series(dynamics, weights, action)
+        elif abs(np.linalg.eigvals(dynamics)).max() < 1 - 1e-9:
+            coupling = dynamics[:, action].T @ lyapunov(dynamics, weights) @ dynamics
+        else:
+            coupling = None
+    return None if coupling is None else World(plant, dynamics, coupling)
+
+
+def _dynamics(model: Model, base: Realised | None, true: Plant) -> Array:
+    believed, (size, m), order = model.plant, model.B.shape, len(true.A)
+    n, p = len(believed.A), len(believed.y_op)
+    shared = n if believed.C is None and true.C is None else 0  # measured states stand in z already
+    queued = (size - model.queue) // m
+    counts = size, m, order - shared, max(true.delay - queued, 0) * m, 0 if base is None else len(base.dynamics)
+    z, u, hidden, older, s = np.split(np.eye(sum(counts)), np.cumsum(counts)[:-1])
+    actions = np.vstack([older, z[model.queue :], u])  # oldest first
+    acting = actions[len(actions) - (true.delay + 1) * m :][:m]
+    x = _times(true.A, np.vstack([z[:shared], hidden])) + true.B @ acting
+    following = _times(np.hstack([model.A, model.B]), np.vstack([z, u]))
+    reading = _times(sensors(true)[:p], x)
+    following += _times(model.G, reading - _times(sensors(believed), following[:n]))
+    if shared:
+        following[:n] = reading
+    if base is None:
+        response, moved = -model.K @ following, s
+    else:
+        signals = np.vstack([s, _times(sensors(believed), z[:n]), np.zeros((p, z.shape[1]))])
+        moved = base.dynamics @ signals + base.tracking @ (u - base.output @ signals)
+        response = base.output[:, : len(s) + p] @ np.vstack([moved, _times(sensors(believed), following[:n])])
+    return np.vstack([following, response, x[shared:], actions[m : m + len(older)], moved])
+
+
+def _times(matrix: Array, rows: Array) -> Array:
+    return np.asarray((sparse.csr_array(matrix) if len(rows) > _DENSE else matrix) @ rows)
+
+
+def _series(dynamics: Array, weights: Array, action: slice) -> Array | None:
+    """The coupling as a sum along the response to an action, forward and then back: linear in a delay line's length."""
+    forward, backward, cost = sparse.csr_array(dynamics), sparse.csr_array(dynamics.T), sparse.csr_array(weights)
+    effect, pulls, peak = dynamics[:, action], [], np.zeros(1)
+    while (abs(effect).max(axis=0) > 1e-10 * peak).any():
+        if len(pulls) == _LONGEST_SERIES or not abs(effect).max() < 1e100:
+            return None
+        peak = np.maximum(peak, abs(effect).max(axis=0))
+        pulls.append(cost @ effect)
+        effect = forward @ effect
+    total = np.zeros_like(effect)
+    for pull in reversed(pulls):
+        total = backward @ (total + pull)
+    return np.asarray(total.T)

@@ -1,0 +1,145 @@
+"""The one closed loop: a true plant that is read and driven a step at a time, with its account."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scream import _checks
+from scream._checks import Array
+from scream._compile import bind
+from scream._sparse import sparse
+from scream.errors import DivergenceError
+from scream.models.limits import Actuator, limited
+from scream.models.plant import Plant, check_plant
+from scream.models.preview import Preview
+from scream.simulation import world
+from scream.simulation.account import Account, whole_run
+from scream.simulation.world import World
+
+
+class ClosedLoop:
+    """At each step t, call `observe(t)`, tell the controller `told(t, lookahead)`, and then call `apply(t, action)`."""
+
+    def __init__(
+        self,
+        account: Account,
+        disturbance: Array,
+        *,
+        initial_state: ArrayLike | None = None,
+        forecast: ArrayLike | None = None,
+        sensor_noise: ArrayLike | None = None,
+        missing: ArrayLike | None = None,
+        preview: Preview | None = None,
+    ) -> None:
+        plant, model, steps = account.plant, account.model, len(disturbance)
+        self.account, m, p, nothing = account, len(plant.u_op), len(model.y_op), np.zeros((steps, 0))
+        self.forecast = nothing if forecast is None else _checks.series("forecast", forecast, None, steps)
+        self.missing = np.zeros((steps, 0), bool) if missing is None else _missing(missing, steps, p)
+        self.issued, self.signals = _expected(preview, model, steps)
+        self.signals |= account.signals
+        start = plant.x_op
+        if initial_state is not None:
+            start = _checks.vector("initial_state", initial_state, len(plant.A), names=plant.states)
+        noise = nothing
+        if sensor_noise is not None:
+            noise = _checks.series("sensor_noise", sensor_noise, p, steps, names=model.outputs)
+        moving = start - plant.x_op, np.zeros_like(start), np.zeros((plant.delay + 1, m)), np.zeros(p)
+        records = np.empty((steps, len(plant.A))), np.empty((steps, m))
+        self._take(World(*_parameters(plant), disturbance, noise, *moving, *records))
+
+    def _take(self, stage: World) -> None:
+        self.world = stage
+        self._measure, self._advance = bind(world.measure, stage, 0), bind(world.advance, stage, 0)
+
+    def change_plant(self, plant: Plant) -> None:
+        """From this step on. The state and the actions on their way stay as they are."""
+        check_plant(plant)
+        first = self.account.plant
+        same = (plant.B.shape, plant.E.shape, plant.delay) == (first.B.shape, first.E.shape, first.delay)
+        operating = all(np.array_equal(getattr(plant, name), getattr(first, name)) for name in ("x_op", "u_op", "y_op"))
+        if not (same and operating):
+            raise ValueError(f"every plant must have the sizes, delay and operating point of {first!r}; got {plant!r}")
+        parameters = _parameters(plant)
+        self._take(World(*parameters, *self.world[len(parameters) :]))
+
+    def observe(self, t: int) -> Any:
+        """What the sensors read: None if the sample is lost, and masked where only some of it is."""
+        if not self._measure(t):
+            raise diverged(t)
+        reading, lost = self.world.reading.copy(), self.missing[t]
+        return reading if not lost.any() else None if lost.all() else np.ma.array(reading, mask=lost)
+
+    def told(self, t: int, lookahead: int = 0) -> dict[str, Any]:
+        """The keywords of a controller's step that this run has."""
+        keywords: dict[str, Any] = {"forecast": self.forecast[t].copy()} if self.forecast.size else {}
+        parts = {name: rows[t : t + lookahead].copy() for name, rows in self.signals.items()} if lookahead else {}
+        if lookahead and self.issued.size:
+            parts["disturbance"] = self.issued[t, :lookahead].copy()
+        if self.account.reference.size and "reference" not in parts:
+            keywords["reference"] = self.account.reference[t].copy()
+        return keywords | ({"preview": Preview(**parts)} if parts else {})
+
+    def apply(self, t: int, action: ArrayLike, actuator: Actuator | None = None) -> None:
+        """Moves the plant on. With an `actuator`, the action is first held within its limits."""
+        wanted = _checks.vector(f"the action at step {t}", action, len(self.world.u_op))
+        if actuator is not None:
+            wanted[:] = [
+                limited(actuator, k, *each) for k, each in enumerate(zip(wanted, self._before(t), strict=True))
+            ]
+        self.world.actions[t] = wanted
+        self._advance(t)
+
+    def cost(self, t: int) -> float:
+        """Of step t, once its action has been applied."""
+        rows = slice(t, t + 1)
+        return float(
+            self.account.charge(self.world.states[rows], self.world.actions[rows], t, self._before(t)).costs[0]
+        )
+
+    def _before(self, t: int) -> Array:
+        return np.asarray(self.world.actions[t - 1]) if t else self.account.first_action
+
+
+def check_match(plant: Plant, believed: Plant) -> None:
+    sensed = plant.C is not None or believed.C is not None
+    same_readings = len(plant.y_op) == len(believed.y_op) or not sensed
+    if len(plant.u_op) != len(believed.u_op) or len(plant.A) < len(believed.A) or not same_readings:
+        raise ValueError(
+            f"the controller was made for {believed!r}, which does not fit {plant!r}; the inputs and what is "
+            "measured must agree, and the plant needs at least the model's states"
+        )
+
+
+def disturbance_rows(plant: Plant, disturbance: Any) -> Array:
+    return _checks.series("disturbance", disturbance, plant.E.shape[1], names=plant.disturbances)
+
+
+def diverged(t: int) -> DivergenceError:
+    return DivergenceError(f"the closed loop diverged: the state passed {_checks.LARGEST:g} at step {t:,}")
+
+
+def _parameters(plant: Plant) -> tuple[Any, ...]:
+    C = np.zeros((0, 0)) if plant.C is None else plant.C
+    return sparse(plant.A), *(part.copy() for part in (plant.B, plant.E, C, plant.x_op, plant.u_op, plant.y_op))
+
+
+def _missing(missing: ArrayLike, steps: int, readings: int) -> Any:
+    each = np.ndim(missing) == 2 and np.shape(missing) == (steps, readings)
+    lost = _checks.series("missing", missing) if each else _checks.vector("missing", missing, steps)[:, None]
+    return np.ascontiguousarray(np.broadcast_to(lost != 0, (steps, readings)))
+
+
+def _expected(preview: Preview | None, model: Plant, steps: int) -> tuple[Array, dict[str, Array]]:
+    """The forecast of the disturbance: issued anew at each step, or as one signal."""
+    none = np.zeros((steps, 0, 0))
+    if preview is None or preview.disturbance is None:
+        return none, {}
+    if np.ndim(preview.disturbance) < 3:
+        return none, whole_run(Preview(disturbance=preview.disturbance), model, steps)
+    issued = _checks.array("the preview's disturbance", preview.disturbance)
+    if issued.ndim > 3 or (len(issued), issued.shape[2]) != (steps, model.E.shape[1]) or not issued.size:
+        raise ValueError(
+            f"the preview's disturbance has shape {issued.shape}; expected ({steps}, rows, {model.E.shape[1]})"
+        )
+    return issued, {}
