@@ -13,6 +13,11 @@ from scream.errors import collecting
 if TYPE_CHECKING:
     from scream.files.reading import Reading
 
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Run only these: a built-in name, or module:name for your own. Repeat it."),
+]
+
 
 class TaskName(StrEnum):
     regression = "regression"
@@ -92,31 +97,51 @@ def learn(
 
 
 def experiment(
-    name: Annotated[str, typer.Argument(help="regression, control, horizon or path-length.", show_default=False)],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="On learners: regression, horizon or path-length. On controllers: control, control-horizon or "
+            "control-path-length.",
+            show_default=False,
+        ),
+    ],
     seeds: Annotated[int, typer.Option(help="How many seeds, from 0 on.")] = 5,
     quick: Annotated[bool, typer.Option("--quick", help="Make every run ten times shorter.")] = False,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="The figure. By default, NAME.png.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every seed's results.")] = None,
+    learner: Methods = None,
+    controller: Methods = None,
 ) -> None:
     """Run one of the experiments on the paper's claims."""
     with working() as show:
         from scream.files.export import write_csv
-        from scream.studies import experiments, figures
+        from scream.studies import figures
+        from scream.studies.experiments.drawing import draw
+        from scream.studies.experiments.results import run_experiment
 
         figure = plot or Path(f"{name}.png")
         check_outputs(csv, plot=figure)
-        result = experiments.run_experiment(name, seeds, quick=quick, progress=lambda done: show("seeds", done, seeds))
-        figures.save(result.figure(), figure)
+        result = run_experiment(
+            name,
+            seeds,
+            quick=quick,
+            learners=learner or (),
+            controllers=controller or (),
+            progress=lambda done: show("seeds", done, seeds),
+        )
+        figures.save(draw(result), figure)
         if csv:
             write_csv(csv, result.runs)
-    summary, (setting, _, *measures, _) = result.summary(), result.runs.columns
+    setting, measures, bound = result.setting, result.measures, ["bound"] * ("bound" in result.runs)
     print(f"{result.description}\nMean and standard deviation over {seeds} seeds.\n")
     rows = (
         [row[setting], row["method"], *(f"{row[each]:.4g} +- {row[f'{each} std']:.2g}" for each in measures)]
-        for row in summary.to_dict("records")
+        + [row[each] for each in bound]
+        for row in result.summary().to_dict("records")
     )
-    print_table([[setting, "method", *measures], *rows], left=(0, 1))
-    if exponents := result.exponents():
-        fitted = ", ".join(f"{name} {value:.2f}" for name, value in exponents.items())
-        print(f"\nFitted exponents, where the theory has 0.50: {fitted}")
+    print_table([[setting, "method", *measures, *bound], *rows], left=(0, 1))
+    for measure in measures:
+        if exponents := result.exponents(measure):
+            fitted = ", ".join(f"{name} {value:.2f}" for name, value in exponents.items())
+            print(f"\nFitted exponents of the {measure}, where the theory has 0.50: {fitted}")
     print(f"\nWrote {figure}.")

@@ -1,5 +1,6 @@
 """The convex sets that decisions live in."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -27,8 +28,15 @@ class Domain(Described):
     def project(self, point: ArrayLike) -> Array:
         """The nearest point of the domain."""
         points = _checks.vector("point", point, self.dim)[None]
-        bind(projections.project, region(_own_geometry(self)), points)(points)
+        self._projector(points)
         return points.reshape(-1)
+
+    @functools.cached_property
+    def _projector(self) -> Callable[[Array], None]:
+        return bind(projections.project, region(_own_geometry(self)), np.zeros((1, 1)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_projector"}
 
 
 class Ball(Domain):

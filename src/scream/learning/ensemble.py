@@ -95,7 +95,7 @@ def _check_parts(members: tuple[Learner, ...], meta: Learner) -> None:
 
 
 def _same(first: Any, second: Any) -> bool:
-    ours, theirs = vars(first), vars(second)
+    ours, theirs = first.__getstate__(), second.__getstate__()
     return first is second or (
         type(first) is type(second) and all(np.array_equal(ours[name], theirs.get(name)) for name in ours)
     )

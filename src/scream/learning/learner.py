@@ -109,7 +109,10 @@ class Learner(Stateful):
         self._adopt(self.propose(oracle or _checks.vector("values", feedback, len(queries(self)))))
 
     def _adopt(self, proposal: ArrayLike) -> int:
-        point = _checks.vector(f"the result of {type(self).__name__}.propose", proposal, self.domain.dim)
+        name = f"the result of {type(self).__name__}.propose"
+        point = _checks.signal(name, proposal, self._shape)
+        if not all_in_range(point):
+            _checks.vector(name, point)
         self._state.decision[...] = self.domain.project(point)
         self._state.now["rounds"] += 1
         return FINE
@@ -213,7 +216,7 @@ def checked_oracle(oracle: Any, dim: int) -> Callable[[Array], Array]:
 
 
 def all_in_range(values: Array) -> bool:
-    return bool((abs(values) <= _checks.LARGEST).all())
+    return bool(abs(values).max() <= _checks.LARGEST)
 
 
 def starting_point(domain: Domain, start: ArrayLike | None) -> Array:

@@ -1,10 +1,14 @@
 """The scalar functions behind the built-in losses, each of an outcome z and a target y."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from scream._checks import Array
-from scream._compile import kernel
+from scream._compile import bind, kernel
 
 LINEAR, SQUARED, LOGISTIC, HUBER, PINBALL, LOG_WEALTH = range(6)
 
@@ -35,6 +39,18 @@ def link(kind: int, parameter: float, z: float, y: float) -> tuple[float, float]
 
 
 @kernel
-def apply_link(kind: int, parameter: float, outcomes: Array, targets: Array, values: Array, slopes: Array) -> None:
+def _apply(kind: int, parameter: float, outcomes: Array, targets: Array, values: Array, slopes: Array) -> None:
     for t in range(len(outcomes)):
         values[t], slopes[t] = link(kind, parameter, outcomes[t], targets[t])
+
+
+def apply_link(function: Link, outcomes: Array, targets: Array) -> tuple[Array, Array]:
+    """The losses and their slopes."""
+    values, slopes = np.empty_like(outcomes), np.empty_like(outcomes)
+    _compiled()(*function, outcomes, targets, values, slopes)
+    return values, slopes
+
+
+@functools.cache
+def _compiled() -> Callable[..., None]:
+    return bind(_apply, LINEAR, 0.0, *[np.zeros(1)] * 4)

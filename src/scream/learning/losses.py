@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array, frozen
-from scream._compile import bind
 from scream.learning import links
 from scream.learning.domains import Domain, support
 from scream.learning.overriding import overrides
@@ -129,9 +128,7 @@ class OutcomeLoss(Loss):
         return float((np.maximum(*slopes) * np.linalg.norm(self.features, axis=1)).max())
 
     def _link(self, outcomes: Array, targets: Array) -> tuple[Array, Array]:
-        values, slopes = np.empty_like(outcomes), np.empty_like(outcomes)
-        arguments = (*self.link, outcomes, targets, values, slopes)
-        bind(links.apply_link, *arguments)(*arguments)
+        values, slopes = links.apply_link(self.link, outcomes, targets)
         if self.link.kind == links.LOG_WEALTH and not (outcomes > 0).all():
             raise ValueError("log-wealth needs a positive return x . w, which fails here; use a Simplex as the domain")
         return values, slopes

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind, call, kernel
 from scream._linalg import assign
-from scream.learning.learner import Engine, Learner, check_learner, engine, queries
+from scream.learning.learner import Engine, Learner, all_in_range, check_learner, engine, queries
 from scream.learning.losses import Loss, OutcomeLoss, as_stream, check_fits, is_built_in_loss, movement
 from scream.learning.pool import FINE, REFUSED, Members
 from scream.learning.stream import Stream, gradient_at
@@ -93,33 +93,45 @@ def play(learner: Learner, loss: Loss, *, record: bool = False) -> Run:
     decisions = np.empty((rounds, dim))
     log = Record(np.empty((kept, dim)), np.empty((kept, members)), np.empty((kept, members, dim)))
     stream = as_stream(loss) if is_built_in_loss(loss) else None
-    if inside and stream and (compiled := inside.on_stream(stream)):
-        done = _play_compiled(inside, stream, compiled, log, decisions)
-    else:
-        done = 0
+    done = _play_compiled(inside, stream, log, decisions) if inside and stream else 0
+    gradient_of = _gradient_function(loss, stream)
     for t in range(done, rounds):  # after a refusal in compiled code, this finds the words for it
-        decisions[t] = _checks.vector("the learner's decision", learner.decision, dim)
-        told = feedback(learner, loss, t)
+        decisions[t] = _checks.signal("the learner's decision", learner.decision, (dim,))
+        told: Any
+        if learner.feedback == "values":
+            told = _checks.vector(f"the loss of round {t}", [loss.value(t, point) for point in queries(learner)])
+        else:
+            told = partial(gradient_of, t) if learner.feedback == "oracle" else gradient_of(t, decisions[t])
         if record:
-            log.gradients[t] = told if learner.feedback == "gradient" else loss.gradient(t, decisions[t])
+            log.gradients[t] = told if learner.feedback == "gradient" else gradient_of(t, decisions[t])
             log.weights[t], log.points[t] = (learner.weights, inside.members.points) if inside else (1, decisions[t])
         learner.update(told)
     return Run(decisions, loss, log if record else None)
 
 
-def feedback(learner: Learner, loss: Loss, t: int) -> Any:
-    """What `learner.update` takes in round t."""
-    if learner.feedback == "values":
-        return _checks.vector(f"the loss of round {t}", [loss.value(t, point) for point in queries(learner)])
+def _gradient_function(loss: Loss, stream: Stream | None) -> Callable[[int, Array], Array]:
+    """`loss.gradient`, checked. A built-in loss gives it from its kernel, which is several times quicker."""
 
-    def gradient(point: Array) -> Array:
+    def checked(t: int, point: Array) -> Array:
         return _checks.vector(f"the gradient of round {t}", loss.gradient(t, point))
 
-    return gradient if learner.feedback == "oracle" else gradient(learner.decision)
+    if stream is None:
+        return checked
+    fill, shape = bind(gradient_at, stream, 0, stream.gradient, stream.gradient), stream.gradient.shape
+
+    def quick(t: int, point: Array) -> Array:
+        gradient = np.empty(shape)
+        fill(t, _checks.signal("decision", point, shape), gradient)
+        return gradient if all_in_range(gradient) else checked(t, point)
+
+    return quick
 
 
-def _play_compiled(inside: Engine, stream: Stream, take: Callable[[int], int], log: Record, decisions: Array) -> int:
-    """Returns the number of rounds played: all, unless one is refused."""
+def _play_compiled(inside: Engine, stream: Stream, log: Record, decisions: Array) -> int:
+    """Returns the number of rounds played: up to the first that is refused, or none if Python must take part."""
+    take = inside.on_stream(stream)
+    if take is None:
+        return 0
     run = bind(_play_rounds, inside.members, stream, log, take, decisions, 0, 0)
     points = inside.members.points
     t, piece = 0, 1 + _WORK_BETWEEN_INTERRUPTS // (points.size + points.shape[1] ** 2)

@@ -1,11 +1,7 @@
 """The learners that commands know by name, and what each is told of a stream."""
 
-import inspect
-import pkgutil
-import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +17,7 @@ from scream.learning.rivals.covering import StronglyAdaptive
 from scream.learning.rivals.newton import OnlineNewtonStep
 from scream.learning.rivals.sword import Sword, SwordPlusPlus
 from scream.learning.scream import Ader, Scream
+from scream.studies.makers import make
 
 
 def _newton(domain: Domain, gradient_bound: float) -> Learner:
@@ -62,37 +59,5 @@ def facts(loss: OutcomeLoss, domain: Domain, switching_weight: float) -> dict[st
     }
 
 
-def find_learner(name: str) -> Callable[..., Learner]:
-    """A built-in learner's maker, or the user's class or function `module:name`."""
-    if name in LEARNERS:
-        return LEARNERS[name]
-    if ":" not in name:
-        raise ValueError(f"there is no learner {name!r}; choose from: {', '.join(LEARNERS)}, or give module:name")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        found: Callable[..., Learner] = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"cannot find the learner {name!r}: {error}") from None
-    finally:
-        sys.path.remove(str(Path.cwd()))
-    if not callable(found):
-        raise ValueError(f"{name} must be a Learner's class, or a function that makes one; got {type(found).__name__}")
-    return found
-
-
 def make_learner(name: str, domain: Domain, known: dict[str, Any]) -> Learner:
-    """Calls the maker with the domain, and with those of the `known` facts that it names."""
-    make = find_learner(name)
-    signature = inspect.signature(make)
-    asked = {fact: value for fact, value in known.items() if fact in signature.parameters}
-    try:
-        signature.bind(domain, **asked)
-    except TypeError as error:
-        raise ValueError(
-            f"{name} is called with the domain, and with any of {', '.join(known)} that it names; but: {error}. "
-            "Give its other arguments defaults"
-        ) from None
-    learner = make(domain, **asked)
-    if not isinstance(learner, Learner):
-        raise ValueError(f"{name} must return a scream.Learner; got {type(learner).__name__}")
-    return learner
+    return make(name, LEARNERS, Learner, {"domain": domain}, known)
