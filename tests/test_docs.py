@@ -26,6 +26,8 @@ def test_examples_in_the_manual(page, cli):
     namespace = {}
     for language, block in re.findall(r"```(python|console|toml)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
+            if name := re.match(r"# (\w+\.py)\n", block):
+                Path(name[1]).write_text(block)
             exec(block, namespace)
         elif language == "toml":
             Path(block.split()[1]).write_text(block)

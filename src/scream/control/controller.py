@@ -59,6 +59,15 @@ class Controller(Stateful):
     lookahead: int = 0
     _state: ControllerState
 
+    def _soften(self, plant: Plant, *values: ArrayLike | None) -> tuple[Band, Band]:
+        """Takes the soft limits, in the order of `limits.SOFT`."""
+        check_plant(plant)
+        given = dict(zip(limits.SOFT, values, strict=True))
+        soft = limits.bands(plant, given)
+        for name, entries in zip(limits.SOFT, (*soft[0], *soft[1]), strict=True):
+            setattr(self, name, None if given[name] is None else _checks.frozen(entries.copy()))
+        return soft
+
     def _prepare(
         self,
         plant: Plant,
@@ -69,13 +78,13 @@ class Controller(Stateful):
         du_max: ArrayLike | None,
         *,
         lookahead: int = 0,
-        watched: Array | None = None,
+        soft: tuple[Band, Band] | None = None,
     ) -> Model:
         check_plant(plant)
         self._limits = limits.actuator(plant, {"u_min": u_min, "u_max": u_max, "du_max": du_max})
         self.u_min, self.u_max, self.du_max = (_checks.frozen(bound.copy()) for bound in self._limits[1:])
         self.lookahead = _checks.count("lookahead", lookahead, least=0, most=MAX_LOOKAHEAD)
-        model = Model(plant, cost, K, watched)
+        model = Model(plant, cost, K, None if soft is None else limits.watched(plant, soft))
         self.plant, self.cost, self._own_gain = plant, cost, model.own_gain
         self._quadratic, self._reading = isinstance(cost, QuadraticCost), plant.y_op.shape
         return model

@@ -15,10 +15,8 @@ from scream.control.adaptive.protect.witnesses import witnesses
 from scream.control.adaptive.protect.worlds import World, default_worlds, world
 from scream.control.adaptive.stages import Stages, counters
 from scream.control.base_law import base_law
-from scream.control.outlook import lookup, no_lookup
 from scream.control.tracker import tracker
 from scream.errors import warn
-from scream.models.anticipation import Anticipation
 from scream.models.laws import Base, realised
 from scream.models.limits import Actuator, Band
 from scream.models.model import Model
@@ -73,7 +71,6 @@ def stages(
         budget=budget(model, worlds, share, members.lag),
         ledger=ledger(len(worlds), m, members.lag),
         planner=plans,
-        ideal=lookup(Anticipation(model, model.G @ model.channels[1]), steps) if steps else no_lookup(),
         per_reference=np.ascontiguousarray(model.steady_offsets(K)[0] @ model.targets),
         bias=np.zeros(len(model.plant.y_op)),
         residue=np.zeros(m),

@@ -26,7 +26,7 @@ from scream.models import limits
 from scream.models.costs import Cost
 from scream.models.laws import Base
 from scream.models.margins import Margins
-from scream.models.plant import MAX_VARIANTS, Plant, check_plant, sensors
+from scream.models.plant import MAX_VARIANTS, Plant, sensors
 from scream.models.preview import Preview, preview_rows
 
 LONGEST_ORDER = 512
@@ -90,11 +90,7 @@ class AutoScreamControl(Controller):
         forecaster: Callable[[Array], ArrayLike] | None = None,
         order: int = LONGEST_ORDER,
     ) -> None:
-        check_plant(plant)
-        given = dict(zip(limits.SOFT, (x_min, x_max, violation_cost, y_min, y_max, y_violation_cost), strict=True))
-        soft = limits.bands(plant, given)
-        for name, values in zip(limits.SOFT, (*soft[0], *soft[1]), strict=True):
-            setattr(self, name, None if given[name] is None else _checks.frozen(values.copy()))
+        soft = self._soften(plant, x_min, x_max, violation_cost, y_min, y_max, y_violation_cost)
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
         self.order = _checks.count("order", order, least=2, most=LONGEST_ORDER)
         self.budget = None if budget is None else _checks.number("budget", budget, most=1e6)
@@ -104,8 +100,7 @@ class AutoScreamControl(Controller):
         if forecaster is not None and not (callable(forecaster) and lookahead and plant.C is None):
             raise ValueError("forecaster must be a function of d, and needs lookahead=<its rows> and a plant without C")
         self.base, self.forecaster, self._by_hand = base, forecaster, forecaster is not None
-        watched = limits.watched(plant, soft)
-        model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead, watched=watched)
+        model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead, soft=soft)
         worlds = assembly.possible_worlds(model, base, self.possible_plants)
         self._plants = [each.plant for each in worlds]
         sizes = {"lookahead": self.lookahead, "forecasts": self.forecasts, "order": self.order}

@@ -24,7 +24,7 @@ from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.adaptive.protect.witnesses import Witnesses, testify
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
-from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE, Lookup, anticipate
+from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE, anticipate
 from scream.control.tracker import Tracker, add_part, meet_disturbance
 
 # Values of `frozen`: with NO_LEARNING the budget and the planner still work; AS_IT_STANDS is linear.
@@ -46,7 +46,6 @@ class Stages(NamedTuple):
     budget: Budget
     ledger: Ledger
     planner: Planner
-    ideal: Lookup  # the offsets for the planner's paths
     per_reference: Constant  # LQR's feedforward
     bias: Array  # the part of the innovation that the channels leave out, smoothed
     residue: Array  # the part of the last offset that the paths did not explain
@@ -143,7 +142,7 @@ def _plan(line: Stages, loop: Loop, learning: bool) -> None:
     for step in range(len(planner.offsets)):
         offset = planner.offsets[step]
         clear(offset)
-        anticipate(line.ideal, planner.paths, 0, len(planner.paths), step, offset)
+        anticipate(planner.ideal, planner.paths, 0, len(planner.paths), step, offset)
         add_part(line.tracker, view, REFERENCE, step, offset)
         add_part(line.tracker, view, PRICE, step, offset)
     _anchor(line, loop)

@@ -15,7 +15,8 @@ from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, ConstantIndices, Scratch
 from scream.control.adaptive.plan.solver import Solver, solve, solver
 from scream.control.loop import Loop
-from scream.control.outlook import X_MAX, X_MIN
+from scream.control.outlook import X_MAX, X_MIN, Lookup, lookup, no_lookup
+from scream.models.anticipation import Anticipation
 from scream.models.limits import Actuator, Band
 from scream.models.model import Model
 
@@ -40,6 +41,7 @@ class Planner(NamedTuple):
     bounded: ConstantIndices
     slow: ConstantIndices
     gain: Constant  # K
+    ideal: Lookup  # the offsets that the paths call for
     kick: Sparse  # from the channels to z
     whitening: Constant  # from v to an offset
     offsets: Scratch  # (step, input): the ideal ones, which the caller fills in, as it does the next two
@@ -87,6 +89,7 @@ def planner(model: Model, limits: Actuator, soft: tuple[Band, Band], lookahead: 
         bounded=bounded,
         slow=slow,
         gain=np.array(K, order="C"),
+        ideal=lookup(Anticipation(model, kick), steps + delay) if steps else no_lookup(),
         kick=sparse(kick),
         whitening=np.ascontiguousarray(whitening),
         offsets=np.zeros((steps, m)),
