@@ -67,7 +67,7 @@ class Translation:
             specialiser = Specialiser(inventory, fixed, unread, single=single)
             self.roots = [_root(specialiser, entry) for entry in entries]
             facts = Facts(self.roots)
-            found: set[Fixed] = {*everything, *facts.fixed_fields} - facts.written
+            found = set[Fixed](everything).union(facts.fixed_fields) - facts.written
             if found <= fixed and not facts.unread:
                 break
             fixed, unread = fixed | found, unread | facts.unread
