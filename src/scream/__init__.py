@@ -47,6 +47,8 @@ _MODULES = {
     "files.checkpoints": ("load", "save"),
     "files.scenario": ("Scenario", "load_scenario"),
     "studies.comparison": ("Comparison", "compare"),
+    "export.c": ("Export", "export_c"),
+    "export.fmu": ("export_fmu",),
 }  # fmt: skip
 _SUBMODULES = {"bounds": "analysis.bounds", "hindsight": "analysis.hindsight", "interop": "interop"}
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -19,6 +19,9 @@ from scream.control.paper.scream import GPC as GPC
 from scream.control.paper.scream import ScreamControl as ScreamControl
 from scream.errors import DivergenceError as DivergenceError
 from scream.errors import ScreamWarning as ScreamWarning
+from scream.export.c import Export as Export
+from scream.export.c import export_c as export_c
+from scream.export.fmu import export_fmu as export_fmu
 from scream.files.checkpoints import load as load
 from scream.files.checkpoints import save as save
 from scream.files.scenario import Scenario as Scenario

@@ -176,12 +176,14 @@ ZERO, ONE, TRUE = Constant(INT, 0), Constant(INT, 1), Constant(BOOL, True)
 Node: TypeAlias = Expression | Statement
 
 
-def children(node: Node) -> Iterator[Node]:
+def children(node: Node) -> list[Node]:
+    found: list[Node] = []
     for part in vars(node).values():
         if isinstance(part, Expression):
-            yield part
-        elif type(part) is tuple:
-            yield from (each for each in part if isinstance(each, Expression | Statement))
+            found.append(part)
+        elif type(part) is tuple and not isinstance(node, Table):
+            found += part
+    return found
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -190,7 +192,8 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
     while stack:
         node = stack.pop()
         yield node
-        stack += list(children(node))[::-1]
+        if type(node) is not Variable and type(node) is not Constant:
+            stack += children(node)[::-1]
 
 
 def rebuilt(node: Any, change: Callable[[Any], Any]) -> Any:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import scream
-from scream.cli import certify, examples, identify, learning, run, sweep
+from scream.cli import certify, examples, export, identify, learning, run, sweep
 from scream.cli.printing import complain
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     examples.examples,
     identify.identify,
     certify.certify,
+    export.export,
     sweep.sweep,
     learning.learn,
     learning.experiment,

@@ -1,6 +1,7 @@
 """From kernels and one state to the parts of a C file."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -85,7 +86,7 @@ class Translation:
         for function in unit.facts.functions:
             writer = FunctionWriter(unit, function)
             if function in public:
-                prototype = writer.prototype().replace("int32_t", "int", function.result is INT)
+                prototype = re.sub(r"^int\d+_t", "int", writer.prototype())  # public functions return small codes
                 program.prototypes += [
                     *syntax.comment(public[function].about),
                     *syntax.wrapped(f"{prototype};", ""),

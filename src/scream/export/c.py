@@ -1,0 +1,93 @@
+"""Writes a controller as a folder of C."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scream.control.controller import Controller
+from scream.export.fitting import Fitted, fitted
+from scream.export.sources import MARK, Sources, check_name
+from scream.files.atomic import PathLike, check_target, replacing
+
+
+@dataclass(frozen=True)
+class Export:
+    """What was written, and what it needs.
+
+    Attributes:
+        files: the paths.
+        ram: bytes for each instance, without the stack.
+        flash: bytes of constant data, without the code.
+        controller: a Python twin of what was exported. Simulate it to see what `memory` or `frozen` has cost.
+    """
+
+    files: tuple[Path, ...]
+    ram: int
+    flash: int
+    controller: Controller
+
+
+def export_c(
+    controller: Controller,
+    folder: PathLike,
+    name: str = "ctl",
+    precision: str = "double",
+    memory: int | None = None,
+    frozen: bool = False,
+) -> Export:
+    """Writes `controller`, with what it has learnt, as C99 that needs no heap: NAME.h, NAME.c, a note and examples.
+
+    Args:
+        name: of the files and the type, and the prefix of each function.
+        precision: "double" or "single".
+        memory: the bytes of RAM that an instance may take. An AutoScreamControl gets the largest pool that fits.
+        frozen: keeps an AutoScreamControl's learnt filter as it is. Its limits and its budget still work.
+
+    >>> import tempfile
+    >>> from scream import LQR, Plant, QuadraticCost
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     export = export_c(LQR(Plant(1, 1), QuadraticCost(1, 1)), folder, name="pump", precision="single")
+    >>> [path.name for path in export.files[:2]]
+    ['pump.h', 'pump.c']
+    """
+    check_name(name)
+    check_folder(Path(folder), name)
+    chosen = fitted(controller, name, precision, memory, frozen=frozen)
+    return write_c(chosen, Path(folder), name, single=precision == "single", frozen=frozen)
+
+
+def write_c(
+    chosen: Fitted, folder: Path, name: str, *, single: bool, frozen: bool, title: str = "", notes: Sequence[str] = ()
+) -> Export:
+    """Every file is complete on the disk before any takes its place."""
+    sources = Sources(chosen, name, single=single, frozen=frozen, title=title)
+    texts = {folder / path: text for path, text in (sources.library() | sources.companions(notes)).items()}
+    missing = [each for each in (folder, folder / "examples") if not each.exists()]
+    try:
+        for each in missing:
+            each.mkdir()
+        with contextlib.ExitStack() as drafts:
+            for path, text in texts.items():
+                file = drafts.enter_context(replacing(path))
+                file.write(text.encode())
+                file.flush()
+    except BaseException:
+        for each in reversed(missing):
+            with contextlib.suppress(OSError):
+                each.rmdir()
+        raise
+    return Export(tuple(texts), sources.program.ram, sources.program.flash, chosen.controller)
+
+
+def check_folder(folder: Path, name: str) -> None:
+    """An earlier export may be replaced, but no file of the user's."""
+    if not folder.exists():
+        check_target(folder)
+    for each in (folder, folder / "examples"):
+        if each.exists() and not each.is_dir():
+            raise FileExistsError(f"cannot export to {folder}: {each} is a file. Choose another folder")
+    examples = (f"examples/{name}_{kind}.c" for kind in ("example", "selftest"))
+    for path in (folder / each for each in (f"{name}.h", f"{name}.c", f"{name}.md", *examples)):
+        if path.exists() and not (path.is_file() and MARK.encode() in path.read_bytes()):
+            raise FileExistsError(f"{path} was not written by an export, so it stays. Choose another folder or name")

@@ -1,0 +1,155 @@
+"""What a C program can ask of an exported controller. These are kernels too, so the C has no hand-written logic."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from scream._checks import LARGEST, Array
+from scream._compile import binding_of, call, kernel
+from scream._compiler.kinds import INT
+from scream._linalg import assign, in_range
+from scream._stateful import kernel_of, state_of
+from scream.control import loop as control
+from scream.control.adaptive.stages import Stages
+from scream.control.controller import Controller, frame_of
+from scream.control.loop import Loop
+from scream.control.outlook import REFERENCE, X_MIN, Outlook
+from scream.export import vitals
+from scream.export.c99.program import Entry, Reals
+from scream.models.preview import PARTS
+
+STATUS_REFUSED, STATUS_DONE, STATUS_NEWS = -1, 0, 1
+_PREVIEWS = {
+    "disturbance": "the disturbance",
+    "reference": "the reference",
+    "price": "the price of each input",
+    "x_min": "the states' lower limits",
+    "x_max": "the states' upper limits",
+    "y_min": "the outputs' lower limits",
+    "y_max": "the outputs' upper limits",
+}
+
+
+def entries(controller: Controller) -> list[Entry]:
+    """The public functions that this controller has a use for."""
+    loop, policy = frame_of(controller), state_of(controller).policy
+    readings, inputs = Reals(controller.plant.y_op.shape), Reals(loop.action.shape)
+    found = [
+        Entry(
+            "step",
+            step,
+            (loop, binding_of(kernel_of(controller)), Reals(readings.shape, optional=True), inputs),
+            "Takes the readings x, and writes the action to u. Call it once a sampling period.\n\n"
+            "x = NULL says that the sample was lost, and the controller coasts on its model. A reading that is not "
+            "finite is refused: u and the controller stay as they were, so call it again with NULL.",
+        ),
+        Entry("set_reference", set_reference, (loop.outlook, readings), "The set point for x, from the next step on."),
+        Entry(
+            "set_applied",
+            set_applied,
+            (loop, inputs),
+            "What was really applied since the last step, if not what that step asked for.",
+        ),
+        Entry("set_absent", set_absent, (loop, INT), "Says that one entry of the next x is missing. Pass 0 for it."),
+        Entry(
+            "take_over",
+            take_over,
+            (loop, INT),
+            "Makes the next action equal the last one applied, and fades to the controller's own over `steps`.",
+        ),
+        Entry("sensor_fault", sensor_fault, (loop, INT), "The fault that one reading had at the last step."),
+    ]
+    if len(loop.forecast):
+        about = "Measured disturbances or forecasts, which hold until others are given."
+        found.append(Entry("set_forecast", set_forecast, (loop, Reals(loop.forecast.shape)), about))
+    for part, width in enumerate(np.diff(loop.outlook.firsts).tolist() if controller.lookahead else []):
+        about = (
+            f"What is known of {_PREVIEWS[PARTS[part]]}: 1 to {controller.lookahead} rows of {width}. Row 0 is for the "
+            "next step, and the last row holds for ever. Steps without a new preview move along this one."
+        )
+        if width:
+            found.append(Entry(f"preview_{PARTS[part]}", preview, (loop.outlook, part, Reals((None, width))), about))
+    if isinstance(policy, Stages):
+        about = "Writes the controller's account of itself to `out`, in the order of the HEALTH names above."
+        found.append(Entry("health", vitals.assess, (loop, policy, Reals((len(vitals.FIGURES),))), about))
+        about = "1 while an input seems dead, weak or reversed; else 0."
+        found.append(Entry("actuator_failed", actuator_failed, (policy, INT), about))
+    return found
+
+
+@kernel
+def step(loop: Loop, advance: Any, x: Array, u: Array) -> int:
+    if not in_range(x):
+        return STATUS_REFUSED
+    status = call(advance, x)
+    if status == control.REFUSED:
+        return STATUS_REFUSED
+    assign(u, loop.action)
+    return STATUS_NEWS if status == control.NEWS else STATUS_DONE
+
+
+@kernel
+def preview(view: Outlook, part: int, rows: Array) -> int:
+    if not 1 <= len(rows) <= view.offered.shape[1]:
+        return STATUS_REFUSED
+    for t in range(len(rows)):
+        for value in rows[t]:
+            if math.isnan(value) or (part < X_MIN and not abs(value) <= LARGEST):  # a limit may be infinite
+                return STATUS_REFUSED
+    for t in range(len(rows)):
+        for i in range(rows.shape[1]):
+            view.offered[view.firsts[part] + i, t] = rows[t, i]
+    view.columns[part] = len(rows)
+    return STATUS_DONE
+
+
+@kernel
+def set_reference(view: Outlook, reference: Array) -> int:
+    return preview(view, REFERENCE, reference.reshape(1, len(reference)))
+
+
+@kernel
+def set_applied(loop: Loop, u: Array) -> int:
+    if not in_range(u):
+        return STATUS_REFUSED
+    assign(loop.given.applied, u)
+    loop.given.has[0]["applied"] = 1
+    return STATUS_DONE
+
+
+@kernel
+def set_forecast(loop: Loop, forecast: Array) -> int:
+    if not in_range(forecast):
+        return STATUS_REFUSED
+    assign(loop.given.forecast, forecast)
+    loop.given.has[0]["forecast"] = 1
+    return STATUS_DONE
+
+
+@kernel
+def set_absent(loop: Loop, reading: int) -> int:
+    if not 0 <= reading < len(loop.given.absent):
+        return STATUS_REFUSED
+    loop.given.absent[reading] = 1
+    return STATUS_DONE
+
+
+@kernel
+def take_over(loop: Loop, steps: int) -> int:
+    if steps < 1:
+        return STATUS_REFUSED
+    loop.now[0]["handover"] = steps
+    loop.now[0]["handover_left"] = steps
+    return STATUS_DONE
+
+
+@kernel
+def sensor_fault(loop: Loop, reading: int) -> int:
+    faults = loop.sensing.screen.faults
+    return int(faults[reading]) if 0 <= reading < len(faults) else STATUS_REFUSED
+
+
+@kernel
+def actuator_failed(line: Stages, k: int) -> int:
+    return int(line.actuators.failed[k] != 0) if 0 <= k < len(line.actuators.failed) else STATUS_REFUSED

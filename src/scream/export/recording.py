@@ -1,0 +1,50 @@
+"""A short closed loop in Python, which the exported self-test must reproduce."""
+
+import copy
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from scream._checks import Array
+from scream.control.controller import Controller
+from scream.errors import ScreamWarning
+from scream.models.plant import sensors
+
+STEPS, LOST_AT = 120, 80
+_RUNAWAY = 1e4  # of the state over its first steps: with limits, an unstable plant may escape
+
+
+class Recording(NamedTuple):
+    readings: Array
+    actions: Array
+
+
+def loudness(controller: Controller) -> float:
+    """A size for made-up disturbances: that of the last real one, or else one that is mild for the actuator."""
+    plant = controller.plant
+    if last := float(abs(controller.disturbance).max(initial=0.0)):
+        return last
+    room = np.minimum(controller.u_max - controller.u_min, 10 * controller.du_max)
+    reach = (abs(plant.B).max(axis=0) * np.where(np.isfinite(room), room, 0.0)).max()
+    return float(0.02 * reach / abs(plant.E).max()) if reach and plant.E.any() else 1.0
+
+
+def record(controller: Controller, *, single: bool) -> Recording:
+    """On the model, from where the controller stands. The readings are ones that the C can hold exactly."""
+    twin, plant, random = copy.deepcopy(controller), controller.plant, np.random.default_rng(0)
+    channels = plant.E.shape[1]
+    tones = np.sin(np.outer(np.arange(STEPS), random.uniform(0.05, 0.5, channels)))
+    disturbance = loudness(controller) * (tones + 0.3 * random.standard_normal((STEPS, channels)))
+    x, queue, sizes = controller.state - plant.x_op, [np.zeros_like(plant.u_op)] * plant.delay, list[float]()
+    readings, actions = [], []
+    with warnings.catch_warnings(action="ignore", category=ScreamWarning):
+        for t in range(STEPS):
+            readings.append((plant.y_op + sensors(plant) @ x).astype(np.float32 if single else float).astype(float))
+            actions.append(twin.step(None if t == LOST_AT else readings[-1]))
+            queue.append(actions[-1] - plant.u_op)
+            x = plant.A @ x + plant.B @ queue.pop(0) + plant.E @ disturbance[t]
+            sizes.append(float(abs(x).max()))
+            if sizes[-1] > _RUNAWAY * max(sizes[:10]):
+                break
+    return Recording(np.array(readings), np.array(actions))

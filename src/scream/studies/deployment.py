@@ -1,0 +1,37 @@
+"""Rehearses an export on a scenario: what it learns there, and what a smaller pool or freezing costs."""
+
+import copy
+from collections.abc import Callable
+
+from scream.control.controller import Controller
+from scream.export.fitting import Fitted
+from scream.files.scenario import Scenario
+from scream.studies.contenders import contender
+
+
+def rehearse(
+    scenario: Scenario,
+    name: str,
+    fit: Callable[[Controller, bool], Fitted],
+    *,
+    frozen: bool,
+    fresh: bool,
+    progress: Callable[[str, int], None],
+) -> tuple[Fitted, dict[str, float]]:
+    """What to export, and total costs in Python's double precision. `fit` takes a controller, and whether to freeze it."""
+
+    def cost(what: str, controller: Controller) -> float:
+        return scenario.simulate(controller, progress=lambda done: progress(what, done)).total_cost
+
+    full = contender(name, scenario, {}, lambda done: progress(name, done)).controller
+    new = fit(full, frozen)
+    order = getattr(new.controller, "order", None)
+    smaller = order != getattr(full, "order", None)
+    trained = contender(name, scenario, {"order": order}).controller if smaller else full
+    costs = {"lqr": cost("lqr", contender("lqr", scenario, {}).controller), "exported": cost(name, trained)}
+    if smaller:
+        costs["full"] = cost("the full pool", full)
+    chosen = new if fresh else fit(trained, frozen)
+    if frozen:
+        costs["frozen"] = cost("frozen", copy.deepcopy(chosen.controller))
+    return chosen, costs

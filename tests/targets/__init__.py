@@ -1,0 +1,54 @@
+"""Builds exported C, and runs it in a closed loop on the host or on an emulated Cortex-M. Benchmarks use it too."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+LOOP = Path(__file__).with_name("loop.c")
+STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wvla", "-Wshadow", "-Wdouble-promotion", "-Werror"]
+SANITIZED = ["-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+BOARDS = {
+    "cortex-m4": ("mps2-an386", ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]),
+    "cortex-m7": ("mps2-an500", ["-mcpu=cortex-m7", "-mfpu=fpv5-d16", "-mfloat-abi=hard"]),
+}
+HAS_ARM = all(map(shutil.which, ("arm-none-eabi-gcc", "qemu-system-arm")))
+
+
+def run(folder, *command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stdout[-2000:]}{done.stderr[:4000]}")
+    return done.stdout
+
+
+def write_plant(folder, controller, disturbance, *, passes=1, replays=0):
+    """For a plant whose state is measured, with no delay and no operating point."""
+    plant, cost = controller.plant, controller.cost
+    sizes = {"STATES": len(plant.A), "CHANNELS": plant.E.shape[1], "ROWS": len(disturbance)}
+    lines = [f"#define {name} {value}" for name, value in (sizes | {"PASSES": passes, "REPLAYS": replays}).items()]
+    lines += ["#define HAS_HEALTH"] * ("ctl_health" in (folder / "ctl.h").read_text())
+    arrays = {"A": plant.A, "B": plant.B, "E": plant.E, "Q": cost.Q, "R": cost.R, "D": disturbance}
+    for name, values in (arrays | {"U_MIN": controller.u_min, "U_MAX": controller.u_max}).items():
+        lines.append(f"static const double {name}[] = {{{str(np.nan_to_num(values).ravel().tolist())[1:-1]}}};")
+    (folder / "plant.h").write_text("\n".join(lines) + "\n")
+
+
+def on_host(folder, flags=("-O2",)):
+    run(folder, "cc", *STRICT, *flags, "-c", "ctl.c")
+    run(folder, "cc", *flags, "-I.", LOOP, "ctl.o", "-lm", "-o", "loop")
+    return json.loads(run(folder, "./loop"))
+
+
+def on_arm(folder, core):
+    """Adds the instructions of each step, the stack, and the flash that the controller's object takes."""
+    board, flags = BOARDS[core]
+    run(folder, "arm-none-eabi-gcc", *STRICT, *flags, "-O2", "-c", "ctl.c")
+    code, initialised, zeroed = map(int, run(folder, "arm-none-eabi-size", "ctl.o").splitlines()[1].split()[:3])
+    link = ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0", "-lm", "-o", "loop.elf"]
+    run(folder, "arm-none-eabi-gcc", *flags, "-O2", "-I.", LOOP, "ctl.o", *link)
+    quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
+    emulator = ["qemu-system-arm", "-M", board, *quiet, "-semihosting", "-icount", "shift=7", "-kernel", "loop.elf"]
+    return json.loads(run(folder, "timeout", "300", *emulator)) | {"flash": code, "static_ram": initialised + zeroed}
