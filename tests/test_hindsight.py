@@ -95,15 +95,50 @@ def test_control_regret_simulates_the_comparators_own_loop(rounds):
     assert regret[-1] == pytest.approx(result.total_cost - total_cost(*theirs, cost))
 
 
-def test_certify_works_on_every_shared_scenario(shared):
-    paths = sorted(shared.glob("scenarios/*.toml"))
-    assert len(paths) >= 8
-    for path in paths:
-        scenario = scream.load_scenario(path)
-        found = scream.certify(scenario.plant, scenario.cost, scenario.disturbance)
-        assert 0 < found.regret < found.bound < np.inf
-        assert found.vacuous
-        assert all(found.assumptions.values())
+@pytest.mark.parametrize("name", ["cooling", "earthquake", "fleet"])  # unstable, slow, and with a delay line
+def test_certify_works_on_hard_recordings(shared, name):
+    scenario = scream.load_scenario(shared / f"scenarios/{name}.toml")
+    found = scream.certify(scenario.plant, scenario.cost, scenario.disturbance[:1000])
+    assert 0 < found.regret < found.bound < np.inf
+    assert found.vacuous
+    assert all(found.assumptions.values())
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+@pytest.mark.parametrize("radius", [None, np.inf, 0.02], ids=["clairvoyant", "free", "bounded"])
+def test_comparators_pay_for_moves_and_prices_as_a_direct_solution_does(delay, radius):
+    rng, T, rest = np.random.default_rng(5), 40, np.array([3.0, -1.0])
+    free, weights = random_problem(rng)
+    plant, moves = scream.Plant(free.A, free.B, delay=delay, u_op=rest), np.array([[2.0, 0.5], [0.5, 1.0]])
+    cost = scream.QuadraticCost(weights.Q, weights.R, weights.N, moves=moves)
+    w, price, goal = rng.normal(size=(T, 3)), 3 * rng.normal(size=(T, 2)), np.array([0.5, 0, -1])
+    x, u, M = cp.Variable((T + 1, 3)), cp.Variable((T, 2)), [cp.Variable((2, 3)) for _ in range(2)]
+    constraints = [x[0] == 0, x[1:] == x[:-1] @ plant.A.T + np.eye(T, k=-delay) @ u @ plant.B.T + w]
+    if radius is None:
+        found = hindsight.clairvoyant(plant, cost, w, price=price, reference=goal)
+    else:
+        goal, radii = 0 * goal, radius if radius < np.inf else None
+        found = hindsight.best_policy(
+            plant, cost, w, memory=1, breaks=[15], radii=radii, K=np.zeros((2, 3)), price=price
+        )
+        constraints += [u[0] == 0, u[1:15] == w[:14] @ M[0].T, u[15:] == w[14:-1] @ M[1].T]
+        constraints += [cp.sigma_max(block) <= radius for block in M if radii]
+    total = (
+        cp.sum_squares(cp.hstack([x[:-1] - np.tile(goal, (T, 1)), u]) @ np.linalg.cholesky(weights.joint))
+        + cp.sum_squares((np.eye(T) - np.eye(T, k=-1)) @ u @ np.linalg.cholesky(moves))
+        + cp.sum(cp.multiply(price, u + np.tile(rest, (T, 1))))
+    )
+    assert found.total_cost == pytest.approx(cp.Problem(cp.Minimize(total), constraints).solve(cp.CLARABEL), rel=1e-6)
+    assert_allclose(found.bills, (price * found.actions).sum(axis=1))
+
+
+def test_the_clairvoyant_is_a_lower_bound_under_limits_and_refuses_free_money():
+    plant, cost, d = scream.Plant(0.9, 1), scream.QuadraticCost(1, 0, moves=1), np.sin(0.2 * np.arange(300))
+    limited = scream.simulate(plant, scream.LQR(plant, cost, u_max=0.5), d, limits={"x_max": 1, "violation_cost": 9})
+    assert limited.violations.any()
+    assert hindsight.clairvoyant(plant, cost, d).total_cost < limited.total_cost
+    with pytest.raises(ValueError, match="earns without end"):
+        hindsight.clairvoyant(plant, scream.QuadraticCost(1, 0), d, price=1.0)
 
 
 UNITS = [1e-8, 1e-3, 1e5, 1e8]

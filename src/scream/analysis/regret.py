@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream.analysis.hindsight.policies import Replay
+from scream.analysis.hindsight.replay import Replay
 from scream.control.paper.policies import DisturbanceActionPolicy
 from scream.learning.losses import as_sequence, movement
 from scream.learning.play import Run
+from scream.simulation.account import account
 from scream.simulation.runs import Simulation
 
 
@@ -60,7 +61,8 @@ def closed_loop(policy: DisturbanceActionPolicy, like: Simulation) -> Simulation
     w = like.disturbance @ like.plant.E.T
     if policy.M.ndim == 4 and len(policy.M) != len(w):
         raise ValueError(f"comparator has a policy for {len(policy.M)} rounds; expected one for each of {len(w)}")
-    run = Replay(like.plant, like.cost, like.disturbance, policy.K, like.reference)
+    books = account(like.plant, like.plant, len(w), like.cost, reference=like.reference)
+    run = Replay(books, like.cost, like.disturbance, policy.K)
     M, offsets = np.broadcast_to(policy.M, (len(w), *policy.M.shape[-3:])), np.zeros((len(w), len(policy.K)))
     for lag in range(1, min(policy.memory + 1, len(w))):
         offsets[lag:] += np.einsum("tkj,tj->tk", M[lag:, lag - 1], w[:-lag])
