@@ -90,11 +90,18 @@ class Controller(Stateful):
         return model
 
     def _start(
-        self, model: Model, policy: Any, *, probed: int = 0, forecasts: int = 0, soft: tuple[Band, Band] | None = None
+        self,
+        model: Model,
+        policy: Any,
+        *,
+        probed: int = 0,
+        forecasts: int = 0,
+        soft: tuple[Band, Band] | None = None,
+        trusting: bool = False,
     ) -> None:
         """`probed` is the number of points at which the policy wants each round's cost."""
         parts = (
-            sensing(model, vigilant=self._ADAPTIVE),
+            sensing(model, vigilant=self._ADAPTIVE and not trusting),
             outlook(model.plant, self.lookahead, soft),
             probes(model, probed),
         )

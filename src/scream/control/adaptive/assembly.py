@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from scream.control.adaptive.certified.stage import certified
 from scream.control.adaptive.plan.planner import planner
 from scream.control.adaptive.predict.motion import motion
 from scream.control.adaptive.predict.pool import pool
@@ -56,11 +57,13 @@ def stages(
     lookahead: int,
     forecasts: int,
     order: int,
+    certified_memory: int,
 ) -> Stages:
     members, plans, K = pool(model, forecasts, order), planner(model, limits, soft, lookahead), model.optimum[0]
     m, steps = len(K), plans.paths.shape[1]
     return Stages(
         pool=members,
+        certified=certified(model, certified_memory),
         motion=motion(model),
         tracker=tracker(model, lookahead, K),
         offset_trust=offset_trust(model, members.labels.pending.shape[1] if lookahead else 0),

@@ -23,7 +23,7 @@ from scream.control.controller import Controller
 from scream.control.outlook import DISTURBANCE
 from scream.errors import warn
 from scream.models import limits
-from scream.models.costs import Cost
+from scream.models.costs import Cost, QuadraticCost
 from scream.models.laws import Base
 from scream.models.margins import Margins
 from scream.models.plant import MAX_VARIANTS, Plant, sensors
@@ -52,6 +52,8 @@ class AutoScreamControl(Controller):
         forecasts: how many measured disturbances or forecast values `step` will be given.
         forecaster: your own function from the last disturbance to rows of the next ones, which are then a preview.
         order: the longest autoregression in the pool. A lower one needs less memory.
+        certified_memory: above 0, turns on the mode whose regret is bounded against policies of this memory. With
+            budget=None it looks for no faults, since a disturbance can imitate any. See docs/regret.md.
 
     `Controller` describes the other arguments.
 
@@ -89,10 +91,14 @@ class AutoScreamControl(Controller):
         base: Base | None = None,
         forecaster: Callable[[Array], ArrayLike] | None = None,
         order: int = LONGEST_ORDER,
+        certified_memory: int = 0,
     ) -> None:
         soft = self._soften(plant, x_min, x_max, violation_cost, y_min, y_max, y_violation_cost)
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
         self.order = _checks.count("order", order, least=2, most=LONGEST_ORDER)
+        self.certified_memory = _checks.count("certified_memory", certified_memory, least=0, most=_checks.MAX_MEMORY)
+        if self.certified_memory and not isinstance(cost, QuadraticCost):
+            raise ValueError("certified_memory needs a QuadraticCost; leave it at 0 for another cost")
         self.budget = None if budget is None else _checks.number("budget", budget, most=1e6)
         self.possible_plants = None if possible_plants is None else _listed(plant, possible_plants)
         if base is not None and K is not None:
@@ -104,8 +110,10 @@ class AutoScreamControl(Controller):
         worlds = assembly.possible_worlds(model, base, self.possible_plants)
         self._plants = [each.plant for each in worlds]
         sizes = {"lookahead": self.lookahead, "forecasts": self.forecasts, "order": self.order}
+        sizes |= {"certified_memory": self.certified_memory}
         line = assembly.stages(model, worlds, self._limits, soft, base=base, share=self.budget, **sizes)
-        self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft)
+        trusting = self.certified_memory > 0 and self.budget is None
+        self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft, trusting=trusting)
 
     @property
     def _line(self) -> Stages:
@@ -153,7 +161,7 @@ class AutoScreamControl(Controller):
 
     def _options(self) -> dict[str, Any]:
         names = ("forecasts", *limits.SOFT, "lookahead", "budget", "possible_plants", "base", "forecaster", "order")
-        return super()._options() | {name: getattr(self, name) for name in names}
+        return super()._options() | {name: getattr(self, name) for name in (*names, "certified_memory")}
 
     def _report(self) -> None:
         for k in np.flatnonzero(self._line.actuators.news):

@@ -11,6 +11,7 @@ from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed
 from scream._sparse import row_dot
 from scream._state import Constant, Scalars, Scratch, scalars
+from scream.control.adaptive.certified.stage import Certified, mix
 from scream.control.adaptive.plan.planner import Planner, plan
 from scream.control.adaptive.plan.solver import UNNEEDED
 from scream.control.adaptive.predict import forecasts, motion, trust
@@ -36,6 +37,7 @@ BINDING_MEMORY = 0.999
 
 class Stages(NamedTuple):
     pool: Pool
+    certified: Certified
     motion: Motion
     tracker: Tracker
     offset_trust: OffsetTrust
@@ -65,7 +67,8 @@ def respond(loop: Loop, line: Stages) -> int:
     now, news, broken = line.now[0], False, loop.sensing.now[0]["faulty"] > 0
     if now["frozen"] != AS_IT_STANDS:
         testify(line.witnesses, loop)
-        inspect(line.actuators, loop)
+        if loop.sensing.screen.vigilant:
+            inspect(line.actuators, loop)
     for k in range(len(loop.action)):
         news |= line.actuators.news[k] != 0
         broken |= line.actuators.failed[k] != 0
@@ -95,6 +98,8 @@ def _predict(line: Stages, loop: Loop, learning: bool) -> None:
     predict(pool, loop, line.feedforward, learning)
     for k in range(m):
         line.learnt[k] = pool.offsets[k, MIXTURE]
+    if len(line.certified.features) > 0 and not loop.now[0]["priced"]:
+        mix(line.certified, loop, learning, line.learnt)
     pooled, previewed = 1.0, 0.0
     meet_disturbance(line.tracker, view, line.previewed)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
