@@ -86,6 +86,7 @@ class Module:
         self.names: dict[ir.Function, str] = {}
         self.parts: list[str] = [_DIVISION]
         self.globals: dict[str, str] = {}
+        self.metadata = list(_METADATA)
         self.name(root)
 
     def name(self, function: ir.Function) -> str:
@@ -104,12 +105,18 @@ class Module:
         data = text.encode() + b"\0"
         return self.constant(f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02x}" for byte in data) + '"')
 
+    def loop(self, *, reduction: bool) -> str:
+        """A loop's own node. More interleaving adds a second vector loop: slow to compile, and no faster."""
+        name = f"!{len(self.metadata)}"
+        self.metadata.append(f'distinct !{{{name}, !{{!"llvm.loop.interleave.count", i32 {1 + reduction}}}}}')
+        return name
+
     def declare(self, declaration: str) -> None:
         self.globals.setdefault(declaration, "")
 
     def text(self) -> str:
         heading = [name + definition for definition, name in self.globals.items()]
-        return "\n".join([*heading, *self.parts, *(f"!{i} = {node}" for i, node in enumerate(_METADATA))])
+        return "\n".join([*heading, *self.parts, *(f"!{i} = {node}" for i, node in enumerate(self.metadata))])
 
 
 class Builder:
@@ -260,7 +267,7 @@ class _Function(Builder):
         self.begin(latch)
         if isinstance(loop, ir.For):
             self._store(loop.counter, self.emit(f"add nsw i64 {counter}, {step}"))
-        self.do(f"br label %{head}")
+        self.do(f"br label %{head}, !llvm.loop {self.module.loop(reduction=self.function.source.reorder)}")
         self.begin(after)
 
     def _address(self, place: ir.Place) -> tuple[str, str, str]:

@@ -17,7 +17,7 @@ LISTENERS: list[Callable[[], None]] = []  # each is told before anything is comp
 
 _LOCK = threading.Lock()  # LLVM's state is not safe to share
 _FASTCALL = 0x80
-_RECIPE = 2  # raise this when `_optimised` changes, since the cache cannot see that
+_RECIPE = 3  # raise this when `_optimised` changes, since the cache cannot see that
 
 
 class _Method(ctypes.Structure):
@@ -88,7 +88,7 @@ def _optimised(text: str) -> bytes:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=1)  # 2 compiles a fifth longer, and is no faster
     options.loop_vectorization = options.loop_interleaving = True
     options.loop_unrolling = False  # it took a quarter of the compilation, and gained nothing
     passes = llvm.create_pass_builder(target, options)
