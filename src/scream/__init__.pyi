@@ -9,9 +9,14 @@ from scream.analysis.regret import path_length as path_length
 from scream.analysis.regret import policy_regret as policy_regret
 from scream.control.adaptive.controller import AutoScreamControl as AutoScreamControl
 from scream.control.adaptive.health import Health as Health
+from scream.control.baselines.bandit import BanditGPC as BanditGPC
 from scream.control.baselines.feedback import LQR as LQR
 from scream.control.baselines.feedback import Baseline as Baseline
 from scream.control.baselines.feedback import DisturbanceObserver as DisturbanceObserver
+from scream.control.baselines.fxlms import FilteredXLMS as FilteredXLMS
+from scream.control.baselines.h_infinity import HInfinity as HInfinity
+from scream.control.baselines.mpc import OffsetFreeMPC as OffsetFreeMPC
+from scream.control.baselines.response import DisturbanceResponseControl as DisturbanceResponseControl
 from scream.control.controller import Controller as Controller
 from scream.control.custom import CustomController as CustomController
 from scream.control.paper.policies import DisturbanceActionPolicy as DisturbanceActionPolicy
@@ -72,5 +77,6 @@ from scream.simulation.runs import Simulation as Simulation
 from scream.simulation.runs import simulate as simulate
 from scream.studies.comparison import Comparison as Comparison
 from scream.studies.comparison import compare as compare
+from scream.studies.conformance import check as check
 
 __version__: str

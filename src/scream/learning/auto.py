@@ -13,6 +13,7 @@ from scream.learning.learner import CompiledLearner, Round, starting_point
 from scream.learning.pool import FINE, Members
 from scream.learning.projections import region
 from scream.learning.tuned import pool
+from scream.learning.tuned.migration import from_revision_1
 
 
 class AutoScream(CompiledLearner):
@@ -57,6 +58,12 @@ class AutoScream(CompiledLearner):
 
     def _options(self) -> dict[str, Any]:
         return {"domain": self.domain, "switching_weight": self.switching_weight, "start": self._first}
+
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        if revision == 1:
+            from_revision_1(self._state, stored)
+        else:
+            super()._migrate(revision, stored, portable)
 
     def _portable(self) -> dict[str, Array]:
         return {"decision": self.decision, "rounds": np.array([float(self.rounds)])}

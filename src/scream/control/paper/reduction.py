@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, product
@@ -60,24 +59,24 @@ def reduction(model: Model, pool: Descents, memory: int, *, truncated: bool) -> 
     )
 
 
-def check_size(model: Model, memory: int, channels: int) -> int:
-    memory = _checks.count("memory", memory, most=_checks.MAX_MEMORY)
-    _checks.affordable(
-        f"a policy of memory {memory}", 2 * memory * model.B.size * max(channels, model.size), "Lower memory"
-    )
-    return memory
-
-
 @kernel
 def respond(loop: Loop, policy: Reduction) -> int:
     status = FINE
     if loop.now[0]["steps"] > 0:
-        _differentiate(policy, loop)
-        if descents.learn(policy.pool, policy.gradient):
-            status = NEWS
-        _advance(policy, loop)
-    _act(policy, loop)
+        status = descend(policy, loop)
+        if policy.powers.shape[2]:
+            advance(policy, loop, loop.sensing.w)
+        else:
+            advance(policy, loop, loop.sensing.d)
+            add_scaled(policy.untruncated, 1.0, loop.sensing.w)
+    act(policy, loop)
     return status
+
+
+@kernel
+def descend(policy: Reduction, loop: Loop) -> int:
+    _differentiate(policy, loop)
+    return NEWS if descents.learn(policy.pool, policy.gradient) else FINE
 
 
 @kernel
@@ -101,14 +100,14 @@ def _differentiate(policy: Reduction, loop: Loop) -> None:
 
 
 @kernel
-def _advance(policy: Reduction, loop: Loop) -> None:
-    """Takes in the new disturbance, and moves the sensitivity on by a step."""
+def advance(policy: Reduction, loop: Loop, signal: Array) -> None:
+    """Takes in the new value of the signal that M acts on, and moves the sensitivity on by a step."""
     now, history, block = policy.now[0], policy.history, policy.block
     (size, m), channels, span = loop.B.shape, len(history), policy.powers.shape[2]
     length = policy.memory + 2
     newest = now["newest"] = (now["newest"] - 1) % length
     for c in range(channels):
-        history[c, newest] = history[c, newest + length] = loop.sensing.w[c] if span else loop.sensing.d[c]
+        history[c, newest] = history[c, newest + length] = signal[c]
 
     width, ring = block.shape[1], len(policy.gradient)
     last = now["newest_block"]
@@ -124,12 +123,10 @@ def _advance(policy: Reduction, loop: Loop) -> None:
     for i in range(size):
         for j in range(width):
             policy.sensitivity[i, first + j] = policy.sensitivity[i, first + ring + j] = flushed(block[i, j])
-    if not span:
-        add_scaled(policy.untruncated, 1.0, loop.sensing.w)
 
 
 @kernel
-def _act(policy: Reduction, loop: Loop) -> None:
+def act(policy: Reduction, loop: Loop) -> None:
     """Sets the offset, and the probe (y, v) of Definition 2 for the policy now held."""
     now, M, y, history = policy.now[0], policy.pool.decision, policy.y, policy.history
     n, m, at = len(loop.reference), len(loop.action), np.uint64(0)

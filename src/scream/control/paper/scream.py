@@ -7,52 +7,27 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array, frozen
-from scream.control.controller import Controller
 from scream.control.paper.constants import control_constants
-from scream.control.paper.reduction import check_size, reduction, respond
-from scream.errors import warn
+from scream.control.paper.gradient import GradientController
+from scream.control.paper.reduction import reduction, respond
 from scream.learning import tuning
-from scream.learning.descents import descents
-from scream.learning.domains import PolicySet, geometry
-from scream.learning.pool import report_promises
-from scream.learning.projections import Geometry, region
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.model import Model
 from scream.models.plant import Plant
 
 
-class _GradientController(Controller):
+class _DisturbanceAction(GradientController):
     _RESPOND = respond
-
-    memory: int
-    radii: Array | None
 
     def _learn(
         self, model: Model, memory: int, radii: ArrayLike | None, step_sizes: Array, truncated: bool, **settings: Any
     ) -> None:
-        channels, inputs = model.size if truncated else len(model.channels[0]), model.B.shape[1]
-        self.memory = check_size(model, memory, channels)
-        self.radii = None if radii is None else frozen(_checks.vector("radii", radii, self.memory, fill=True))
-        shape = Geometry() if self.radii is None else geometry(PolicySet(self.radii, inputs, channels))
-        pool = descents(region(shape), np.zeros(self.memory * inputs * channels), step_sizes, **settings)
-        self._overflowed = False
+        channels = model.size if truncated else len(model.channels[0])
+        pool = self._pool(model, memory, radii, channels, step_sizes, **settings)
         self._start(model, reduction(model, pool, self.memory, truncated=truncated), probed=1)
 
-    @property
-    def policy(self) -> Array:
-        """M, of shape (memory, inputs, states): the last offset was the sum of M[i] w_{t-1-i}."""
-        return np.array(self._state.policy.pool.decision).reshape(self.memory, len(self.plant.u_op), -1)
 
-    def _report(self) -> None:
-        policy = self._state.policy
-        if (abs(policy.gradient) <= _checks.LARGEST).all():
-            report_promises(policy.pool.promised, policy.pool.now)
-        elif not self._overflowed:
-            self._overflowed = True
-            warn("the policy's gradient overflowed, and such rounds are not learnt from; lower the step size or radii")
-
-
-class ScreamControl(_GradientController):
+class ScreamControl(_DisturbanceAction):
     """Algorithm 2: u_t = -K x_t + sum of M^[i] w_{t-i}, with M learnt by Scream on the truncated loss.
 
     Args:
@@ -147,7 +122,7 @@ class ScreamControl(_GradientController):
         return super()._options() | own | self._settings
 
 
-class GPC(_GradientController):
+class GPC(_DisturbanceAction):
     """The gradient perturbation controller of Agarwal et al. (2019): one gradient-descent learner on M.
 
     By default it descends the truncated loss, as ScreamControl does with a single step size. With
