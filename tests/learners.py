@@ -1,10 +1,7 @@
-"""The learners that came after the first release, for the tests that run over all of them."""
+"""The learners that have no checkpoint of version 1, for the tests that run over all of them."""
 
 import scream
-from scream.learning.rivals.bandit import BanditDescent
-from scream.learning.rivals.covering import StronglyAdaptive
-from scream.learning.rivals.newton import OnlineNewtonStep
-from scream.learning.rivals.sword import Sword, SwordPlusPlus
+from scream import BanditDescent, OnlineNewtonStep, StronglyAdaptive, Sword, SwordPlusPlus
 
 POOL = {"step_sizes": [0.01, 0.1], "meta_rate": 0.5}
 ON_ANY_DOMAIN = {

@@ -2,15 +2,28 @@
 
 import numpy as np
 import pytest
-from cases import drive, everything, tones
+from cases import COST, PLANT, drive, everything, tones
 from learners import NEWER
 
 import scream
+from scream import Ensemble, check
 from scream._compile import on_compiling
-from scream.learning.ensemble import Ensemble
-from scream.studies.conformance import check
 
-ALL = everything() | NEWER
+STABLE = scream.Plant([[0.9, 0.2], [0, 0.5]], [0, 1], C=[1, 0], delay=1)
+PROBLEM, LIMITS = (STABLE, scream.QuadraticCost(np.eye(2), 1, moves=0.1)), {"u_min": -0.1, "du_max": 0.05}
+RIVALS = {
+    kind.__name__: lambda kind=kind, options=options: kind(*PROBLEM, **options, **LIMITS)
+    for kind, options in {
+        scream.Baseline: {"base": scream.PID(0.3, 0.05)},
+        scream.CustomController: {},
+        scream.OffsetFreeMPC: {"bandwidth": 0.2, "y_max": 0.3, "y_violation_cost": 5},
+        scream.FilteredXLMS: {"rate": 0.1, "taps": 8},
+        scream.DisturbanceResponseControl: {"memory": 3, "step_size": 0.01, "radii": 1},
+        scream.BanditGPC: {"memory": 3, "step_size": 0.01, "exploration": 0.1, "radii": 1, "seed": 3},
+        scream.HInfinity: {},
+    }.items()
+}
+ALL = everything() | NEWER | RIVALS
 BALL = scream.Ball(2, 1)
 
 
@@ -132,6 +145,66 @@ def test_a_users_learner_passes_alone_and_in_an_ensemble():
         outcomes = check(make)
         assert "use pickle" in outcomes.pop("carries on from a checkpoint")
         assert set(outcomes.values()) == {"passed"}
+
+
+class Integrates(scream.CustomController):
+    total = 0.0
+
+    def offset(self):
+        self.total = self.total + self.disturbance
+        return -0.1 * self.total
+
+
+class SharesItsMemory(Integrates):
+    seen = np.zeros(1)
+
+    def offset(self):
+        self.seen += self.disturbance
+        return -0.1 * self.seen
+
+
+class BreaksItsRange(Integrates):
+    def step(self, x, **told):
+        return super().step(x, **told) - 0.02
+
+
+class BreaksItsRate(Integrates):
+    def step(self, x, **told):
+        return super().step(x, **told) + 0.06 * (self.steps % 2)
+
+
+class NeedsEverySample(Integrates):
+    def step(self, x, **told):
+        return super().step(np.asarray(x) + 0, **told)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (SharesItsMemory, "no state in the class"),
+        (BreaksItsRange, "outside u_min"),
+        (BreaksItsRate, "du_max"),
+        (NeedsEverySample, "gives valid results: TypeError"),
+    ],
+)
+def test_a_controllers_fault_is_caught_and_named(kind, message):
+    with pytest.raises(AssertionError, match=message):
+        check(lambda: kind(*PROBLEM, **LIMITS))
+
+
+def test_a_users_controller_passes():
+    outcomes = check(lambda: Integrates(*PROBLEM, **LIMITS))
+    assert "use pickle" in outcomes.pop("carries on from a checkpoint")
+    assert set(outcomes.values()) == {"passed"}
+
+
+def test_a_users_forecaster_passes():
+    def make():
+        return scream.AutoScreamControl(PLANT, COST, lookahead=2, forecaster=lambda d: [d, d / 2])
+
+    outcomes = check(make)
+    assert outcomes.pop("carries on from a pickle").startswith("skipped")
+    assert set(outcomes.values()) == {"passed"}
 
 
 def test_what_is_no_maker_is_refused():

@@ -1,4 +1,4 @@
-"""The rival controllers of the literature: against plain transcriptions, and against their promised rates and bounds."""
+"""The rival controllers of the literature, against plain transcriptions and against their promised rates and bounds."""
 
 import cvxpy as cp
 import numpy as np

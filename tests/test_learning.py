@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from cases import FIXTURES, LEARNERS
+from cases import FIXTURES, LEARNERS, drive
 from learners import ON_ANY_DOMAIN
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
@@ -203,6 +203,22 @@ def test_auto_scream_follows_the_curvature(dim):
     loss = scream.SquaredLoss(features, (features * truth).sum(axis=1) + 1e-3 * rng.normal(size=20_000))
     tuned = min(scream.play(scream.GradientDescent(ball, step_size=2.0**-k), loss).total_loss for k in range(9))
     assert scream.play(scream.AutoScream(ball), loss).total_loss < 0.6 * tuned
+
+
+def test_auto_scream_takes_over_a_checkpoint_of_version_1(tmp_path):
+    """Its pool differs, so the decisions cannot be the same. They must be far nearer than a restart's."""
+    path = FIXTURES / "version-1/AutoScream.npz"
+    learner = scream.load(path)
+    with np.load(path) as stored, np.load(FIXTURES / "version-1/continuations.npz") as continuations:
+        arrays, gradients, expected = dict(stored), continuations["inputs"], continuations["AutoScream"]
+    assert_allclose(learner.decision, arrays["state/decision"], atol=0)
+    assert learner.rounds == arrays["state/now/rounds"].item() > 0
+    restarted = scream.AutoScream(learner.domain, switching_weight=learner.switching_weight, start=learner.decision)
+    ours, theirs = (np.linalg.norm(drive(each, gradients) - expected) for each in (learner, restarted))
+    assert ours < theirs / 5
+    np.savez(tmp_path / "spoilt.npz", **arrays | {"state/traces": arrays["state/traces"][:, :1]})
+    with pytest.raises(ValueError, match="damaged"):
+        scream.load(tmp_path / "spoilt.npz")
 
 
 def test_doubling_restarts_algorithm_1_from_the_last_decision():

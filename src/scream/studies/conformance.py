@@ -25,6 +25,7 @@ from scream.simulation.runs import simulate
 ROUNDS = 120
 HALF = 61  # odd and prime, so that a copy is taken inside an episode or a ring
 SIZE = 0.1  # of the gradients and the disturbances
+ROUND_OFF = 1e-9  # relative
 
 
 def check(make: Callable[[], Learner | Controller]) -> dict[str, str]:
@@ -32,7 +33,8 @@ def check(make: Callable[[], Learner | Controller]) -> dict[str, str]:
 
     It must be deterministic, leave its inputs and the global random generators alone, give valid results that are
     the caller's to keep, take any spelling of a vector, refuse bad input unchanged, carry on exactly in a copy,
-    and do the same under `play` or `simulate` as by hand. A learner must not climb a constant gradient.
+    and do the same under `play` or `simulate` as by hand. A learner must not climb a constant gradient, and a
+    controller must keep its actuator's limits and survive a lost sample.
 
     Returns "passed", or why it was skipped, for each check. Raises an AssertionError that lists every failure.
 
@@ -163,8 +165,13 @@ class _ControllerSubject(_Subject):
 
     def judge(self) -> None:
         controller = self.make()
-        self.drive(controller, self.rows)
+        actions = self.drive(controller, self.rows)
         _require(controller.steps == ROUNDS, f"steps is {controller.steps} after {ROUNDS} steps")
+        within = (controller.u_min <= actions) & (actions <= controller.u_max)
+        _require(within.all(), "an action is outside u_min and u_max; return what the base class's step does")
+        slack = ROUND_OFF * abs(actions).max()
+        _require((abs(np.diff(actions, axis=0)) <= controller.du_max + slack).all(), "an action moves by over du_max")
+        _require(np.isfinite(controller.step(None)).all(), "the action for a lost sample is not finite")
 
 
 def _is_deterministic(subject: _Subject) -> None:
@@ -278,12 +285,13 @@ def _carries_on_from_a_checkpoint(subject: _Subject) -> str | None:
 def _with_functions(thing: Any) -> dict[str, Any]:
     """The parts that a checkpoint leaves out, and `load` is given again."""
     parts = {name: getattr(thing, name, None) for name in ("cost", "domain", "mirror")}
-    return {name: part for name, part in parts.items() if isinstance(part, ConvexCost | CustomDomain | CustomMirror)}
+    custom = {name: part for name, part in parts.items() if isinstance(part, ConvexCost | CustomDomain | CustomMirror)}
+    return custom | {"forecaster": getattr(thing, "forecaster", None)}
 
 
 def _runs_in_one_call_as_by_hand(subject: _Subject) -> None:
     found, expected = subject.in_one_call()
-    same = np.allclose(found, expected, rtol=0, atol=1e-9 * abs(expected).max())
+    same = np.allclose(found, expected, rtol=0, atol=ROUND_OFF * abs(expected).max())
     _require(same, "play or simulate gives other results than stepping by hand")
 
 

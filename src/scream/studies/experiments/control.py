@@ -10,11 +10,17 @@ from scream._checks import Array
 from scream.analysis import bounds
 from scream.analysis.regret import closed_loop, path_length
 from scream.control.adaptive.controller import AutoScreamControl
-from scream.control.baselines.feedback import LQR, DisturbanceObserver
+from scream.control.baselines.bandit import BanditGPC
+from scream.control.baselines.feedback import LQR, Baseline, DisturbanceObserver
+from scream.control.baselines.fxlms import FilteredXLMS
+from scream.control.baselines.h_infinity import HInfinity
+from scream.control.baselines.mpc import OffsetFreeMPC
+from scream.control.baselines.response import DisturbanceResponseControl
 from scream.control.controller import Controller
 from scream.control.paper.policies import DisturbanceActionPolicy
 from scream.control.paper.scream import GPC, ScreamControl
 from scream.models.costs import QuadraticCost
+from scream.models.laws import PID
 from scream.models.plant import Plant
 from scream.models.riccati import lqr
 from scream.simulation.runs import simulate
@@ -32,10 +38,20 @@ def _by_hand(plant: Plant, cost: QuadraticCost, horizon: int) -> Controller:
     return ScreamControl(plant, cost, step_sizes=steps, meta_rate=horizon**-0.5, switching_weight=1.0, **_POLICY)
 
 
+def _bandit(plant: Plant, cost: QuadraticCost, horizon: int) -> Controller:
+    return BanditGPC(plant, cost, step_size=0.03 * horizon**-0.75, exploration=horizon**-0.25, **_POLICY)
+
+
 CONTROLLERS: dict[str, Callable[..., Controller]] = {
     "lqr": LQR,
+    "pi": partial(Baseline, base=PID(0.25, 0.02)),
+    "hinf": HInfinity,
     "observer": partial(DisturbanceObserver, bandwidth=0.1),
+    "mpc": partial(OffsetFreeMPC, bandwidth=0.1),
+    "fxlms": partial(FilteredXLMS, rate=0.01, taps=2),
     "gpc": lambda plant, cost, horizon: GPC(plant, cost, step_size=horizon**-0.5, **_POLICY),
+    "drc": lambda plant, cost, horizon: DisturbanceResponseControl(plant, cost, step_size=horizon**-0.5, **_POLICY),
+    "bandit-gpc": _bandit,
     "scream": ScreamControl.from_bounds,
     "scream-by-hand": _by_hand,
     "auto": AutoScreamControl,
