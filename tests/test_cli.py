@@ -22,6 +22,7 @@ def test_run_building(cli):
     assert costs["clairvoyant"] < costs["auto"] < costs["gpc"] < costs["observer"] < costs["scream"] < costs["lqr"]
     assert [name for name, entry in summary["controllers"].items() if entry["tuned_in_hindsight"]] == [
         "observer",
+        "mpc",
         "gpc",
     ]
     assert pd.read_csv("t.csv").groupby("controller")["cost"].sum()["auto"] == pytest.approx(costs["auto"])

@@ -180,7 +180,7 @@ def test_matrices_come_from_files(load, tmp_path):
         (("A =", "a ="), "unknown key plant.a: did you mean A"),
         (("R = 1", "r = 1"), "unknown key cost.r: did you mean R"),
         (("R = 1", "R = 1\nu_max = 1"), r"cost.u_max: it belongs in \[controller\]"),
-        (("R = 1", "R = 1\nzzz = 1"), "cost.zzz: expected one of Q, R, N"),
+        (("R = 1", "R = 1\nzzz = 1"), "cost.zzz: expected one of Q, Qy, R, N"),
         (("frequency", "frequncy"), "generate.1.frequncy: did you mean frequency"),
         (("steps = 600", 'steps = "600"'), 'steps = "600": expected a whole number'),
         (('"discrete"', "true"), 'time = true: expected "discrete" or "continuous"'),
@@ -197,7 +197,7 @@ def test_matrices_come_from_files(load, tmp_path):
         (("steps = 600", "steps = 1000000000000"), "disturbance.steps"),
         (("frequency = 0.02", "frequency = 2"), "half the sampling rate"),
         (("frequency = 0.02", "every = 2"), "takes frequency"),
-        (("[plant]", "version = 2\n[plant]"), "upgrade"),
+        (("[plant]", "version = 3\n[plant]"), "upgrade"),
         (("[plant]", "[plant"), "not valid TOML"),
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 from cases import COST, PLANT, tones
 
 import scream
-from scream.studies import figures
+from scream.studies import charts
 
 TITLE = '<script>document.title = "ran"</script> & $x^$'
 
@@ -38,7 +38,7 @@ def test_the_page_renders_in_chromium_and_text_stays_text(comparison, tmp_path):
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert f"<h1>{html.escape(TITLE, quote=False)}</h1>" in page
     assert page.index("auto saves") < page.index("<table") < page.index("<img")
-    assert re.findall(r'(?:src|href)="(.{22})', page) == ["data:image/png;base64,"] * 5
+    assert re.findall(r'(?:src|srcset|href)="(.{22})', page) == ["data:image/png;base64,"] * 14
     assert f"scream-control {scream.__version__}" in page
 
 
@@ -49,7 +49,7 @@ def test_a_million_steps_stay_small_and_keep_their_peaks(tmp_path):
     long.report(tmp_path / "r.html")
     assert (tmp_path / "r.html").stat().st_size < 5e6
     drawn, states = (
-        figures.states_and_actions(long).axes[0].lines[0].get_ydata(),
+        charts.signals_and_actions(long).axes[0].lines[0].get_ydata(),
         long.controllers["lqr"].simulation.states,
     )
     assert len(drawn) < 2100

@@ -22,7 +22,8 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="lqr, observer, gpc, scream or auto; repeat it for several. By default, all. LQR always runs.",
+            help="observer, mpc, fxlms, gpc, scream, auto, or module:name for your own; repeat it for several. "
+            "By default, all that suit the scenario. LQR and the scenario's base always run.",
         ),
     ] = None,
     as_json: Json = False,
@@ -36,15 +37,16 @@ def run(
         from scream.files.examples import check_not_a_recording
         from scream.files.export import write_csv
         from scream.files.scenario import load_scenario
-        from scream.studies.comparison import compare, remarks, table_rows
-        from scream.studies.contenders import NAMES
+        from scream.studies.comparison import compare
+        from scream.studies.outcomes import headline
+        from scream.studies.summaries import remarks, table_rows
 
         loaded = load_scenario(scenario, seed=seed)
         check_outputs(report, csv, plot=plot, reading=loaded.files)
         for output in filter(None, (report, csv)):
             check_not_a_recording(output)
         comparison = compare(
-            loaded, controller or NAMES, progress=lambda name, done: show(name, done, len(loaded.disturbance))
+            loaded, controller or None, progress=lambda name, done: show(name, done, len(loaded.disturbance))
         )
         if plot:
             comparison.plot(plot)
@@ -56,5 +58,6 @@ def run(
         print_json(comparison.to_dict())
     else:
         print(f"{loaded.title} ({len(loaded.disturbance):,} steps)\n")
-        print_table(table_rows(comparison), left=(0, 6), highlight="auto")
+        rows = table_rows(comparison)
+        print_table(rows, left=(0, len(rows[0]) - 1), highlight=headline(comparison))
         print("", *remarks(comparison), comparison.verdict, sep="\n")

@@ -19,6 +19,12 @@ def sweep(
     ] = None,
     workers: Annotated[int | None, typer.Option(help="Local processes. By default, one for each core.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")] = None,
+    controller: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MODULE:NAME", help="Run your own controller too, under the plan's options for it if any."
+        ),
+    ] = None,
 ) -> None:
     """Run a grid of scenarios, controllers, options and seeds. Run it again to resume."""
     folder = out or plan.with_name(f"{plan.stem}-results")
@@ -26,7 +32,12 @@ def sweep(
         from scream.studies import sweep as sweeping
 
         done = sweeping.sweep(
-            plan, folder, workers=workers, scheduler=scheduler, progress=lambda done, total: show("cells", done, total)
+            plan,
+            folder,
+            workers=workers,
+            scheduler=scheduler,
+            yours=controller or (),
+            progress=lambda done, total: show("cells", done, total),
         )
     print_table([list(done.summary.columns), *done.summary.to_numpy(object).tolist()], left=(0, 1, 2))
     failed = done.results[done.results["status"] != "ok"]

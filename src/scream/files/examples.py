@@ -6,6 +6,7 @@ from typing import Any
 
 from scream.errors import warn
 from scream.files.atomic import PathLike, replacing
+from scream.files.sections import named_files
 
 FOLDER = Path(__file__).parent.parent / "examples"
 
@@ -32,10 +33,10 @@ def check_not_a_recording(path: Path) -> None:
     """Refuses to overwrite a file that the scenario of the same name reads, as an example's copy does."""
     scenario = path.with_suffix(".toml")
     try:
-        sections = tomllib.loads(scenario.read_text("utf-8-sig")).values() if path.is_file() else ()
+        recordings = named_files(tomllib.loads(scenario.read_text("utf-8-sig"))) if path.is_file() else ()
     except (OSError, ValueError):
         return
-    if any(isinstance(section, dict) and section.get("file") == path.name for section in sections):
+    if path.name in recordings:
         raise FileExistsError(f"{path} is a recording that {scenario} reads; choose another name")
 
 
@@ -43,8 +44,7 @@ def copy_example(name: str, folder: PathLike) -> list[Path]:
     """Copies an example and its recordings into `folder`, overwriting nothing."""
     if name not in examples():
         raise ValueError(f"there is no example {name!r}; choose one of: {', '.join(examples())}")
-    recordings = [part["file"] for part in examples()[name].values() if isinstance(part, dict) and "file" in part]
-    targets = [Path(folder, file) for file in dict.fromkeys([f"{name}.toml", *recordings])]
+    targets = [Path(folder, file) for file in (f"{name}.toml", *named_files(examples()[name]))]
     for target in targets:
         if target.exists():
             raise FileExistsError(f"{target} exists already; move it, or choose another folder")

@@ -1,82 +1,36 @@
-"""A control problem in one file: the plant, the cost, the disturbance, and how reality differs."""
+"""Reads a scenario from its TOML file. Nothing in one is ever run as code."""
 
 import contextlib
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from scream import _checks
-from scream._checks import Array
 from scream._labels import matches
-from scream.control.loop import actuator
+from scream._stateful import replaced
+from scream.control.adaptive.protect.worlds import check_plants
 from scream.errors import collecting
-from scream.files import arrays, schema
+from scream.files import schema
 from scream.files.atomic import PathLike
 from scream.files.examples import locate
-from scream.files.sections import in_file_terms, read_toml
-from scream.files.signals import Noise, Signal, signal
+from scream.files.plants import MATRICES, Plants
+from scream.files.problem import Draw, account_of, with_preview
+from scream.files.problem import Scenario as Scenario
+from scream.files.reading import listed
+from scream.files.sections import in_file_terms, named_files, read_toml
+from scream.files.signals import Noise, Slots, positions, signal
+from scream.models import limits
 from scream.models.costs import QuadraticCost, check_cost
+from scream.models.laws import PID, Base, LinearController, realised
 from scream.models.model import Model
-from scream.models.plant import Plant
-from scream.simulation.runs import Simulation, check_match, simulate
+from scream.models.plant import MAX_VARIANTS, Plant
+from scream.models.preview import MAX_LOOKAHEAD, PARTS
 
-
-class _Draw(NamedTuple):
-    """A random signal, and the values that it last gave."""
-
-    name: str
-    signal: Signal | Noise
-    stream: int  # keeps it independent of the other signals
-    values: Array
-
-
-@dataclass(frozen=True, repr=False)
-class Scenario:
-    """What `compare` runs. `options` are every controller's: K, u_min, u_max and du_max."""
-
-    plant: Plant
-    cost: QuadraticCost
-    disturbance: Array
-    title: str = "Scenario"
-    options: dict[str, Any] = field(default_factory=dict)
-    true_plant: Plant | None = None
-    reference: Array | None = None
-    forecast: Array | None = None
-    sensor_noise: Array | None = None
-    time_unit: str | None = None
-    source: str = ""  # the file's text and its seed, for repeating the run
-    files: tuple[Path, ...] = ()  # that it was read from
-    warnings: tuple[str, ...] = ()  # about those files
-    _draws: tuple["_Draw", ...] = ()
-
-    def with_seed(self, seed: int) -> "Scenario":
-        """The scenario with its random signals drawn as `load_scenario(path, seed=seed)` draws them."""
-        seed = _checks.count("seed", seed, least=0)
-        kept = [draw for draw in self._draws if getattr(self, draw.name) is draw.values]  # and not replaced since
-        draws = tuple(draw._replace(values=draw.signal.draw([seed, draw.stream])) for draw in kept)
-        source = re.sub(r"(?<=, run with seed )\d+", str(seed), self.source, count=1)
-        signals: dict[str, Any] = {draw.name: draw.values for draw in draws}
-        return replace(self, source=source, _draws=draws, **signals)
-
-    def simulate(self, controller: Any, *, progress: Callable[[int], None] | None = None) -> Simulation:
-        """Runs `controller` on the true plant. It gets the forecast if it was made with `forecasts`."""
-        return simulate(
-            self.true_plant or self.plant,
-            controller,
-            self.disturbance,
-            cost=self.cost,
-            reference=self.reference,
-            forecast=self.forecast if getattr(controller, "forecasts", 0) else None,
-            sensor_noise=self.sensor_noise,
-            progress=progress,
-        )
-
-    def __repr__(self) -> str:
-        return f"Scenario({self.title!r}, {self.plant!r}, {len(self.disturbance):,} steps)"
+# A signal's place here is its stream of random numbers, so new ones go last.
+_STREAMS = ("disturbance", "reference", "forecast", "sensor_noise", *(f"preview.{part}" for part in PARTS))
 
 
 def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
@@ -94,55 +48,38 @@ def _load(path: Path, seed: int | None) -> Scenario:
     spec = read_toml(path, schema.ScenarioFile, schema.VERSION)
     seed = spec.seed if seed is None else _checks.count("seed", seed, least=0)
     with _section(path, "plant"):
-        matrices = _matrices(spec.plant, path.parent)
-        plant = _plant(spec.plant, matrices)
+        plants = Plants(spec.plant, path.parent)
     with _section(path, "cost"):
-        cost = QuadraticCost(**dict(spec.cost))
-        check_cost("cost", cost, *plant.B.shape)
-    options = {name: value for name, value in spec.controller if value is not None}
-    with _section(path, "plant" if spec.controller.K is None else "controller"):
-        Model(plant, cost, spec.controller.K)
+        cost = _cost(spec.cost, plants)
     with _section(path, "controller"):
-        actuator(plant.u_op, spec.controller.u_min, spec.controller.u_max, spec.controller.du_max)
-    true = None
-    if spec.true_plant is not None:
-        with _section(path, "true_plant"):
-            true = _true_plant(spec.plant, spec.true_plant, matrices, plant, path.parent)
-
-    draws, steps = [], spec.disturbance.steps
-    widths = {"disturbance": (true or plant).E.shape[1], "reference": len(plant.y_op), "forecast": None}
-    for stream, (name, width) in enumerate(widths.items()):
-        if (section := getattr(spec, name)) is None:
-            continue
-        with _section(path, name):
-            read = signal(section, path.parent, width=width, steps=steps, dt=plant.dt, unit=spec.plant.time_unit)
-            draws.append(_Draw(name, read, stream, read.draw([seed, stream])))
-            steps, columns = len(read.base), read.names or []
-            if name == "disturbance" and spec.plant.disturbances is None and len(columns) == plant.E.shape[1]:
-                plant = plant._replace(disturbances=columns)
-            elif section.columns is None and name != "forecast":
-                _check_order(section.file, columns, plant.disturbances if name == "disturbance" else plant.outputs)
-    if spec.sensor_noise is not None:
-        with _section(path, "sensor_noise"):
-            std = _checks.vector("std", spec.sensor_noise.std, len(plant.y_op), fill=True)
-            if (std < 0).any():
-                raise ValueError(f"std = {spec.sensor_noise.std}: a standard deviation must be at least 0")
-        noise = Noise(std, len(draws[0].values))
-        draws.append(_Draw("sensor_noise", noise, len(widths), noise.draw([seed, len(widths)])))
-    signals: dict[str, Any] = {draw.name: draw.values for draw in draws}
-    source = f"# {path.name}, run with seed {seed}\n{path.read_text('utf-8-sig')}"
-    return Scenario(
-        plant,
-        cost,
-        title=spec.title or path.stem,
-        options=options,
-        true_plant=true,
-        time_unit=spec.plant.time_unit,
-        source=source,
-        files=(path, *(path.parent / part.file for _, part in spec if getattr(part, "file", None))),
-        _draws=tuple(draw for draw in draws if isinstance(draw.signal, Noise) or draw.signal.is_random),
-        **signals,
-    )
+        settings = _settings(spec, plants)
+    with _section(path, "plant" if spec.controller.K is None else "controller"):
+        watched = limits.watched(plants.model, limits.bands(plants.model, settings["soft_limits"]))
+        Model(plants.model, cost, spec.controller.K, watched)
+    with _section(path, "base"):
+        base = None if spec.base is None else _base(spec.base, plants.model)
+    with _section(path, "true_plant"):
+        true = None if spec.true_plant is None else plants.true(spec.true_plant)
+    plant, draws = _signals(path, spec, plants.model, true, settings["soft_limits"], seed)
+    fields: dict[str, Any] = with_preview({draw.name: draw.values for draw in draws})
+    possible = _possible_plants(path, spec, plants)
+    with _section(path, "preview"):
+        loaded = Scenario(
+            plant,
+            cost,
+            title=spec.title or path.stem,
+            true_plant=true,
+            time_unit=spec.plant.time_unit,
+            source=f"# {path.name}, run with seed {seed}\n{path.read_text('utf-8-sig')}",
+            files=(path, *(path.parent / name for name in named_files(spec.model_dump()))),
+            possible_plants=possible,
+            base=base,
+            _draws=tuple(draw for draw in draws if draw.truth or draw.signal.is_random),
+            **settings | fields,
+        )
+        if loaded.preview is not None:
+            account_of(loaded)
+    return loaded
 
 
 @contextlib.contextmanager
@@ -153,72 +90,135 @@ def _section(path: Path, name: str) -> Iterator[None]:
         raise ValueError(f"{path}, [{name}]: {in_file_terms(str(error))}") from None
 
 
-def _check_order(file: str | None, columns: list[str], names: tuple[str, ...]) -> None:
+def _cost(spec: schema.CostSection, plants: Plants) -> QuadraticCost:
+    plant = plants.model
+    if spec.R is None and spec.moves is None:
+        raise ValueError("cost.R is missing, so add it; it may be left out only if there are moves")
+    if plants.form != MATRICES and (spec.Qy is None or spec.Q is not None):
+        raise ValueError(f"the plant is {plants.form}, whose states are not yours; weigh its outputs by Qy, with no Q")
+    if (spec.Q is None) == (spec.Qy is None) or (spec.Qy is not None and spec.N is not None):
+        raise ValueError("expected either Q, and N if you like, to weigh the states, or Qy to weigh the outputs")
+    R = np.zeros(len(plant.inputs)) if spec.R is None else spec.R
+    if spec.Qy is not None:
+        return QuadraticCost.on_outputs(plant, spec.Qy, R, moves=spec.moves)
+    cost = QuadraticCost(np.zeros(len(plant.A)) if spec.Q == 0 else spec.Q, R, spec.N, moves=spec.moves)
+    if held := plants.held * (len(cost.Q) + plants.held == len(plant.A)):
+        cost = replaced(cost, Q=np.pad(cost.Q, (0, held)), N=np.pad(cost.N, ((0, held), (0, 0))))
+    check_cost("cost", cost, *plant.B.shape)
+    return cost
+
+
+def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
+    """The scenario's fields that [controller] holds."""
+    plant, given = plants.model, {name: value for name, value in spec.controller if value is not None}
+    of_states = {"K", *limits.SOFT[:3]} & given.keys() | {"x_min", "x_max"} & spec.preview.model_fields_set
+    if plants.form != MATRICES and of_states:
+        raise ValueError(f"{min(of_states)} is about states, and {plants.form} has none of yours; use y_min, y_max")
+    for name in (*limits.HARD, *limits.SOFT):
+        if isinstance(given.get(name), dict):
+            given[name] = _by_name(name, given[name], plant)
+    limits.actuator(plant, given)
+    limits.bands(plant, given)
+    budget = {"budget": given["budget"] or None} if "budget" in given else {}
+    return budget | {
+        "options": {name: given[name] for name in ("K", *limits.HARD) if name in given},
+        "soft_limits": {name: given[name] for name in limits.SOFT if name in given},
+        "lookahead": _checks.count("lookahead", given["lookahead"], least=0, most=MAX_LOOKAHEAD),
+    }
+
+
+def _by_name(key: str, table: dict[str, Any], plant: Plant) -> list[Any]:
+    """A limit for some of the signals, such as { room = 3 }, as one for each."""
+    names = plant.inputs if key in limits.HARD else plant.outputs if key[0] == "y" else plant.states
+    entries = [0.0 if key.endswith("cost") else -np.inf if key.endswith("min") else np.inf] * len(names)
+    for at, value in zip(positions(key, list(table), names), table.values(), strict=True):
+        entries[at] = value
+    return entries
+
+
+def _base(spec: schema.BaseSection, plant: Plant) -> Base:
+    given = {name: value for name, value in spec if value is not None}
+    base: Base
+    if given.keys() == set("ABCD"):
+        base = LinearController(**given)
+    elif given.keys() & {"kp", "ki"} and not given.keys() & set("ABCD"):
+        if spec.outputs is not None:
+            given["outputs"] = positions("outputs", listed(spec.outputs), plant.outputs)
+        base = PID(given.pop("kp", 0.0), **given)
+    else:
+        raise ValueError("expected a PID's kp, ki and kd, or else all of a linear controller's A, B, C and D")
+    realised(base, plant)
+    return base
+
+
+def _possible_plants(path: Path, spec: schema.ScenarioFile, plants: Plants) -> tuple[Plant, ...] | None:
+    if spec.doubt is None and "possible_plants" not in spec.model_fields_set:
+        return None
+    with _section(path, "doubt"):
+        varied = [] if spec.doubt is None else plants.model.variants(**dict(spec.doubt))
+        _checks.count("the number of possible plants", len(varied + spec.possible_plants), least=0, most=MAX_VARIANTS)
+    found = []
+    for number, section in enumerate(spec.possible_plants, 1):
+        with _section(path, f"possible_plants.{number}"):
+            found.append(plants.possible(section))
+            try:
+                check_plants(plants.model, found[-1:])
+            except ValueError:
+                raise ValueError("it must have the inputs and the readings of [plant]; check its B and C") from None
+    return (*found, *varied)
+
+
+def _signals(
+    path: Path, spec: schema.ScenarioFile, plant: Plant, true: Plant | None, soft: dict[str, Any], seed: int
+) -> tuple[Plant, list[Draw]]:
+    """Also the plant, which takes the names of the disturbance's columns if it has none."""
+    states, outputs = limits.bands(plant, soft)
+    slots = {
+        "disturbance": Slots.of((true or plant).disturbances),
+        "reference": Slots.of(plant.outputs, plant.y_op),
+        "preview.disturbance": Slots.of(plant.disturbances),
+        "preview.reference": Slots.of(plant.outputs, plant.y_op),
+        "preview.price": Slots.of(plant.inputs),
+        "preview.x_min": Slots(plant.states, states.lowest, bounds=True),
+        "preview.x_max": Slots(plant.states, states.highest, bounds=True),
+        "preview.y_min": Slots(plant.outputs, outputs.lowest, bounds=True),
+        "preview.y_max": Slots(plant.outputs, outputs.highest, bounds=True),
+    }
+    sections = dict(spec) | {f"preview.{name}": section for name, section in spec.preview}
+    draws: list[Draw] = []
+    for stream, name in enumerate(_STREAMS):
+        if (section := sections[name]) is None:
+            continue
+        d, truth = draws[0].values if draws else np.zeros(0), getattr(section, "truth", 0.0)
+        with _section(path, name):
+            if name == "sensor_noise":
+                draws.append(Draw(name, _noise(section, plant, len(d)), stream, d).anew(seed, d))
+                continue
+            if name.startswith("preview.y") and plant.C is None:
+                raise ValueError("it belongs to a plant with sensors; use x_min and x_max")
+            if truth and d.shape[1] != len(plant.disturbances):
+                raise ValueError("truth needs the true plant to have the model's channels of disturbance; give a file")
+            steps = len(d) or spec.disturbance.steps
+            read = signal(section, path.parent, slots.get(name), steps=steps, dt=plant.dt, unit=spec.plant.time_unit)
+            draws.append(Draw(name, read, stream, d, truth).anew(seed, d))
+            columns = read.names or []
+            if name == "disturbance" and spec.plant.disturbances is None and len(columns) == plant.E.shape[1]:
+                plant = replaced(plant, disturbances=columns)
+            elif section.columns is None and name in slots:
+                _check_order(section.file, columns, plant.disturbances if name.endswith("disturbance") else read.labels)
+    return plant, draws
+
+
+def _noise(spec: schema.NoiseSection, plant: Plant, steps: int) -> Noise:
+    std = _checks.vector("std", spec.std, len(plant.y_op), fill=True)
+    if (std < 0).any():
+        raise ValueError(f"std = {spec.std}: a standard deviation must be at least 0")
+    return Noise(std, steps)
+
+
+def _check_order(file: str | None, columns: list[str], names: Sequence[str]) -> None:
     if any(i != at for i, at in matches(columns, names, str(file)).items()):
         raise ValueError(
             f"{file} has the plant's {', '.join(names)} in another order, as {', '.join(columns)}; set columns to say "
             "which is which"
         )
-
-
-def _matrices(spec: schema.TruePlantSection, folder: Path) -> dict[str, Any]:
-    """Each matrix is inline, or the variable of `file` that it names, or else the variable of its own name."""
-    stored = {} if spec.file is None else arrays.variables(folder / spec.file)
-    found = {}
-    for name in "ABEC":
-        value = getattr(spec, name)
-        if isinstance(value, str) and value not in stored:
-            remedy = f"{spec.file} has: {', '.join(stored)}" if spec.file else "give file, or write the matrix out"
-            raise ValueError(f"{name} names the variable {value!r}, which is not there; {remedy}")
-        value = stored[value] if isinstance(value, str) else stored.get(name) if value is None else value
-        if value is not None:
-            found[name] = value
-    if np.any(stored.get("D", 0)) and "C" in found:
-        raise ValueError(
-            f"{spec.file} has a direct feedthrough D, which a plant cannot have; subtract D u from the readings"
-        )
-    return found
-
-
-def _plant(spec: schema.PlantSection, matrices: dict[str, Any], **changes: Any) -> Plant:
-    for name in "AB":
-        if name not in matrices:
-            raise ValueError(f"{name} is missing; write it out, or give a .mat or .npz file that holds it")
-    if spec.dt is None and spec.time == "continuous":
-        raise ValueError("dt is missing; a continuous plant needs its sampling period")
-    options = {name: value for name, value in spec if name not in ("time", "time_unit", "file", *"ABEC")}
-    options |= {"dt": spec.dt or 1.0, "delay": spec.delay or 0} | changes | matrices
-    return Plant.from_continuous(**options) if spec.time == "continuous" else Plant(**options)
-
-
-def _true_plant(
-    spec: schema.PlantSection, world: schema.WorldSection, matrices: dict[str, Any], model: Plant, folder: Path
-) -> Plant:
-    matrices = matrices | _matrices(world, folder)
-    size, n = len(_checks.square("A", matrices["A"])), len(model.A)
-    extra = max(size - n, 0)
-    if world.E is None and "E" not in matrices:
-        matrices["E"] = np.eye(size, n)
-    if extra and world.C is None and model.C is not None:
-        matrices["C"] = np.pad(model.C, ((0, 0), (0, extra)))
-    true = _plant(
-        spec,
-        matrices,
-        x_op=np.pad(model.x_op, (0, extra))[:size],
-        disturbances=None,
-        disturbance_covariance=None,
-        states=[*model.states, *(f"unmodelled{i + 1}" for i in range(extra))][:size],
-        delay=model.delay if world.delay is None else world.delay,
-    )
-    try:
-        check_match(true, model)
-    except ValueError:
-        raise ValueError(
-            f"it has {_sizes(true)}, but [plant] has {_sizes(model)}. The inputs and what is measured must agree, and "
-            "further states come last"
-        ) from None
-    return true._replace(B=true.B * _checks.vector("gain", world.gain, len(true.u_op), fill=True))
-
-
-def _sizes(plant: Plant) -> str:
-    return f"{len(plant.A)} states, {len(plant.u_op)} inputs and {'no' if plant.C is None else len(plant.C)} sensors"

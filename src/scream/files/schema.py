@@ -1,24 +1,49 @@
 """What a scenario file may say. docs/formats.md describes each key."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from scream.files.reading import TimeUnit
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from scream.files.reading import Columns, TimeUnit
 from scream.files.sections import Positive, Section, Step
-from scream.files.signal_schema import DisturbanceSection, SignalSection
+from scream.files.signal_schema import (
+    DisturbanceSection,
+    ForecastOfDisturbance,
+    Recording,
+    SignalSection,
+    TargetSection,
+)
 
-VERSION = 1
+VERSION = 2
 
 
-class TruePlantSection(Section):
+def _budget(value: Any) -> Any:
+    if value is not False and not (type(value) in (int, float) and 0 < value <= 1e6):
+        raise ValueError("expected a share above 0, such as 0.25, or false for no budget")
+    return value
+
+
+def _written_out(value: Any) -> Any:
+    return {"values": value} if isinstance(value, list) else value
+
+
+class DynamicsSection(Section):
+    """One of three forms: matrices, a transfer function, or an impulse response."""
+
     file: str | None = None
     A: Any = None
     B: Any = None
     E: Any = None
     C: Any = None
+    D: Any = None
+    numerator: Any = None
+    denominator: Any = None
+    dead_time: Any = None
+    impulse_response: Annotated[Recording | None, BeforeValidator(_written_out)] = None
     delay: int | None = None
 
 
-class PlantSection(TruePlantSection):
+class PlantSection(DynamicsSection):
     time: Literal["discrete", "continuous"]
     dt: Positive | None = None
     time_unit: TimeUnit | None = None
@@ -27,20 +52,32 @@ class PlantSection(TruePlantSection):
     y_op: Any = None
     disturbance_covariance: Any = None
     sensor_covariance: Any = None
+    sensor_min: Any = None
+    sensor_max: Any = None
     states: list[str] | None = None
     inputs: list[str] | None = None
     outputs: list[str] | None = None
     disturbances: list[str] | None = None
 
 
-class WorldSection(TruePlantSection):
+class OtherPlantSection(DynamicsSection):
+    """Where a plant differs from the model."""
+
     gain: Any = 1.0
 
 
+class DoubtSection(Section):
+    gain: Any = 1.0
+    delay: Any = 0
+    resonance: Any = 1.0
+
+
 class CostSection(Section):
-    Q: Any
-    R: Any
+    Q: Any = None
+    Qy: Any = None
+    R: Any = None
     N: Any = None
+    moves: Any = None
 
 
 class ControllerSection(Section):
@@ -48,6 +85,38 @@ class ControllerSection(Section):
     u_min: Any = None
     u_max: Any = None
     du_max: Any = None
+    x_min: Any = None
+    x_max: Any = None
+    violation_cost: Any = None
+    y_min: Any = None
+    y_max: Any = None
+    y_violation_cost: Any = None
+    lookahead: Step = 0
+    budget: Annotated[Any, AfterValidator(_budget)] = None
+
+
+class BaseSection(Section):
+    """A PID's keys, or a linear controller's."""
+
+    kp: Any = None
+    ki: Any = None
+    kd: Any = None
+    filter: Any = None
+    outputs: Columns = None
+    A: Any = None
+    B: Any = None
+    C: Any = None
+    D: Any = None
+
+
+class PreviewSection(Section):
+    disturbance: ForecastOfDisturbance | None = None
+    reference: TargetSection | None = None
+    price: TargetSection | None = None
+    x_min: TargetSection | None = None
+    y_min: TargetSection | None = None
+    x_max: TargetSection | None = None
+    y_max: TargetSection | None = None
 
 
 class NoiseSection(Section):
@@ -63,7 +132,11 @@ class ScenarioFile(Section):
     cost: CostSection
     disturbance: DisturbanceSection
     controller: ControllerSection = ControllerSection()
-    true_plant: WorldSection | None = None
+    base: BaseSection | None = None
+    doubt: DoubtSection | None = None
+    possible_plants: list[OtherPlantSection] = Field(default_factory=list)
+    true_plant: OtherPlantSection | None = None
     sensor_noise: NoiseSection | None = None
-    reference: SignalSection | None = None
+    reference: TargetSection | None = None
     forecast: SignalSection | None = None
+    preview: PreviewSection = PreviewSection()

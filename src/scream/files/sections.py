@@ -58,6 +58,15 @@ def read_toml(path: Path, schema: type[S], version: int) -> S:
         raise ValueError(f"{path}: " + "; ".join(_describe(fault, schema) for fault in faults[:5])) from None
 
 
+def named_files(written: Any) -> list[str]:
+    """Every `file` in a document's tables, at any depth, once each."""
+    if not isinstance(written, dict | list):
+        return []
+    own = [written["file"]] if isinstance(written, dict) and isinstance(written.get("file"), str) else []
+    parts = written.values() if isinstance(written, dict) else written
+    return list(dict.fromkeys([*own, *(name for part in parts for name in named_files(part))]))
+
+
 def expectation(fault: Any) -> str:
     """What one of pydantic's errors asks for."""
     said = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected").replace("'", '"')

@@ -22,13 +22,30 @@ class Generated(Section):
     stop: Step | None = None
 
 
-class SignalSection(Reading):
+class Recording(Reading):
+    """Rows of numbers, from a file or written out."""
+
     file: str | None = None
     columns: Columns = None
+    values: Any = None
     scale: Any = 1.0
+
+
+class SignalSection(Recording):
+    repeat: bool = False
     offset: Any = 0.0
     generate: list[Generated] = Field(default_factory=list)
 
 
 class DisturbanceSection(SignalSection):
     steps: Annotated[int, Field(ge=1, le=MAX_ROWS)] | None = None
+
+
+class ForecastOfDisturbance(SignalSection):
+    truth: float = 0.0
+
+
+class TargetSection(SignalSection):
+    """A reference, a price or a limit, which may be given for some `entries` alone."""
+
+    entries: Columns = None

@@ -1,146 +1,202 @@
-"""The controllers that a scenario is run with, by name. Rivals are tuned in hindsight on that very scenario."""
+"""The one registry of the controllers that a scenario is run with. Rivals are tuned in hindsight."""
 
-import dataclasses
 import inspect
-import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from scream._stateful import replaced
 from scream.control.adaptive.controller import AutoScreamControl
-from scream.control.baselines.feedback import LQR, DisturbanceObserver
+from scream.control.baselines.feedback import LQR, Baseline, DisturbanceObserver
+from scream.control.baselines.fxlms import FilteredXLMS
+from scream.control.baselines.mpc import OffsetFreeMPC
 from scream.control.controller import Controller
 from scream.control.paper.scream import GPC, ScreamControl
 from scream.errors import DivergenceError, collecting
-from scream.files.scenario import Scenario
+from scream.files.problem import Scenario, keywords_for
 from scream.models.model import Model
+from scream.models.riccati import STABLE, spectral_radius
+from scream.studies import makers
+from scream.studies.tuning import Ladders, Progress, Settings, best_settings
 
-NAMES = ("lqr", "observer", "gpc", "scream", "auto")
 BANDWIDTHS = (1.0, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002)
 MEMORIES = (4, 16, 48)
 STEP_SIZES = 10.0 ** np.arange(-4, 1.1, 0.5)  # in units of the cost's curvature
+FILTER_TAPS = (16, 64, 256)
+FILTER_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+_SILENT = 1e-9  # of the loudest channel's effect: a channel below this holds round-off alone
 
-Progress = Callable[[int], None] | None
+Role = Literal["lqr", "base", "rival", "paper", "yours", "auto"]  # in the order of a table's rows
+Maker = Callable[..., Any]
 
 
-@dataclasses.dataclass(frozen=True)
+class Search(NamedTuple):
+    """How to make a controller from settings, and the settings to try. With no `ladders` nothing is tuned."""
+
+    make: Maker
+    ladders: Ladders = ()
+    refined: str = ""  # a setting that is then tried between the rungs
+    fixed: Settings | None = None  # what was worked out from the scenario
+
+
+def always(_: Scenario) -> bool:
+    return True
+
+
+def never(_: Scenario) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`kind` is called with the plant, the cost, and each of the scenario's settings that it names.
+
+    Attributes:
+        origin: what sets it, if it is not tuned.
+        ladders: lists of settings for a scenario, each climbed until the cost is past its best.
+        usual: whether it runs on a scenario when no controller is named.
+        search: in place of `ladders`, for a controller that needs more than that. It is also given the user's options.
+        also: other constructors, whose keywords a sweep may set.
+    """
+
+    kind: Maker
+    role: Role
+    origin: str = "its defaults"
+    ladders: Callable[[Scenario], Ladders] = lambda _: ()
+    usual: Callable[[Scenario], bool] = always
+    search: Callable[[Scenario, Settings], Search] | None = None
+    also: tuple[Maker, ...] = ()
+
+
+@dataclass(frozen=True)
 class Contender:
-    controller: Controller
-    settings: dict[str, Any]
+    controller: Any
+    settings: Settings
     tuned: bool  # in hindsight
 
 
-def check_name(name: str) -> None:
-    if name not in NAMES:
-        raise ValueError(f"there is no controller {name!r}; choose from: {', '.join(NAMES)}")
+def _bandwidths(_: Scenario) -> Ladders:
+    return [[{"bandwidth": bandwidth}] for bandwidth in BANDWIDTHS]
+
+
+def _filters(_: Scenario) -> Ladders:
+    return [[{"taps": taps, "rate": rate} for rate in FILTER_RATES] for taps in FILTER_TAPS]
+
+
+def _cancels_noise(scenario: Scenario) -> bool:
+    """A stable plant whose outputs are to be silenced, given an upstream signal or an impulse response."""
+    plant = scenario.plant
+    if plant.C is None or scenario.reference is not None or scenario.preview is not None:
+        return False
+    finite_response = len(plant.A) > 1 and not np.tril(plant.A).any()
+    return finite_response or (scenario.forecast is not None and spectral_radius(plant.A) <= STABLE)
+
+
+def _has_base(scenario: Scenario) -> bool:
+    return scenario.base is not None
+
+
+def _base(scenario: Scenario, _: Settings) -> Search:
+    if scenario.base is None:
+        raise ValueError("the scenario has no [base]; state your PID or linear controller there")
+    return Search(partial(scenario.controller, Baseline))
+
+
+def _paper(scenario: Scenario, options: Settings) -> Search:
+    if "step_sizes" in options:
+        return Search(partial(scenario.controller, ScreamControl))
+    w = np.asarray(scenario.disturbance).reshape(len(scenario.disturbance), -1)
+    largest = float(np.linalg.norm(w @ (scenario.true_plant or scenario.plant).E.T, axis=1).max())
+    bounds = {"horizon": len(w), "disturbance_bound": largest or 1.0}
+    make = partial(scenario.controller, ScreamControl.from_bounds)
+    return Search(make, fixed=bounds | {"memory": make(**bounds | options).memory})
+
+
+def _gpc(scenario: Scenario, _: Settings) -> Search:
+    """The strong form of the rival: the exact gradient, on channels scaled to the same size in hindsight."""
+    plant, sizes = scenario.plant, _channel_sizes(scenario)
+    if plant.C is None:
+        plant, sizes = replaced(plant, E=plant.E * sizes), np.ones_like(sizes)
+    curvature = float(np.trace(Model(plant, scenario.cost).curvature) * (sizes**2).sum())
+    ladders = [
+        [{"memory": memory, "step_size": float(step / curvature / memory)} for step in STEP_SIZES]
+        for memory in MEMORIES
+    ]
+    return Search(partial(replace(scenario, plant=plant).controller, GPC, truncated=False), ladders, "step_size")
+
+
+def _channel_sizes(scenario: Scenario) -> Any:
+    """The RMS, over every step, of the disturbance that LQR recovers."""
+    probe = scenario.controller(LQR)
+    squares = np.zeros_like(probe.disturbance)
+    try:
+        with collecting():
+            scenario.simulate(probe, recorder=lambda _: np.add(squares, probe.disturbance**2, out=squares))  # type: ignore[arg-type]
+    except DivergenceError:
+        return np.ones_like(squares)
+    sizes = np.sqrt(squares / probe.steps)
+    effects = sizes * (np.linalg.norm(scenario.plant.E, axis=0) if scenario.plant.C is None else 1.0)
+    return np.where(effects > _SILENT * effects.max(), sizes, sizes.max() or 1.0)
+
+
+RECIPES = {
+    "lqr": Recipe(LQR, "lqr", "Riccati"),
+    "base": Recipe(Baseline, "base", "you", usual=_has_base, search=_base),
+    "observer": Recipe(DisturbanceObserver, "rival", ladders=_bandwidths),
+    "mpc": Recipe(OffsetFreeMPC, "rival", ladders=_bandwidths),
+    "fxlms": Recipe(FilteredXLMS, "rival", ladders=_filters, usual=_cancels_noise),
+    "gpc": Recipe(GPC, "rival", search=_gpc),
+    "scream": Recipe(ScreamControl, "paper", "Theorem 4", search=_paper, also=(ScreamControl.from_bounds,)),
+    "auto": Recipe(AutoScreamControl, "auto", "itself"),
+}
+
+
+def recipe(name: str) -> Recipe:
+    """A built-in one, or the user's class or function at `module:name`."""
+    return RECIPES.get(name) or yours(makers.find(name, dict.fromkeys(RECIPES, Recipe), Controller))
+
+
+def yours(kind: Maker) -> Recipe:
+    return Recipe(kind, "yours", "you")
 
 
 def check_options(name: str, options: list[str]) -> None:
-    check_name(name)
-    makers: dict[str, list[Callable[..., Controller]]] = {
-        "lqr": [LQR],
-        "observer": [DisturbanceObserver],
-        "gpc": [GPC],
-        "scream": [ScreamControl, ScreamControl.from_bounds],
-        "auto": [AutoScreamControl],
-    }
-    known = sorted({key for make in makers[name] for key in inspect.signature(make).parameters} - {"plant", "cost"})
-    for option in options:
+    found = recipe(name)
+    parameters = [each for kind in (found.kind, *found.also) for each in inspect.signature(kind).parameters.values()]
+    known = sorted({each.name for each in parameters} - {"plant", "cost"})
+    for option in () if any(each.kind is each.VAR_KEYWORD for each in parameters) else options:
         if option not in known:
             raise ValueError(f"the controller {name} has no option {option!r}; choose from: {', '.join(known)}")
 
 
-def contender(name: str, scenario: Scenario, options: dict[str, Any], progress: Progress = None) -> Contender:
+def contender(chosen: str | Recipe, scenario: Scenario, options: Settings, progress: Progress = None) -> Contender:
     """A new controller. What `options` leave open is tuned, or taken from Theorem 4."""
-    check_name(name)
-    plant, cost, shared = scenario.plant, scenario.cost, scenario.options | options
-    if name == "lqr":
-        return Contender(LQR(plant, cost, **shared), options, False)
-    if name == "auto":
-        forecasts = 0 if scenario.forecast is None else scenario.forecast.shape[1]
-        return Contender(AutoScreamControl(plant, cost, **{"forecasts": forecasts} | shared), options, False)
-    if name == "scream":
-        return _paper(scenario, options)
-    if name == "observer":
-
-        def observer(**settings: Any) -> Controller:
-            return DisturbanceObserver(plant, cost, **settings | shared)
-
-        ladders = [] if "bandwidth" in options else [[{"bandwidth": bandwidth}] for bandwidth in BANDWIDTHS]
-        return _tuned(observer, ladders, scenario, options, progress)
-    return _gpc(scenario, options, progress)
+    found = recipe(chosen) if isinstance(chosen, str) else chosen
+    if found.role == "yours":
+        return Contender(_make_yours(found.kind, scenario, options), options, False)
+    plain = Search(partial(scenario.controller, found.kind), found.ladders(scenario))
+    search = plain if found.search is None else found.search(scenario, options)
+    best = best_settings(search.make, search.ladders, search.refined, scenario, options, progress)
+    settings = (search.fixed or {}) | best | options
+    return Contender(search.make(**settings), settings, bool(best))
 
 
-def _paper(scenario: Scenario, options: dict[str, Any]) -> Contender:
-    plant, cost, shared = scenario.plant, scenario.cost, scenario.options | options
-    if "step_sizes" in options:
-        return Contender(ScreamControl(plant, cost, **shared), options, False)
-    largest = float(np.linalg.norm(scenario.disturbance @ (scenario.true_plant or plant).E.T, axis=1).max())
-    bounds: dict[str, Any] = {"horizon": len(scenario.disturbance), "disturbance_bound": largest or 1.0}
-    controller = ScreamControl.from_bounds(plant, cost, **bounds | shared)
-    return Contender(controller, bounds | {"memory": controller.memory} | options, False)
-
-
-def _gpc(scenario: Scenario, options: dict[str, Any], progress: Progress) -> Contender:
-    """The strong form of the rival: the exact gradient, on channels scaled to the same size in hindsight."""
-    plant, cost, shared = scenario.plant, scenario.cost, scenario.options | options
-    probe, seen = LQR(plant, cost, **scenario.options), []
+def _make_yours(kind: Maker, scenario: Scenario, options: Settings) -> Any:
+    """Like a theorem's controller, it is told the horizon if it names that."""
+    signature, label = inspect.signature(kind), getattr(kind, "__name__", "your controller")
+    told = {"horizon": len(scenario.disturbance)} if "horizon" in signature.parameters else {}
+    keywords = keywords_for(kind, scenario, told | options)
     try:
-        scenario.simulate(probe, progress=lambda _: seen.append(probe.disturbance))
-    except DivergenceError:
-        seen = seen[:1] or [np.ones_like(probe.disturbance)]
-    exact = plant.C is None and scenario.true_plant is None and scenario.sensor_noise is None
-    sizes = np.sqrt(np.mean(np.square(scenario.disturbance if exact else seen), axis=0))
-    sizes[sizes == 0] = 1.0
-    if plant.C is None:
-        plant, sizes = plant._replace(E=plant.E * sizes), np.ones_like(sizes)
-    model = Model(plant, cost)
-    curvature = float(np.trace(cost.R + model.B.T @ model.optimum[1] @ model.B) * (sizes**2).sum())
-
-    def gpc(**settings: Any) -> Controller:
-        return GPC(plant, cost, **{"truncated": False} | settings | shared)
-
-    memories = [options["memory"]] if "memory" in options else MEMORIES
-    ladders = [
-        [
-            {"memory": memory, "step_size": float(step / curvature / memory)}
-            for step in STEP_SIZES[: 1 if "step_size" in options else None]
-        ]
-        for memory in memories
-    ]
-    return _tuned(gpc, [] if {"memory", "step_size"} <= set(options) else ladders, scenario, options, progress)
-
-
-def _tuned(
-    make: Callable[..., Controller],
-    ladders: list[list[dict[str, Any]]],
-    scenario: Scenario,
-    options: dict[str, Any],
-    progress: Progress,
-) -> Contender:
-    """Climbs each ladder of settings until the cost is well past its best, then refines the best step size."""
-    trials: list[tuple[float, dict[str, Any]]] = []
-
-    def attempt(settings: dict[str, Any]) -> float:
-        with collecting():  # a trial's troubles are not the chosen run's
-            try:
-                total = scenario.simulate(make(**settings), progress=progress).total_cost
-            except DivergenceError:
-                total = math.inf
-        trials.append((total, settings))
-        return total
-
-    for ladder in ladders:
-        lowest = math.inf
-        for settings in ladder:
-            total = attempt(settings)
-            lowest = min(lowest, total)
-            if total > 1.2 * lowest:
-                break
-    for factor in (1.8, 1.33) if trials and "step_size" in trials[0][1].keys() - options else ():
-        leader = min(trials, key=lambda trial: trial[0])[1]
-        for step_size in (leader["step_size"] / factor, leader["step_size"] * factor):
-            attempt(leader | {"step_size": step_size})
-    best = min(trials, key=lambda trial: trial[0])[1] if trials else {}
-    return Contender(make(**best), best | options, bool(trials))
+        signature.bind(scenario.plant, scenario.cost, **keywords)
+    except TypeError as error:
+        raise ValueError(
+            f"{label} is called with (plant, cost), and with the scenario's settings that it names; but: {error}. "
+            "Give its other arguments defaults"
+        ) from None
+    made = kind(scenario.plant, scenario.cost, **keywords)
+    if not callable(getattr(made, "step", made)):
+        raise ValueError(f"{label} must return a controller, with a step(x) method; got {type(made).__name__}")
+    return made

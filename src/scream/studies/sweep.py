@@ -8,9 +8,9 @@ import os
 import signal
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,11 @@ import pandas as pd
 from scream import _checks
 from scream.errors import import_extra
 from scream.files.scenario import Scenario, load_scenario
-from scream.studies.comparison import run_controller
-from scream.studies.sweep_plan import Cell, Store, fingerprint, read_cells, scenario_path
+from scream.models.limits import HARD, SOFT
+from scream.studies.contenders import RECIPES, recipe
+from scream.studies.outcomes import share
+from scream.studies.running import run_contender
+from scream.studies.sweep_plan import Cell, Store, fingerprint, read_cells, scenario_path, with_algorithm
 
 _TRIES = 3  # of a cell whose worker dies
 
@@ -46,10 +49,11 @@ def sweep(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    yours: Sequence[str] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Sweep:
-    """Runs the cells that `folder` does not hold yet for these very inputs."""
-    cells, counts = read_cells(path), Counter[str]()
+    """Runs the cells that `folder` does not hold yet for these very inputs. `yours` are `module:name`s."""
+    cells, counts = read_cells(path, yours), Counter[str]()
     if workers is not None and scheduler is not None:
         raise ValueError("workers are local processes, so they do not go with a scheduler; give one or the other")
     runner = _Cluster(scheduler) if scheduler else _Processes(workers)
@@ -83,19 +87,25 @@ def sweep(
 def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any]:
     try:
         given = json.loads(options)
-        outcome = run_controller(controller, scenario, given)
-        limits = {name: value for name, value in given.items() if name in ("u_min", "u_max", "du_max")}
-        figures, lqr = outcome.figures(), run_controller("lqr", scenario, limits).figures()["total_cost"]
+        scenario = _under(scenario, given)
+        outcome = run_contender(recipe(controller), scenario, given)
+        yardsticks = ["lqr", *["base"] * (scenario.base is not None)]
+        shares = {f"share_of_{name}": share(outcome, run_contender(RECIPES[name], scenario, {})) for name in yardsticks}
     except Exception as error:  # whatever one cell does, the others go on
         return _failure(error)
-    share = figures["total_cost"] / lqr if lqr and figures["total_cost"] is not None else None
-    status = "ok" if outcome.simulation else "diverged"
     return {
-        "status": status,
-        "share_of_lqr": share,
+        "status": "ok" if outcome.simulation else "diverged",
+        **shares,
         "settings": json.dumps(outcome.settings),
         "notes": " ".join([*(f"{doubt}." for doubt in scenario.warnings), *outcome.notes]),
-    } | figures
+    } | outcome.figures()
+
+
+def _under(scenario: Scenario, options: dict[str, Any]) -> Scenario:
+    """Limits among a cell's options are the scenario's, so that all runs keep them and are charged for them."""
+    hard, soft = ({name: options[name] for name in names if name in options} for names in (HARD, SOFT))
+    changes: dict[str, Any] = {"options": {**scenario.options, **hard}, "soft_limits": {**scenario.soft_limits, **soft}}
+    return replace(scenario, **changes)
 
 
 def _failure(error: Exception) -> dict[str, Any]:
@@ -111,8 +121,9 @@ def _jobs(cells: list[Cell], folder: Path, store: Store, counts: Counter[str]) -
                 store.write(cell, "", _failure(error))
                 counts["ran"] += 1
             continue
-        inputs = fingerprint(scenario)
+        data = fingerprint(scenario)
         for cell in group:
+            inputs = with_algorithm(data, cell.controller)
             before = (store.read(cell) or {}).get("inputs")
             if before == inputs:
                 counts["kept"] += 1

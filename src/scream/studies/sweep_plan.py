@@ -1,10 +1,11 @@
 """A sweep's cells, and the folder that keeps their results."""
 
 import hashlib
+import inspect
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,17 +16,20 @@ from pydantic import Field
 
 import scream
 from scream import _checks
-from scream._stateful import Described
+from scream._stateful import Described, Stateful, options_of, revisions_of
 from scream.files.atomic import write_text
 from scream.files.examples import examples
 from scream.files.export import write_csv
 from scream.files.scenario import Scenario
 from scream.files.sections import Section, Step, read_toml
-from scream.studies.contenders import check_options
+from scream.models.preview import Preview
+from scream.studies import tuning
+from scream.studies.contenders import RECIPES, check_options, recipe
 
-VERSION = 1
+VERSION = 2
 MAX_CELLS = 100_000
 FIGURES = ("total_cost", "share_of_lqr", "peak_state", "peak_action", "seconds_per_step")
+FURTHER_FIGURES = ("share_of_base", "bill", "violations")  # which version 1 lacks
 _NOT_INPUTS = ("title", "source", "files", "warnings", "_draws")
 
 
@@ -54,9 +58,16 @@ class Cell:
         return hashlib.sha256(json.dumps(vars(self)).encode()).hexdigest()[:24]
 
 
-def read_cells(path: Path) -> list[Cell]:
-    """Every cell once; those of one scenario and seed are adjacent."""
+def read_cells(path: Path, yours: Sequence[str] = ()) -> list[Cell]:
+    """Every cell once; those of one scenario and seed are adjacent.
+
+    A file alone runs no code: a `module:name` must be among `yours`, which are added if the plan lacks them.
+    """
     spec = read_toml(path, SweepFile, VERSION)
+    planned = [entry.name for entry in spec.controllers]
+    if unasked := [name for name in planned if ":" in name and name not in yours]:
+        raise ValueError(f"{path} names the code {unasked[0]}; to let it run, pass --controller {unasked[0]}")
+    spec.controllers += [Entry(name=name) for name in yours if name not in planned]
     settings = sum(math.prod(map(len, entry.grid.values())) for entry in spec.controllers)
     _checks.count(f"the number of cells in {path}", settings * len(spec.scenarios) * len(spec.seeds), most=MAX_CELLS)
     choices = []
@@ -83,10 +94,28 @@ def fingerprint(scenario: Scenario) -> str:
     return digest.hexdigest()
 
 
+def with_algorithm(data: str, controller: str) -> str:
+    """The fingerprint `data`, changed with the revisions of all that a cell runs, or with the user's own source."""
+    kind = recipe(controller).kind
+    kinds = [kind, RECIPES["lqr"].kind, RECIPES["base"].kind]
+    # Revisions belong to the class, so no controller needs to be built.
+    revisions = [
+        revisions_of(object.__new__(each)) for each in kinds if inspect.isclass(each) and issubclass(each, Stateful)
+    ]
+    source = (
+        None if controller in RECIPES else getattr(inspect.getmodule(getattr(kind, "func", kind)), "__file__", None)
+    )
+    told = json.dumps([data, revisions, tuning.REVISION]).encode()
+    return hashlib.sha256(told + (Path(source).read_bytes() if source else b"")).hexdigest()
+
+
 def _numbers(value: Any) -> Iterator[bytes]:
-    if isinstance(value, Described | dict):
-        for name, part in (value if isinstance(value, dict) else value._options()).items():
-            yield name.encode()
+    if isinstance(value, Described | Preview):
+        yield type(value).__name__.encode()
+        yield from _numbers(options_of(value) if isinstance(value, Described) else vars(value))
+    elif isinstance(value, dict | list | tuple):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield f"{name} of {len(value)}".encode()
             yield from _numbers(part)
     else:
         yield repr(value.shape).encode() + value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()
@@ -120,8 +149,10 @@ class Store:
         """Writes and returns the table of finished cells, and its summary over seeds."""
         keys = ["scenario", "controller", "options"]
         records = [record for record in map(self.read, cells) if record is not None]
-        results = pd.DataFrame(records, columns=[*keys, "seed", "status", *FIGURES, "settings", "notes"])
-        results = results.astype(dict.fromkeys(FIGURES, float))
+        results = pd.DataFrame(
+            records, columns=[*keys, "seed", "status", *FIGURES, "settings", "notes", *FURTHER_FIGURES]
+        )
+        results = results.astype(dict.fromkeys(FIGURES + FURTHER_FIGURES, float))
         summary = (
             results.groupby(keys, sort=False)
             .agg(

@@ -1,0 +1,168 @@
+"""A scenario's plants: the model, and those that are stated by how they differ from it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+
+from scream import _checks
+from scream._checks import Array
+from scream._stateful import replaced
+from scream.files import arrays
+from scream.files.schema import DynamicsSection, OtherPlantSection, PlantSection
+from scream.files.signal_schema import Recording
+from scream.files.signals import recorded
+from scream.models.plant import Plant
+from scream.simulation.closed_loop import check_match
+
+MATRICES, TRANSFER, RESPONSE = "matrices", "a transfer function", "an impulse response"
+_FORMS = {
+    MATRICES: ("file", *"ABECD"),
+    TRANSFER: ("numerator", "denominator", "dead_time"),
+    RESPONSE: ("impulse_response",),
+}
+_OF_STATES = ("x_op", "states")
+_OF_SIGNALS = ("u_op", "y_op", "sensor_covariance", "sensor_min", "sensor_max", "inputs", "outputs")
+_OF_DISTURBANCES = ("disturbance_covariance", "disturbances")
+
+
+def form(spec: DynamicsSection) -> str | None:
+    found = [name for name, keys in _FORMS.items() if spec.model_fields_set & set(keys)]
+    if len(found) > 1:
+        raise ValueError(f"it has the keys of {' and of '.join(found)}; keep one form")
+    return found[0] if found else None
+
+
+class Plants:
+    """Makes the `model` of a [plant] section, and then others like it."""
+
+    def __init__(self, spec: PlantSection, folder: Path) -> None:
+        if spec.dt is None and spec.time == "continuous":
+            raise ValueError("dt is missing; a continuous plant needs its sampling period")
+        self._spec, self._folder, self.form = spec, folder, form(spec) or MATRICES
+        if self.form != MATRICES and (given := spec.model_fields_set & set(_OF_STATES)):
+            raise ValueError(f"{min(given)} is about states, and {self.form} has none of yours; use y_op and outputs")
+        self._parts = self._read(spec)
+        self.model = self._make(self.form, self._parts, spec.delay or 0, self._own(*_OF_STATES, *_OF_DISTURBANCES))
+        # How many of its last states hold inputs, for a feedthrough.
+        self.held = len(self.model.A) - len(_checks.square("A", self._parts["A"])) if self.form == MATRICES else 0
+
+    def possible(self, spec: OtherPlantSection) -> Plant:
+        """It has the model's inputs and readings, and any states. No disturbance acts on it."""
+        return self._other(spec, simulated=False)
+
+    def true(self, spec: OtherPlantSection) -> Plant:
+        """Its first states are the model's, since those are what a cost weighs."""
+        true, model = self._other(spec, simulated=True), self.model
+        if self.form != MATRICES and len(true.y_op) == len(model.y_op):
+            true = _with_readout(true, model)
+        elif form(spec) not in (None, self.form):
+            raise ValueError(f"it is {form(spec)}, but the cost may weigh the states of [plant]; give it as matrices")
+        try:
+            check_match(true, model)
+        except ValueError:
+            raise ValueError(
+                f"it has {_sizes(true)}, but [plant] has {_sizes(model)}. The inputs and what is measured must agree, "
+                "and further states come last"
+            ) from None
+        return _in_order(true, model) if self.form == MATRICES else true
+
+    def _other(self, spec: OtherPlantSection, *, simulated: bool) -> Plant:
+        kind, own, options = form(spec) or self.form, self._read(spec), self._own()
+        parts = (self._parts if kind == self.form else {}) | own
+        if kind == self.form == MATRICES:
+            n, size = (len(_checks.square("A", each["A"])) for each in (self._parts, parts))
+            if "E" not in parts or not (simulated or "E" in own):
+                parts["E"] = np.eye(size, n)
+            if size > n and "C" not in own and self.model.C is not None:
+                parts["C"] = np.pad(self.model.C[:, :n], ((0, 0), (0, size - n)))
+            names = [*self.model.states[:n], *(f"unmodelled{i + 1}" for i in range(size - n))]
+            options |= {"x_op": np.pad(self.model.x_op[:n], (0, size))[:size], "states": names[:size]}
+            if self.model.C is None:  # the sensors' ranges go with the states
+                options = {name: value for name, value in options.items() if not name.startswith("sensor_m")}
+        other = self._make(kind, parts, (self._spec.delay or 0) if spec.delay is None else spec.delay, options)
+        return replaced(other, B=other.B * _checks.vector("gain", spec.gain, len(other.u_op), fill=True))
+
+    def _own(self, *further: str) -> dict[str, Any]:
+        given = {name: getattr(self._spec, name) for name in (*_OF_SIGNALS, *further)}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def _read(self, spec: DynamicsSection) -> dict[str, Any]:
+        if spec.impulse_response is not None:
+            return {"taps": self._taps(spec.impulse_response)}
+        if form(spec) == TRANSFER:
+            return {name: getattr(spec, name) for name in _FORMS[TRANSFER] if name in spec.model_fields_set}
+        return _matrices(spec, self._folder)
+
+    def _taps(self, spec: Recording) -> Array:
+        if self._spec.time != "discrete":
+            raise ValueError('an impulse response is sampled already; set time = "discrete", and dt to its period')
+        rows = recorded(spec, self._folder, self._spec.dt or 1.0, self._spec.time_unit)[0]
+        inputs = len(self._spec.inputs or "u")
+        if rows.shape[1] % inputs:
+            raise ValueError(
+                f"impulse_response has {rows.shape[1]} columns; expected one for each of the {inputs} inputs, for each "
+                "output in turn"
+            )
+        return rows.reshape(len(rows), -1, inputs)
+
+    def _make(self, kind: str, parts: dict[str, Any], delay: int, options: dict[str, Any]) -> Plant:
+        continuous, options = self._spec.time == "continuous", options | {"dt": self._spec.dt or 1.0}
+        for name in {MATRICES: "AB", TRANSFER: ("numerator", "denominator")}.get(kind, ()):
+            if name not in parts:
+                stored = ", or give a .mat or .npz file that holds it" * (kind == MATRICES)
+                raise ValueError(f"{name} is missing; write it out{stored}")
+        if kind == MATRICES:
+            return (Plant.from_continuous if continuous else Plant)(**parts, **options, delay=delay)
+        if kind == RESPONSE:
+            return Plant.from_impulse_response(**parts, **options, delay=delay)
+        late = _checks.array("dead_time", parts.get("dead_time", 0.0))
+        late = late + _checks.count("delay", delay, least=0) * options["dt"]
+        return Plant.from_transfer_function(**parts | {"dead_time": late}, **options, discrete=not continuous)
+
+
+def _matrices(spec: DynamicsSection, folder: Path) -> dict[str, Any]:
+    """Each matrix is inline, or the variable of `file` that it names, or else the variable of its own name."""
+    stored = {} if spec.file is None else arrays.variables(folder / spec.file)
+    found = {}
+    for name in "ABECD":
+        value = getattr(spec, name)
+        if isinstance(value, str) and value not in stored:
+            remedy = f"{spec.file} has: {', '.join(stored)}" if spec.file else "give file, or write the matrix out"
+            raise ValueError(f"{name} names the variable {value!r}, which is not there; {remedy}")
+        value = stored[value] if isinstance(value, str) else stored.get(name) if value is None else value
+        if value is not None:
+            found[name] = value
+    if spec.D is None and not ("C" in found and np.any(found.get("D", 0))):  # a stored D that says nothing
+        found.pop("D", None)
+    return found
+
+
+def _with_readout(true: Plant, model: Plant) -> Plant:
+    """The same system in states that the model's C reads rightly, so that a cost on outputs sees the true ones."""
+    assert true.C is not None
+    assert model.C is not None
+    size = max(len(true.A), len(model.A))
+    spare = size - len(true.A)
+    own, wanted = (np.pad(C, ((0, 0), (0, size - C.shape[1]))) for C in (true.C, model.C))
+    if min(np.linalg.matrix_rank(own), np.linalg.matrix_rank(wanted)) < len(own):
+        raise ValueError("one output is a blend of the others, here or in [plant]; leave it out")
+    A, (B, E) = np.pad(true.A, (0, spare)), (np.pad(each, ((0, spare), (0, 0))) for each in (true.B, true.E))
+    if not np.array_equal(own, wanted):
+        change = np.linalg.solve(*(np.vstack([C, np.linalg.norm(C, 2) * null_space(C).T]) for C in (wanted, own)))
+        A, B, E = change @ A @ np.linalg.inv(change), change @ B, change @ E
+    return replaced(true, A=A, B=B, E=E, C=wanted, x_op=np.pad(model.x_op, (0, size - len(model.A))), states=None)
+
+
+def _in_order(true: Plant, model: Plant) -> Plant:
+    """A feedthrough's held inputs are the last states of both; they move ahead of the unmodelled ones."""
+    if true.C is None or true.states[: len(model.A)] == model.states:
+        return true
+    order = sorted(range(len(true.A)), key=lambda i: true.states[i] not in model.states)
+    parts = {"A": true.A[np.ix_(order, order)], "B": true.B[order], "E": true.E[order], "C": true.C[:, order]}
+    return replaced(true, **parts, x_op=true.x_op[order], states=[true.states[i] for i in order])
+
+
+def _sizes(plant: Plant) -> str:
+    return f"{len(plant.A)} states, {len(plant.u_op)} inputs and {'no' if plant.C is None else len(plant.C)} sensors"

@@ -1,0 +1,203 @@
+"""A control problem: the plant, the cost, the limits, the signals, and how reality differs."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scream import _checks
+from scream._checks import Array
+from scream.control.adaptive.controller import AutoScreamControl
+from scream.files.signals import Noise, Signal
+from scream.models import limits
+from scream.models.costs import QuadraticCost
+from scream.models.laws import Base
+from scream.models.plant import Plant
+from scream.models.preview import BOUNDS, Preview
+from scream.simulation.account import Account, account
+from scream.simulation.runs import Simulation, simulate
+
+DEFAULT_BUDGET: float = inspect.signature(AutoScreamControl).parameters["budget"].default
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every controller takes."""
+
+    K: ArrayLike
+    u_min: ArrayLike
+    u_max: ArrayLike
+    du_max: ArrayLike
+
+
+class SoftLimits(TypedDict, total=False):
+    x_min: ArrayLike
+    x_max: ArrayLike
+    violation_cost: ArrayLike
+    y_min: ArrayLike
+    y_max: ArrayLike
+    y_violation_cost: ArrayLike
+
+
+class Draw(NamedTuple):
+    """A signal that depends on the seed, and the values that it last gave."""
+
+    name: str  # of the scenario's field, or "preview." and that of the preview's
+    signal: Signal | Noise
+    stream: int  # keeps it independent of the other signals
+    values: Array
+    truth: float = 0.0  # the share of the disturbance that it holds
+
+    def anew(self, seed: int, disturbance: Array) -> "Draw":
+        values = self.signal.draw([seed, self.stream])
+        return self._replace(values=values + self.truth * disturbance if self.truth else values)
+
+
+@dataclass(frozen=True, repr=False)
+class Scenario:
+    """What `compare` runs. Its fields are the arguments of `simulate` and of `AutoScreamControl`.
+
+    Args:
+        options: K, u_min, u_max and du_max, which every controller is given.
+        soft_limits: x_min, x_max, violation_cost and their y_ forms. Every controller is charged for them.
+        preview: signals for the whole run, of which controllers that can use them see `lookahead` rows.
+
+    >>> scenario = Scenario(Plant(0.9, 1), QuadraticCost(1, 1), np.ones(9), options={"u_max": 2}, budget=0.1)
+    >>> scenario.controller().budget
+    0.1
+    """
+
+    plant: Plant
+    cost: QuadraticCost
+    disturbance: Array
+    title: str = "Scenario"
+    options: Options = field(default_factory=Options)
+    true_plant: Plant | None = None
+    reference: Array | None = None
+    forecast: Array | None = None
+    sensor_noise: Array | None = None
+    time_unit: str | None = None
+    source: str = ""  # the file's text and its seed, for repeating the run
+    files: tuple[Path, ...] = ()  # that it was read from
+    _: KW_ONLY
+    soft_limits: SoftLimits = field(default_factory=SoftLimits)
+    preview: Preview | None = None
+    lookahead: int = 0
+    budget: float | None = DEFAULT_BUDGET
+    possible_plants: tuple[Plant, ...] | None = None
+    base: Base | None = None
+    warnings: tuple[str, ...] = ()  # about the files
+    _draws: tuple[Draw, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, known in (("options", Options.__annotations__), ("soft_limits", SoftLimits.__annotations__)):
+            if unknown := getattr(self, name).keys() - known.keys():
+                raise ValueError(f"{name} has no entry {min(unknown)!r}; choose from: {', '.join(known)}")
+        if self.preview is not None and not self.lookahead:
+            raise ValueError("a preview needs lookahead, the number of steps that controllers see of it")
+
+    @property
+    def limited(self) -> bool:
+        """Whether the actuator, a state or an output has a limit."""
+        hard = limits.actuator(self.plant, self.options)[1:]
+        soft = [band[:2] for band in limits.bands(self.plant, self.soft_limits)]
+        ahead = any(getattr(self.preview, name, None) is not None for name in BOUNDS)
+        return ahead or any(np.isfinite(bounds).any() for bounds in (hard, *soft))
+
+    def controller(self, kind: Callable[..., Any] = AutoScreamControl, /, **changes: Any) -> Any:
+        """`kind(plant, cost, ...)`, with each of this scenario's settings that it names, and with `changes`.
+
+        A function with `**keywords` is given `options` too.
+        """
+        return kind(self.plant, self.cost, **keywords_for(kind, self, changes))
+
+    def simulate(
+        self,
+        controller: Any,
+        *,
+        progress: Callable[[int], None] | None = None,
+        recorder: Callable[[int], None] | None = None,
+        every: int = 1,
+    ) -> Simulation:
+        """Runs `controller` on the true plant. It gets the forecast if it was made with `forecasts`."""
+        return simulate(
+            self.true_plant or self.plant,
+            controller,
+            self.disturbance,
+            cost=self.cost,
+            reference=self.reference,
+            forecast=self.forecast if getattr(controller, "forecasts", 0) else None,
+            sensor_noise=self.sensor_noise,
+            preview=self.preview,
+            limits=_limits(self),
+            progress=progress,
+            recorder=recorder,
+            every=every,
+        )
+
+    def with_seed(self, seed: int) -> "Scenario":
+        """The scenario with its random signals drawn as `load_scenario(path, seed=seed)` draws them."""
+        seed = _checks.count("seed", seed, least=0)
+        fields: dict[str, Any] = vars(self) | {f"preview.{name}": rows for name, rows in _parts(self.preview).items()}
+        draws = []
+        for draw in self._draws:
+            if fields.get(draw.name) is draw.values:  # it has not been replaced since
+                draws.append(draw.anew(seed, fields["disturbance"]))
+                fields[draw.name] = draws[-1].values
+        source = re.sub(r"(?<=, run with seed )\d+", str(seed), self.source, count=1)
+        fields.update(source=source, _draws=tuple(draws))
+        return Scenario(**with_preview(fields))
+
+    def __repr__(self) -> str:
+        return f"Scenario({self.title!r}, {self.plant!r}, {len(self.disturbance):,} steps)"
+
+
+def keywords_for(kind: Callable[..., Any], scenario: Scenario, changes: dict[str, Any]) -> dict[str, Any]:
+    known: dict[str, Any] = {
+        **scenario.options,
+        **scenario.soft_limits,
+        "lookahead": scenario.lookahead,
+        "forecasts": 0 if scenario.forecast is None else _checks.series("forecast", scenario.forecast).shape[1],
+        "budget": scenario.budget,
+        "possible_plants": scenario.possible_plants,
+        "base": scenario.base,
+    }
+    parameters = inspect.signature(kind).parameters
+    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    given = {name: known[name] for name in known if name in parameters or (open_ended and name in scenario.options)}
+    if (given | changes).get("base") is not None:
+        given.pop("K", None)  # whose place it takes
+    return given | changes
+
+
+def with_preview(fields: dict[str, Any]) -> dict[str, Any]:
+    """Gathers the entries such as "preview.price" into one."""
+    parts = {name.partition(".")[2]: rows for name, rows in fields.items() if "." in name}
+    return {name: rows for name, rows in fields.items() if "." not in name} | (
+        {"preview": Preview(**parts)} if parts else {}
+    )
+
+
+def account_of(scenario: Scenario) -> Account:
+    """What any run of the scenario is charged by."""
+    return account(
+        scenario.true_plant or scenario.plant,
+        scenario.plant,
+        len(scenario.disturbance),
+        scenario.cost,
+        reference=scenario.reference,
+        preview=scenario.preview,
+        limits=_limits(scenario),
+    )
+
+
+def _limits(scenario: Scenario) -> dict[str, Any]:
+    return {name: value for name, value in {**scenario.options, **scenario.soft_limits}.items() if name != "K"}
+
+
+def _parts(preview: Preview | None) -> dict[str, Any]:
+    return {} if preview is None else vars(preview)
