@@ -1,4 +1,4 @@
-"""Projected gradient descents on a disturbance-action policy, with a ladder of step sizes (Lemma 2)."""
+"""Projected gradient descents on a disturbance-action policy, with a ladder of step sizes (Lemma 3)."""
 
 import math
 from typing import NamedTuple

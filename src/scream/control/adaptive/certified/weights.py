@@ -1,4 +1,4 @@
-"""Hedge at the rate 1 / Delta, where Delta is the most that the mixture has paid beyond the mix losses (Lemma 3)."""
+"""Hedge at the rate 1 / Delta, where Delta is the most that the mixture has paid beyond the mix losses (Lemma 4)."""
 
 import math
 from typing import NamedTuple
