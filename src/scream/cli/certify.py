@@ -61,8 +61,9 @@ def certify(
             certified_memory=certified_memory,
             true_plant=loaded.true_plant,
             sensor_noise=loaded.sensor_noise,
-            limits={name: value for name, value in loaded.options.items() if name != "K"},
+            limits={name: value for name, value in loaded.options.items() if name != "K"} | {**loaded.soft_limits},
             reference=loaded.reference,
+            preview=loaded.preview,
         )
     if as_json:
         print_json(_summary(found))
