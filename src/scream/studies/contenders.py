@@ -18,6 +18,7 @@ from scream.control.paper.scream import GPC, ScreamControl
 from scream.errors import DivergenceError, collecting
 from scream.files.problem import Scenario, keywords_for
 from scream.models.model import Model
+from scream.models.preview import Preview
 from scream.models.riccati import STABLE, spectral_radius
 from scream.studies import makers
 from scream.studies.tuning import Ladders, Progress, Settings, best_settings
@@ -95,6 +96,17 @@ def _cancels_noise(scenario: Scenario) -> bool:
     return finite_response or (scenario.forecast is not None and spectral_radius(plant.A) <= STABLE)
 
 
+def _regulates(scenario: Scenario) -> bool:
+    """Whether a controller that knows no prices, soft limits or paths is worth a row."""
+    goals = [rows for name, rows in vars(scenario.preview or Preview()).items() if name != "disturbance"]
+    return bool(scenario.cost.Q.any()) and all(rows is None for rows in goals)
+
+
+def _suits_the_paper(scenario: Scenario) -> bool:
+    """On a long impulse response its step takes longer than all the others' tuning."""
+    return _regulates(scenario) and not _cancels_noise(scenario)
+
+
 def _has_base(scenario: Scenario) -> bool:
     return scenario.base is not None
 
@@ -145,11 +157,13 @@ def _channel_sizes(scenario: Scenario) -> Any:
 RECIPES = {
     "lqr": Recipe(LQR, "lqr", "Riccati"),
     "base": Recipe(Baseline, "base", "you", usual=_has_base, search=_base),
-    "observer": Recipe(DisturbanceObserver, "rival", ladders=_bandwidths),
+    "observer": Recipe(DisturbanceObserver, "rival", ladders=_bandwidths, usual=_regulates),
     "mpc": Recipe(OffsetFreeMPC, "rival", ladders=_bandwidths),
     "fxlms": Recipe(FilteredXLMS, "rival", ladders=_filters, usual=_cancels_noise),
-    "gpc": Recipe(GPC, "rival", search=_gpc),
-    "scream": Recipe(ScreamControl, "paper", "Theorem 4", search=_paper, also=(ScreamControl.from_bounds,)),
+    "gpc": Recipe(GPC, "rival", usual=_regulates, search=_gpc),
+    "scream": Recipe(
+        ScreamControl, "paper", "Theorem 4", usual=_suits_the_paper, search=_paper, also=(ScreamControl.from_bounds,)
+    ),
     "auto": Recipe(AutoScreamControl, "auto", "itself"),
 }
 

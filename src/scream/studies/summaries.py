@@ -92,7 +92,7 @@ def label(results: Outcomes, name: str) -> str:
 def _cell(value: float | None, form: str) -> str:
     if value is None:
         return "-"
-    return format(value, ".2g" if form == ".3f" and (0 < abs(value) < 0.01 or abs(value) >= 1e5) else form)
+    return format(value, ".3g" if form == ".3f" and not (value == 0 or 0.01 <= abs(value) < 100) else form)
 
 
 def _notes(outcomes: dict[str, Outcome]) -> list[str]:

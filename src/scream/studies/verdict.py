@@ -49,6 +49,8 @@ def _gap(cost: float, theirs: float) -> str:
         return "about the same as"
     if theirs <= 0 or cost < 0:
         return f"{abs(cost - theirs):.6g} {side} than"
+    if cost >= 2 * theirs:
+        return f"{cost / theirs:.3g} times as much as"
     return f"{_percent(abs(cost / theirs - 1))} {side} than"
 
 
