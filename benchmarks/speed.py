@@ -1,19 +1,25 @@
 """Speed, as ratios to baselines timed in the same run."""
 
+import copy
+import functools
 import gc
+import math
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 import venv
 from pathlib import Path
 
 import numpy as np
 from common import SHARED, show
+from scipy.linalg import block_diag
 
 import scream
+from scream._state import leaves
+from scream._stateful import state_of
 
 
 def problem(n, m, steps=10_000, seed=0):
@@ -22,6 +28,26 @@ def problem(n, m, steps=10_000, seed=0):
     plant = scream.Plant(0.9 * A / abs(np.linalg.eigvals(A)).max(), rng.normal(size=(n, m)))
     d = np.sin(np.outer(np.arange(steps), rng.uniform(0.02, 0.5, n))) + 0.3 * rng.normal(size=(steps, n))
     return plant, scream.QuadraticCost(np.eye(n), np.eye(m)), d
+
+
+def disk_drive(steps):
+    """24 lightly damped modes from 60 Hz to 20 kHz, sampled at 50 kHz, with one input and one sensor."""
+    rng, rates = np.random.default_rng(0), 2 * np.pi * np.geomspace(60, 20_000, 24)
+    A = block_diag(*(rate * np.array([[0, 1], [-1, -0.04]]) for rate in rates))
+    B = np.ravel([[0, rng.choice([-1, 1]) * rates[0] ** 2 / rate] for rate in rates])
+    plant = scream.Plant.from_continuous(A, B, B, dt=2e-5, C=np.tile([1.0, 0.0], (1, 24)))
+    return plant, scream.QuadraticCost.on_outputs(plant, 1, 1e-6), _hum(steps)
+
+
+def room(taps, steps):
+    """An impulse response of decaying noise."""
+    response = np.random.default_rng(0).normal(size=taps) * np.exp(-4 * np.arange(taps) / taps)
+    plant = scream.Plant.from_impulse_response(np.append([0, 0], response[2:]))
+    return plant, scream.QuadraticCost.on_outputs(plant, 1, 1.0), _hum(steps)
+
+
+def _hum(steps):
+    return np.sin(0.1 * np.arange(steps))[:, None] + 0.1 * np.random.default_rng(1).normal(size=(steps, 1))
 
 
 def paper(memory, radius=100.0):
@@ -46,15 +72,13 @@ def step_times(make, plant, cost, d, repeats=3):
     return times[0], times.min(axis=0), states
 
 
-def deluca_python():
-    """deluca gets an environment of its own. It imports packages that it does not declare."""
-    folder = Path(os.environ.get("DELUCA_ENV", Path(tempfile.gettempdir(), "scream-benchmark-deluca")))
+def peer_python(name, *requirements):
+    """Peers get environments of their own, in the folder that SCREAM_PEERS names."""
+    folder = Path(os.environ.get("SCREAM_PEERS", Path(tempfile.gettempdir(), "scream-peers")), name)
     python = folder / "bin/python"
     if not python.exists():
         venv.create(folder, with_pip=True)
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "deluca==0.0.17", "dill"], check=True, stderr=subprocess.DEVNULL
-    )
+    subprocess.run([python, "-m", "pip", "install", "-q", *requirements], check=True, stderr=subprocess.DEVNULL)
     return python
 
 
@@ -84,10 +108,10 @@ def numpy_scream(X, y, step_sizes):
 def seconds(job, repeats=5):
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         job()
-        times.append(time.perf_counter() - start)
-    return np.median(times)
+        times.append(time.process_time() - start)
+    return min(times)
 
 
 def against_numpy():
@@ -128,7 +152,7 @@ def against_deluca():
         )
     else:
         print("engine-mount is skipped: it needs ../shared")
-    python, rows = deluca_python(), []
+    python, rows = peer_python("deluca", "deluca==0.0.17", "dill"), []  # it does not declare dill
     for name, (make, (plant, cost, d), memory) in cases.items():
         raw, least, states = step_times(make, plant, cost, d)
         tails = [np.percentile(times, 99.9) / np.median(times) for times in (raw, least)]
@@ -141,44 +165,59 @@ def against_deluca():
     )
 
 
-def growth():
-    rows = []
-    for name, make, size in (
-        ("auto, 10 states, 3 inputs, 2,000 steps", scream.AutoScreamControl, (10, 3, 2000)),
-        ("auto, 20,000 steps", scream.AutoScreamControl, (10, 3, 20_000)),
-        ("auto, 100 states", scream.AutoScreamControl, (100, 3, 2000)),
-        ("ScreamControl, the same, memory 10", paper(10, 0.05), (10, 3, 2000)),
-        ("ScreamControl, 20,000 steps", paper(10, 0.05), (10, 3, 20_000)),
-        ("ScreamControl, 100 states", paper(10, 0.05), (100, 3, 2000)),
-        ("ScreamControl, memory 100", paper(100, 0.05), (10, 3, 2000)),
+def growth(steps=600):
+    """The last column is the step over a product with a dense matrix of as many bytes as the controller holds."""
+    auto, rows = scream.AutoScreamControl, []
+    auto(*problem(1, 1)[:2])
+    for name, make, (plant, cost, d) in (
+        ("2 states, 1 input", auto, problem(2, 1, steps)),
+        ("10 states, 3 inputs", auto, problem(10, 3, steps)),
+        ("100 states, 3 inputs", auto, problem(100, 3, steps)),
+        ("40 states, 20 inputs", auto, problem(40, 20, steps)),
+        ("disk drive, 48 states", auto, disk_drive(steps)),
+        ("the same, order=32", functools.partial(auto, order=32), disk_drive(steps)),
+        *((f"{taps} taps", auto, room(taps, steps)) for taps in (64, 128, 256, 512)),
+        ("ScreamControl, 10 states, memory 10", paper(10, 0.05), problem(10, 3, steps)),
+        ("ScreamControl, 100 states, memory 10", paper(10, 0.05), problem(100, 3, steps)),
+        ("ScreamControl, 10 states, memory 100", paper(100, 0.05), problem(10, 3, steps)),
     ):
-        plant, cost, d = problem(*size)
-        controller = make(plant, cost)
-        took = seconds(lambda: scream.simulate(plant, controller, d), 1)  # noqa: B023
-        tracemalloc.start()
-        scream.simulate(plant, make(plant, cost), d)
-        rows.append((name, 1e6 * took / len(d), tracemalloc.get_traced_memory()[1] / 1e6))
-        tracemalloc.stop()
-    show(["simulate", "us a step", "peak MB"], rows)
+        start = time.process_time()
+        new = make(plant, cost)
+        setup, size = time.process_time() - start, sum(part.nbytes for _, part in leaves(state_of(new)))
+        step = np.median(step_times(lambda *_, new=new: copy.deepcopy(new), plant, cost, d, 5)[1])
+        matrix = np.ones((math.isqrt(size // 8),) * 2)
+        product = seconds(functools.partial(np.dot, matrix, matrix[0].copy()), 200)
+        rows.append((name, 1e6 * step, size / 1024, setup, step / product))
+    show(["controller", "median us a step", "kB", "s to construct", "products"], rows)
+    taps = {row[0]: row[1:3] for row in rows}
+    return (np.array(taps["512 taps"]) < 4 * np.array(taps["128 taps"])).all()
 
 
 def starting():
+    """CPU seconds of a new process."""
     with tempfile.TemporaryDirectory() as cache:
 
-        def command(*arguments):
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-            return lambda: subprocess.run(
-                [sys.executable, "-m", "scream", *arguments], env=environment, check=True, capture_output=True
-            )
+        def timed(arguments):
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            command, environment = [sys.executable, *arguments], os.environ | {"SCREAM_CACHE_DIR": cache}
+            subprocess.run(command, env=environment, check=True, capture_output=True)
+            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
-        rows = [("scream run building, the first time", seconds(command("run", "building"), 1))]
-        for arguments in ("run building", "run building --controller auto", "--help"):
-            rows.append((f"scream {arguments}", seconds(command(*arguments.split()), 3)))
-    show(["command", "seconds"], rows)
+        def with_cache(arguments, spoil):
+            for entry in Path(cache).glob("*/*"):
+                spoil(entry)
+            return timed(arguments)
+
+        first_step = "import scream; scream.AutoScreamControl(scream.Plant(1, 1), scream.QuadraticCost(1, 1)).step(1)"
+        jobs = {"a first step from Python": ["-c", first_step], "scream run building": ["-m", "scream", "run", "building"]}
+        states = Path.unlink, lambda _: None, lambda entry: entry.write_bytes(entry.read_bytes()[:-100])
+        rows = [(name, *(with_cache(arguments, spoil) for spoil in states)) for name, arguments in jobs.items()]
+    show(["CPU seconds", "empty cache", "full cache", "damaged cache"], rows)
+    return all(row[1] < 10 for row in rows)
 
 
 def main():
     against_numpy()
     against_deluca()
-    growth()
-    starting()
+    if short := [part.__name__ for part in (growth, starting) if not part()]:
+        sys.exit(f"Falls short: {', '.join(short)}")

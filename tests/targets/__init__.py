@@ -24,14 +24,14 @@ def run(folder, *command):
     return done.stdout
 
 
-def write_plant(folder, controller, disturbance, *, passes=1, replays=0):
-    """For a plant whose state is measured, with no delay and no operating point."""
+def write_plant(folder, controller, disturbance, *, passes=1, replays=0, **more):
+    """For a plant whose state is measured, with no delay and no operating point. `more` are further arrays."""
     plant, cost = controller.plant, controller.cost
     sizes = {"STATES": len(plant.A), "CHANNELS": plant.E.shape[1], "ROWS": len(disturbance)}
     lines = [f"#define {name} {value}" for name, value in (sizes | {"PASSES": passes, "REPLAYS": replays}).items()]
     lines += ["#define HAS_HEALTH"] * ("ctl_health" in (folder / "ctl.h").read_text())
     arrays = {"A": plant.A, "B": plant.B, "E": plant.E, "Q": cost.Q, "R": cost.R, "D": disturbance}
-    for name, values in (arrays | {"U_MIN": controller.u_min, "U_MAX": controller.u_max}).items():
+    for name, values in (arrays | {"U_MIN": controller.u_min, "U_MAX": controller.u_max} | more).items():
         lines.append(f"static const double {name}[] = {{{str(np.nan_to_num(values).ravel().tolist())[1:-1]}}};")
     (folder / "plant.h").write_text("\n".join(lines) + "\n")
 

@@ -1,6 +1,7 @@
 """Writes a controller as a folder of C."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,7 @@ def write_c(
                 file = drafts.enter_context(replacing(path))
                 file.write(text.encode())
                 file.flush()
+                os.fsync(file.fileno())
     except BaseException:
         for each in reversed(missing):
             with contextlib.suppress(OSError):

@@ -63,19 +63,22 @@ class Facts:
                         yield (node.callee, parameter), function, operand
 
     def _changed(self) -> set[Slot]:
-        """The pointers that are written through, and their arrays. One that is returned counts as written."""
-        changed: set[Slot] = set()
+        """The pointers that are written through, and their arrays. A record that is returned counts as written."""
+        changed: set[Slot] = {(function, 0) for function in self.functions if isinstance(function.result, Pointer)}
+        tied: list[set[Slot]] = []  # a returned array comes through a pointer to a pointer, whose types must be equal
         for function, nodes in self.functions.items():
-            changed.update((function, i) for i, kind in enumerate(pieces(function.result)) if isinstance(kind, Pointer))
             for node in nodes:
                 if isinstance(node, ir.Assign) and not isinstance(node.target, ir.Variable):
                     changed.update(self._written_through(function, base(node.target)))
-                elif isinstance(node, ir.Unpack):
-                    changed.update((function, each) for each in node.targets if isinstance(each.kind, Pointer))
-        waiting = [flow for flow in self._flows() if isinstance(flow[2].kind, Pointer)]
-        while reached := [flow for flow in waiting if flow[0] in changed]:
-            waiting = [flow for flow in waiting if flow[0] not in changed]
-            changed.update(slot for _, owner, value in reached for slot in self._written_through(owner, value))
+                elif isinstance(node, ir.Unpack) and isinstance(callee := node.call.callee, ir.Function):
+                    pointers = ((i, each) for i, each in enumerate(node.targets) if isinstance(each.kind, Pointer))
+                    tied += ({(function, each), (callee, i)} for i, each in pointers)
+        flows, count = [flow for flow in self._flows() if isinstance(flow[2].kind, Pointer)], -1
+        while count < (count := len(changed)):
+            changed.update(*[pair for pair in tied if pair & changed])
+            for slot, owner, value in flows:
+                if slot in changed:
+                    changed.update(self._written_through(owner, value))
         return changed
 
     def _written_through(self, function: ir.Function, pointer: ir.Expression) -> Iterator[Slot]:

@@ -92,7 +92,8 @@ def real(value: float, *, single: bool) -> str:
     """The shortest literal that gives `value` back. What is too small to be a normal number becomes 0."""
     kind = np.float32 if single else np.float64
     if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        nan, infinity = ("NAN", "INFINITY") if single else ("(double)NAN", "HUGE_VAL")
+        return nan if math.isnan(value) else "-" * (value < 0) + infinity
     if abs(value) > float(np.finfo(kind).max):
         raise OverflowError(value)
     text = str(kind(value if abs(value) >= float(np.finfo(kind).tiny) else 0.0))

@@ -1,0 +1,293 @@
+"""Exported C and FMUs act as the controllers that they came from: on the host, and on an emulated Cortex-M."""
+
+import copy
+import ctypes
+import json
+import re
+import shutil
+import zipfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import targets
+from cases import CONTROLLERS, COST, GENERATED, PLANT, rollout, tones, total_cost
+from numpy.testing import assert_allclose, assert_array_equal
+
+import scream
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+LIMITS = {"u_min": -0.6, "u_max": 0.6, "du_max": 0.4}
+REFUSED = -1
+HOSTILE = 'a */ #error "x" /* <b>&amp; ??/ {{ 7 * 7 }} \\'
+
+
+class Instance:
+    """One exported controller, in memory of its own."""
+
+    def __init__(self, library, export):
+        self.library, self.memory, self.inputs = library, np.full(export.ram, 255, np.uint8), len(export.controller.K)
+        self.call("init")
+
+    def call(self, function, *arguments):
+        given = [np.asarray(each, float) if np.ndim(each) else each for each in (*arguments,)]
+        words = [ctypes.c_void_p(each.ctypes.data) if np.ndim(each) else each for each in (self.memory, *given)]
+        return getattr(self.library, f"ctl_{function}")(*words)
+
+    def step(self, x):
+        u = np.zeros(self.inputs)
+        assert self.call("step", x, u) >= 0
+        return u
+
+
+def built(controller, folder, **options):
+    """A maker of instances. The build is strict, and the object has no variable of its own."""
+    export = scream.export_c(controller, folder, **options)
+    targets.run(folder, "cc", *targets.STRICT, "-shared", "-fPIC", "ctl.c", "-lm", "-o", "ctl.so")
+    library = ctypes.CDLL(str(folder / "ctl.so"))
+    return export, lambda: Instance(library, export)
+
+
+def trained(make=scream.AutoScreamControl, **options):
+    controller = make(PLANT, COST, **options)
+    scream.simulate(PLANT, controller, 0.3 * tones(400))
+    return controller
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """The default controller in single precision with a memory limit, a record, and its cost in Python."""
+    folder, record = tmp_path_factory.mktemp("small"), 0.3 * tones(600, seed=1)
+    export = scream.export_c(trained(**LIMITS), folder, precision="single", memory=40_000)
+    targets.write_plant(folder, export.controller, record)
+    twin = copy.deepcopy(export.controller)
+    cost = total_cost(*rollout(PLANT, lambda _, x: twin.step(x), record), COST)
+    assert twin.health.limits_binding > 0.05
+    return folder, export, cost
+
+
+def test_every_input_and_the_health_are_reachable_from_c(tmp_path):
+    soft = {"x_min": -1.0, "x_max": 1.0, "violation_cost": [5, 0]}
+    python = scream.AutoScreamControl(PLANT, COST, **LIMITS, **soft, lookahead=4, forecasts=1)
+    record = 0.3 * tones(304)
+    scream.simulate(PLANT, python, record[:100], forecast=record[:100, :1])
+    _, make = built(python, tmp_path)
+    c, other, x = make(), make(), python.state
+    for t in range(300):
+        given, reading = {"forecast": record[t, :1]}, x.copy()
+        c.call("set_forecast", record[t, :1])
+        if 40 <= t < 60:
+            given["reference"] = [0.01 * t, 0.0]
+            c.call("set_reference", given["reference"])
+        if t % 50 == 7:
+            given["last_action"] = [0.1]
+            c.call("set_applied", [0.1])
+        if t == 90:
+            python.take_over(5)
+            c.call("take_over", 5)
+        if t >= 150 and t % 3:
+            rows = {"disturbance": record[t : t + 4], "price": [[0.1], [0.2]], "reference": [[0.2, 0.0]] * 3}
+            rows |= {"x_min": [[-0.5, -np.inf]], "x_max": [[0.8, np.inf], [0.6, np.inf]]}
+            given["preview"] = scream.Preview(**rows)
+            assert all(c.call(f"preview_{part}", values, len(values)) == 0 for part, values in rows.items())
+        if t == 70:
+            reading = [x[0], None]
+            c.call("set_absent", 1)
+        other.step(-x)
+        u = python.step(None if t == 30 else reading, **given)
+        assert_allclose(c.step(None if t == 30 else x), u, atol=1e-6, err_msg=f"step {t}")
+        x = PLANT.A @ x + PLANT.B @ u + record[t]
+
+    names = re.findall(r"CTL_HEALTH_(\w+),", (tmp_path / "ctl.h").read_text())
+    figures, health = np.zeros(len(names)), python.health
+    c.call("health", figures)
+    found = dict(zip(map(str.lower, names), figures, strict=True))
+    for name in ("saving", "authority", "budget_left", "limits_binding", "preview_trust"):
+        assert found[name] == pytest.approx(getattr(health, name), rel=1e-5, abs=1e-6), name
+    assert (found["least_saving"], found["most_saving"]) == pytest.approx(health.saving_range, abs=1e-6)
+    assert found["model_fits"] == (-1 if health.model_fits is None else health.model_fits)
+
+    before, u = c.memory.copy(), np.full(1, 7.0)
+    for call in (
+        ("step", [np.nan, 0], u),
+        ("set_reference", [np.inf, 0]),
+        ("set_applied", [np.nan]),
+        ("set_forecast", [1e200]),
+        ("set_absent", 2),
+        ("take_over", 0),
+        ("preview_price", np.zeros(5), 5),
+        ("preview_x_max", [np.nan, 0], 1),
+        ("sensor_fault", -1),
+        ("actuator_failed", 1),
+    ):
+        assert c.call(*call) == REFUSED, call
+    assert_array_equal(c.memory, before)
+    assert u == 7.0
+
+
+@pytest.mark.parametrize("name", ["LQR", "ScreamControl"])
+def test_the_self_test_passes_and_can_fail_and_the_example_runs(name, tmp_path):
+    options = {"C": [[1, 0]], "delay": 1, "u_op": [3.0]} if name == "LQR" else {}
+    plant = scream.Plant(PLANT.A, PLANT.B, **options)
+    controller = CONTROLLERS[name](plant, COST, u_min=-9, u_max=9)
+    scream.simulate(plant, controller, tones(200))
+    scream.export_c(controller, tmp_path, name="pump")
+
+    def run(program):
+        targets.run(tmp_path, "cc", *targets.STRICT, "pump.c", f"examples/pump_{program}.c", "-lm", "-o", program)
+        return targets.run(tmp_path, f"./{program}")
+
+    assert run("selftest").startswith("passed")
+    assert "step  900" in run("example")
+    text, changed = re.subn(r"(loop_K\[\d+\] = \{[^;]*?\d\.\d\d)", r"\g<1>99", (tmp_path / "pump.c").read_text())
+    assert changed == 1
+    (tmp_path / "pump.c").write_text(text)
+    with pytest.raises(RuntimeError, match="FAILED"):
+        run("selftest")
+
+
+def test_a_smaller_pool_fits_the_memory_and_is_clean_under_the_sanitizers(small):
+    folder, export, cost = small
+    found = targets.on_host(folder, targets.SANITIZED)
+    assert found["ram"] == export.ram <= 40_000
+    assert export.controller.order < scream.AutoScreamControl(PLANT, COST).order
+    assert found["costs"] == [pytest.approx(cost, rel=1e-3)]
+
+
+@pytest.mark.skipif(not targets.HAS_ARM, reason="needs gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm")
+def test_a_closed_loop_on_a_cortex_m4_costs_what_it_does_in_python(small):
+    folder, export, cost = small
+    found = targets.on_arm(folder, "cortex-m4")
+    assert found["costs"] == [pytest.approx(cost, rel=1e-3)]
+    assert (found["ram"], found["static_ram"]) == (export.ram, 0)
+    assert found["ten_thousand"] == pytest.approx(10_000, abs=20)  # the counter of instructions is right
+    assert 0 < found["stack"] < 2048
+    called = set(targets.run(folder, "arm-none-eabi-nm", "-uj", "ctl.o").split())
+    assert not {name for name in called if re.fullmatch(r"malloc|free|__aeabi_d\w+", name)}  # nor any double
+
+
+def test_a_frozen_export_keeps_its_filter(tmp_path):
+    controller = trained(order=32)
+    export, make = built(controller, tmp_path, frozen=True)
+    c, twin, record = make(), copy.deepcopy(export.controller), 0.3 * tones(300, seed=2)
+    states, actions = rollout(PLANT, lambda _, x: c.step(x), record)
+    assert_allclose(actions, rollout(PLANT, lambda _, x: twin.step(x), record)[1], atol=1e-9)
+    assert twin.weights == controller.weights
+    assert total_cost(states, actions, COST) < 0.8 * scream.simulate(PLANT, scream.LQR(PLANT, COST), record).total_cost
+    assert "lattices_fit" not in (tmp_path / "ctl.c").read_text()
+    scream.simulate(PLANT, controller, record)
+    assert twin.weights != controller.weights  # the original still learns
+
+
+def test_fmpy_validates_the_fmu_and_closes_the_loop(tmp_path):
+    fmpy = pytest.importorskip("fmpy")
+    from fmpy.validation import validate_fmu
+
+    plant = scream.Plant(PLANT.A, PLANT.B, dt=0.1, states=[HOSTILE, "speed"])
+    python, path = scream.AutoScreamControl(plant, COST, order=8), str(tmp_path / "loop.fmu")
+    scream.export_fmu(python, path)
+    assert validate_fmu(path) == []
+    description = fmpy.read_model_description(path)
+    assert description.modelVariables[0].description == HOSTILE
+    at = {variable.name: variable.valueReference for variable in description.modelVariables}
+    slave = fmpy.instantiate_fmu(fmpy.extract(path, str(tmp_path / "unpacked")), description)
+    slave.setupExperiment(startTime=0.0)
+    slave.enterInitializationMode()
+    slave.exitInitializationMode()
+
+    def policy(t, x):
+        for guess in (x + 1, x):  # a master may ask more than once at one instant
+            slave.setReal([at["x[1]"], at["x[2]"]], list(guess))
+            u = slave.getReal([at["u[1]"]])
+        slave.doStep(0.1 * t, 0.1)
+        return np.array(u)
+
+    assert_allclose(*(rollout(plant, each, tones(200))[1] for each in (policy, lambda _, x: python.step(x))), atol=1e-8)
+    with pytest.raises(Exception, match="fmi2DoStep"):
+        slave.doStep(20.0, 0.25)
+    slave.freeInstance()
+
+
+def test_names_and_titles_stay_text(cli):
+    Path("s.toml").write_text(
+        f"title = {json.dumps(HOSTILE + chr(10) + '#error')}\n"
+        + GENERATED.replace("[cost]", f'states = [{json.dumps(HOSTILE)}, "b"]\n[cost]')
+    )
+    for out in ("c", "s.fmu"):
+        status, _, errors = cli("export", "s.toml", "--controller", "lqr", "--out", out)
+        assert status == 0, errors
+    targets.run("c", "cc", *targets.STRICT, "-c", "ctl.c")
+    assert Path("c/ctl.h").read_text().count("{{ 7 * 7 }}") == 2
+    with zipfile.ZipFile("s.fmu") as archive:
+        assert ElementTree.fromstring(archive.read("modelDescription.xml")).get("description") == f"{HOSTILE} #error"
+
+
+def test_the_command_exports_a_checkpoint_with_what_it_has_learnt(cli, tmp_path):
+    scream.save(trained(CONTROLLERS["ScreamControl"]), "state.npz")
+    status, output, errors = cli("export", "state.npz", "--name", "fan", "--memory", "64kB", "--json")
+    assert status == 0, errors
+    assert all(Path(file).is_file() for file in json.loads(output)["files"])
+    assert "after 400 steps" in (tmp_path / "fan/fan.h").read_text()
+    for flags, problem in (["--memory", "lots"], "--memory must be"), (["--fresh"], "for a scenario"):
+        status, _, errors = cli("export", "state.npz", *flags)
+        assert status != 0
+        assert problem in errors
+
+
+class OwnStep(scream.LQR):
+    def step(self, x):
+        return 2 * super().step(x)
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "problem"),
+    [
+        (lambda: scream.LQR(PLANT, COST), {"name": "my pump"}, "C identifier"),
+        (lambda: scream.LQR(PLANT, COST), {"name": "../up"}, "C identifier"),
+        (lambda: scream.LQR(PLANT, COST), {"name": "math"}, "already means something"),
+        (lambda: scream.LQR(PLANT, COST), {"precision": "half"}, "precision must be"),
+        (lambda: scream.LQR(PLANT, COST), {"memory": 100}, "too little"),
+        (lambda: scream.LQR(PLANT, COST), {"frozen": True}, "for an AutoScreamControl"),
+        (lambda: scream.LQR(PLANT, COST, u_max=1e60), {"precision": "single"}, "beyond single"),
+        (lambda: OwnStep(PLANT, COST), {}, "your own Python"),
+        (
+            lambda: scream.LQR(PLANT, scream.ConvexCost(lambda x, u: x @ x + u @ u, lambda x, u: (2 * x, 2 * u))),
+            {},
+            "ConvexCost",
+        ),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_and_nothing_is_written(make, options, problem, tmp_path):
+    controller = make()
+    for export, path in (scream.export_c, "out"), (scream.export_fmu, "out.fmu"):
+        with pytest.raises(ValueError, match=problem):
+            export(controller, tmp_path / path, **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    scream.export_c(scream.LQR(PLANT, COST), tmp_path / "old")
+    before = contents()
+    for folder in ("old", "new"):
+        calls = iter(range(4))
+
+        def fsync(_, calls=calls):
+            if next(calls, None) is None:
+                raise OSError("No space left on device")
+
+        monkeypatch.setattr("os.fsync", fsync)
+        with pytest.raises(OSError, match="No space"):
+            scream.export_c(scream.LQR(PLANT, COST, u_max=1), tmp_path / folder)
+        assert contents() == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_file_of_the_users_is_never_replaced(tmp_path):
+    (tmp_path / "ctl.c").write_text("mine")
+    with pytest.raises(FileExistsError, match="not written by an export"):
+        scream.export_c(scream.LQR(PLANT, COST), tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
