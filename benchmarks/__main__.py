@@ -2,12 +2,17 @@
 
 import sys
 
+import export
+import planner
 import quality
 import speed
 
 BENCHMARKS = {
     "soak": quality.soak,  # first, since it reads the process's peak memory
     "speed": speed.main,
+    "planner": planner.main,
+    "export": export.main,
+    "endurance": lambda: export.main(export.endurance),
     "recordings": quality.recordings,
     "sensors": quality.sensors,
     "generalisation": quality.generalisation,

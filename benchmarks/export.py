@@ -94,7 +94,8 @@ def _run_tinympc(python, folder, controller, record, bandwidth):
     own.mkdir(exist_ok=True)
     (own / "ctl.h").write_text(
         f"typedef double ctl_real;\ntypedef int ctl;\n#define CTL_INPUTS {m}\n#define BANDWIDTH {bandwidth}\n"
-        '#ifdef __cplusplus\nextern "C" {\n#endif\nvoid ctl_init(ctl *);\nint ctl_step(ctl *, const double *, double *);\n'
+        '#ifdef __cplusplus\nextern "C" {\n#endif\nvoid ctl_init(ctl *);\n'
+        "int ctl_step(ctl *, const double *, double *);\n"
         "#ifdef __cplusplus\n}\n#endif\n"
     )
     more = {"STEADY_X": steady[:n], "STEADY_U": steady[n : n + m], "ROTATION": axes.T}

@@ -209,7 +209,10 @@ def starting():
             return timed(arguments)
 
         first_step = "import scream; scream.AutoScreamControl(scream.Plant(1, 1), scream.QuadraticCost(1, 1)).step(1)"
-        jobs = {"a first step from Python": ["-c", first_step], "scream run building": ["-m", "scream", "run", "building"]}
+        jobs = {
+            "a first step from Python": ["-c", first_step],
+            "scream run building": ["-m", "scream", "run", "building"],
+        }
         states = Path.unlink, lambda _: None, lambda entry: entry.write_bytes(entry.read_bytes()[:-100])
         rows = [(name, *(with_cache(arguments, spoil) for spoil in states)) for name, arguments in jobs.items()]
     show(["CPU seconds", "empty cache", "full cache", "damaged cache"], rows)

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import scream
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-LIMITS = {"u_min": -0.6, "u_max": 0.6, "du_max": 0.4}
+LIMITS = {"u_min": -0.5, "u_max": 0.5, "du_max": 0.3}
 REFUSED = -1
 HOSTILE = 'a */ #error "x" /* <b>&amp; ??/ {{ 7 * 7 }} \\'
 
