@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import control
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +39,60 @@ def test_time_bases_are_honoured_and_states_kept():
         with pytest.raises(ValueError, match=message):
             interop.to_plant(system, **keywords)
     with pytest.raises(TypeError, match="state-space"):
-        interop.to_plant(control.tf(1, [1, 1]), dt=1)
+        interop.to_plant(control.frd([1, 2], [1, 2]), dt=1)
+
+
+def pulse_response(plant, column=None):
+    """Of the outputs, to the first input or to a channel of the disturbance."""
+    pulse, d = iter(np.eye(12, 1) * (column is None)), np.zeros((12, plant.E.shape[1]))
+    d[0, column or 0] = column is not None
+    cost = scream.QuadraticCost.on_outputs(plant, 1, 1)
+    return scream.simulate(plant, lambda y: next(pulse), d, cost=cost).states @ plant.C[0]
+
+
+def test_transfer_functions_keep_their_responses():
+    lag, shifted = control.tf([1, 3], [2, 3, 1]), control.tf(1, [1, 0, 0], 0.5)
+    held = control.c2d(lag, 0.5)
+    expected = control.forced_response(held * shifted, U=np.eye(1, 12)[0]).outputs
+    for system in (
+        lag,
+        held,
+        signal.TransferFunction([1, 3], [2, 3, 1]),
+        signal.ZerosPolesGain([-3], [-1, -0.5], 0.5),
+        signal.TransferFunction(held.num[0][0], held.den[0][0], dt=0.5),
+    ):
+        assert_allclose(pulse_response(interop.to_plant(system, dt=0.5, dead_time=1.0)), expected, atol=1e-12)
+    both = control.tf([[[4], [1, 3]]], [[[1, 1], [2, 3, 1]]], inputs=["wind", "valve"], outputs="level")
+    plant = interop.to_plant(both, dt=0.5, disturbance_inputs=[0], dead_time=1.0)
+    assert (plant.inputs, plant.disturbances, plant.outputs) == (("valve",), ("wind",), ("level",))
+    assert_allclose(pulse_response(plant), expected, atol=1e-10)
+    assert_allclose(pulse_response(plant, 0)[1:], 4 * (1 - np.exp(-0.5)) * np.exp(-0.5 * np.arange(11)), atol=1e-10)
+
+
+def test_a_feedthrough_is_taken_where_the_loop_is_well_posed():
+    system = control.ss(0.5, [[1, 1]], 1, [[2, 0]], dt=1)
+    plant = interop.to_plant(system, disturbance_inputs=[1], sensors=True, delay=1)
+    assert_allclose(pulse_response(plant)[:4], [0, 2, 1, 0.5])
+    for driven, message in (([1], "not well posed"), ([0], "a disturbance reaches")):
+        with pytest.raises(ValueError, match=message):
+            interop.to_plant(system, disturbance_inputs=driven, sensors=True)
+
+
+def test_references_forecasts_and_previews_are_further_inputs():
+    system = control.ss(0.8, [[0.5, 1]], 1, 0, dt=1, inputs=["u", "d"], outputs="y")
+    plant, (d, price) = interop.to_plant(system, disturbance_inputs=[1]), tones(32).T
+    limits = {"u_max": 1, "x_max": 0.5, "violation_cost": 9, "order": 8}
+    controller = scream.AutoScreamControl(plant, scream.QuadraticCost(1, 1), lookahead=2, forecasts=1, **limits)
+    block = interop.to_io_system(controller, told=["reference", "forecast", "preview_price"])
+    loop = control.interconnect([system, block], inputs=["d", *block.input_labels[1:]], outputs="u")
+    signals = [d[:30], np.full(30, 0.3), d[:30], price[:30], price[1:31]]
+    ours = scream.simulate(plant, controller, d, reference=0.3, forecast=d, preview=scream.Preview(price=price))
+    assert_allclose(
+        control.input_output_response(loop, np.arange(30), signals).outputs[0], ours.actions[:30, 0], atol=1e-10
+    )
+    for told, message in (("price", "choose from"), ("preview_price", "lookahead"), ("forecast", "forecasts")):
+        with pytest.raises(ValueError, match=message):
+            interop.to_io_system(scream.LQR(PLANT, COST), told=told)
 
 
 @pytest.mark.parametrize("make", CONTROLLERS.values(), ids=CONTROLLERS)
@@ -105,22 +159,29 @@ def test_the_environments_seed_draws_the_random_signals(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # advice on unbounded spaces
-@pytest.mark.parametrize("name", ["building", FIXTURES / "version-1/scenario.toml"])
+@pytest.mark.parametrize("name", [FIXTURES / f"version-{number}/scenario.toml" for number in (1, 2)])
 def test_a_scenario_is_a_gymnasium_environment(name):
     environment = interop.ScenarioEnv(name)
     check_env(environment, skip_render_check=True)
     observation, info = environment.reset()
     scenario, total, truncated = environment.scenario, 0.0, False
-    controller = scream.LQR(scenario.plant, scenario.cost, **scenario.options)
+    controller = scenario.controller()
     while not truncated:
-        observation, reward, terminated, truncated, info = environment.step(
-            controller.step(observation, reference=info.get("reference"))
-        )
+        observation, reward, terminated, truncated, info = environment.step(controller.step(observation, **info))
         total -= reward
     assert not terminated
-    assert total == pytest.approx(
-        scenario.simulate(scream.LQR(scenario.plant, scenario.cost, **scenario.options)).total_cost
-    )
+    assert total == pytest.approx(scenario.simulate(scenario.controller()).total_cost, rel=1e-9)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        environment.step([30.0])
+
+
+def test_the_environment_holds_the_limits_and_ends_where_the_loop_blows_up():
+    unstable = scream.Scenario(scream.Plant(1e3, 1), scream.QuadraticCost(0, 1), np.zeros(99), options={"du_max": 2})
+    environment = interop.ScenarioEnv(unstable)
+    environment.reset()
+    steps = [environment.step([5.0]) for _ in range(31)]
+    assert [step[1] for step in steps[:3]] == [-4, -16, -25]
+    assert [step[2] for step in steps] == [False] * 30 + [True]
 
 
 @pytest.mark.parametrize("kind", [interop.ScreamRegressor, interop.ScreamClassifier])

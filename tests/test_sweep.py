@@ -1,3 +1,4 @@
+import dataclasses
 import multiprocessing
 import shutil
 import threading
@@ -5,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import distributed
+import numpy as np
 import pandas as pd
 import pytest
 from cases import FIXTURES, GENERATED
@@ -12,12 +14,12 @@ from cases import FIXTURES, GENERATED
 import scream
 from scream.errors import collecting, warn
 from scream.studies import sweep as sweeping
-from scream.studies.sweep_plan import Store, read_cells
+from scream.studies.sweep_plan import Store, fingerprint, read_cells, with_algorithm
 
 PLAN = """
 scenarios = ["s.toml"]
 seeds = [0, 1, 2]
-controllers = [{name = "auto"}, {name = "observer", grid = {bandwidth = [0.1, 1.0, 7.0]}}]
+controllers = [{name = "lqr"}, {name = "observer", grid = {bandwidth = [0.1, 1.0, 7.0]}}]
 """
 
 
@@ -37,7 +39,7 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(cli, plan):
     assert list(results["status"] == "failed") == list(results["option.bandwidth"] == 7)
     scenario = scream.load_scenario("s.toml", seed=2)
     assert results["total_cost"][8] == pytest.approx(
-        scenario.simulate(scream.AutoScreamControl(scenario.plant, scenario.cost)).total_cost
+        scenario.simulate(scream.LQR(scenario.plant, scenario.cost)).total_cost
     )
     assert pd.read_csv("out/summary.csv")["mean_cost"][0] == pytest.approx(results["total_cost"][::4].mean())
 
@@ -51,6 +53,10 @@ def test_a_misspelt_option_is_refused_before_any_cell_runs(cli, plan):
 def test_a_cell_is_compared_with_lqr_under_the_same_limits(plan):
     figures = sweeping.run_cell(scream.load_scenario(plan.with_name("s.toml")), "lqr", '{"du_max": 0.5}')
     assert figures["share_of_lqr"] == 1
+    figures = sweeping.run_cell(
+        scream.load_scenario(plan.with_name("s.toml")), "mpc", '{"x_max": 0, "violation_cost": 1}'
+    )
+    assert 0 < figures["violations"] < figures["total_cost"]
 
 
 def test_resumes_without_redoing_and_notices_changed_inputs(plan, tmp_path):
@@ -125,9 +131,41 @@ def test_an_error_that_is_no_lost_worker_is_reported_as_it_is(plan, tmp_path, mo
     assert set(results["notes"]) == {"its worker could not run it: OSError: no such library here"}
 
 
-def test_version_1_results_open(tmp_path):
-    stored = Path(shutil.copytree(FIXTURES / "version-1", tmp_path / "copy"))
+def test_the_fingerprint_sees_every_number_and_revision(monkeypatch, tmp_path):
+    first, second = (scream.load_scenario(FIXTURES / "version-2/scenario.toml") for _ in range(2))
+    price = first.preview.price.repeat(9, axis=0)  # long enough for its repr to skip the middle
+    changes = [
+        {},
+        {"possible_plants": first.possible_plants[:1]},
+        {"possible_plants": first.possible_plants[2:3]},
+        {"possible_plants": first.possible_plants[3:4]},
+        {"preview": scream.Preview(price=price)},
+        {"preview": scream.Preview(price=price + (np.arange(len(price)) == 1000)[:, None])},
+        {"base": scream.PID(1, 0.06)},
+        {"budget": None},
+    ]
+    assert len({fingerprint(dataclasses.replace(first, **change)) for change in changes}) == len(changes)
+    assert fingerprint(first) == fingerprint(second)
+
+    monkeypatch.chdir(tmp_path)
+    Path("fingerprinted.py").write_text("def make(plant, cost): ...")
+
+    def marks():
+        return np.array([with_algorithm("", name) for name in ("auto", "gpc", "fingerprinted:make")])
+
+    before = marks()
+    monkeypatch.setattr(scream.AutoScreamControl, "_REVISION", 99)
+    assert list(marks() != before) == [True, False, False]
+    Path("fingerprinted.py").write_text("def make(plant, cost): pass")
+    assert list(marks() != before) == [True, False, True]
+    monkeypatch.setattr("scream.control.loop.REVISION", 99)
+    assert all(marks() != before)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_results_open(tmp_path, version):
+    stored = Path(shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "copy"))
     expected = pd.read_csv(stored / "sweep-results/results.csv")
     results, _ = Store(stored / "sweep-results").tabulate(read_cells(stored / "sweep.toml"))
-    assert list(results["total_cost"]) == pytest.approx(list(expected["total_cost"]))
+    pd.testing.assert_frame_equal(results[expected.columns].drop(columns="notes"), expected.drop(columns="notes"))
     assert len(results) == 2

@@ -162,9 +162,11 @@ class Store:
                 std_cost=("total_cost", "std"),
                 mean_share=("share_of_lqr", "mean"),
                 worst_share=("share_of_lqr", "max"),
+                mean_share_of_base=("share_of_base", "mean"),
             )
             .reset_index()
         )
+        summary = summary.drop(columns=["mean_share_of_base"] * bool(results["share_of_base"].isna().all()))
         options = pd.DataFrame([json.loads(each) for each in results["options"]], index=results.index)
         results = pd.concat([results, options.add_prefix("option.")], axis=1)
         write_csv(self.folder / "results.csv", results)
