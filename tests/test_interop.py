@@ -167,7 +167,8 @@ def test_a_scenario_is_a_gymnasium_environment(name):
     scenario, total, truncated = environment.scenario, 0.0, False
     controller = scenario.controller()
     while not truncated:
-        observation, reward, terminated, truncated, info = environment.step(controller.step(observation, **info))
+        told = {name: scream.Preview(**part) if name == "preview" else part for name, part in info.items()}
+        observation, reward, terminated, truncated, info = environment.step(controller.step(observation, **told))
         total -= reward
     assert not terminated
     assert total == pytest.approx(scenario.simulate(scenario.controller()).total_cost, rel=1e-9)

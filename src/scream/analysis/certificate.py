@@ -25,7 +25,8 @@ from scream.models.limits import HARD, SOFT
 from scream.models.model import Model
 from scream.models.plant import Plant, check_plant
 from scream.models.preview import Preview
-from scream.simulation.runs import disturbance_rows, simulate
+from scream.simulation.closed_loop import disturbance_rows
+from scream.simulation.runs import simulate
 
 # The assumptions that both theorems make.
 SETTING = MEASURED, EXACT, FREE = (

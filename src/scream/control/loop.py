@@ -194,11 +194,3 @@ def finish(loop: Loop) -> None:
 def law(loop: Loop, k: int) -> float:
     """Input k of plain K, in the user's units and before the limits."""
     return float(loop.actuator.rest[k] + loop.feedforward[k] - dot(loop.K[k], loop.sensing.point))
-
-
-def actuator(rest: Array, u_min: Any, u_max: Any, du_max: Any) -> Actuator:
-    from scream.models import limits, plant
-
-    return limits.actuator(
-        plant.Plant(0, [[0] * len(rest)], u_op=rest), {"u_min": u_min, "u_max": u_max, "du_max": du_max}
-    )

@@ -21,7 +21,7 @@ class ScenarioEnv(gymnasium.Env[Array, Array]):
 
     That cost includes moves, prices and violations. Actions are held within the scenario's limits. An episode is the
     record, and ends by truncation. `info` holds the step's `reference`, `forecast` and `preview`, if the scenario has
-    them, so that `controller.step(observation, **info)` is a step of `scenario.simulate(controller)`.
+    them. The last is a dictionary of the keywords of `Preview`.
 
     `reset(seed=k)` draws the generated signals and the sensors' noise as `load_scenario(path, seed=k)` does, and each
     later reset draws them anew. Until a seed is given, every episode is the scenario as it came. `scenario` is always
@@ -76,4 +76,7 @@ class ScenarioEnv(gymnasium.Env[Array, Array]):
 
     def _observe(self) -> tuple[Array, dict[str, Any]]:
         t = min(self._t, self._steps - 1)  # the last row of each signal holds for the final observation
-        return self._loop.observe(t), self._loop.told(t, self.scenario.lookahead)
+        info = self._loop.told(t, self.scenario.lookahead)
+        if "preview" in info:  # Gymnasium's tools compare and stack dictionaries of arrays
+            info["preview"] = {name: rows for name, rows in vars(info["preview"]).items() if rows is not None}
+        return self._loop.observe(t), info

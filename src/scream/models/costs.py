@@ -29,7 +29,7 @@ class QuadraticCost(Described):
         n, m = len(self.Q), len(self.R)
         self.N = frozen(np.zeros((n, m)) if N is None else _checks.matrix("N", N, n, m))
         self.moves = _checks.full_or_diagonal("moves", 0.0 if moves is None else moves, m)
-        self.joint = self._joint = frozen(np.block([[self.Q, self.N], [self.N.T, self.R]]))
+        self.joint = frozen(np.block([[self.Q, self.N], [self.N.T, self.R]]))
         if self.N.any():
             try:
                 _checks.semidefinite("the joint weight", self.joint)

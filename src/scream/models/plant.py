@@ -190,9 +190,6 @@ class Plant(Described):
         options = {name: value for name, value in vars(self).items() if not _unbounded(name, value)}
         return options if self.C is not None else options | {"y_op": None, "outputs": None}
 
-    def _replace(self, **changes: Any) -> "Plant":
-        return replaced(self, **changes)
-
     def __repr__(self) -> str:
         counts = {"state": len(self.A), "input": len(self.inputs), "disturbance": len(self.disturbances)}
         counts |= {} if self.C is None else {"output": len(self.C)}

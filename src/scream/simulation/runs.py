@@ -14,18 +14,13 @@ from scream._stateful import kernel_of
 from scream.control import loop, offers
 from scream.control.controller import Controller, frame_of, is_compiled, tell_news
 from scream.control.outlook import PARTS, REFERENCE
-from scream.models.costs import Cost, QuadraticCost, move_weights, values_at
+from scream.models.costs import Cost, QuadraticCost, move_weights
 from scream.models.limits import HARD, SOFT
 from scream.models.plant import Plant, check_plant
 from scream.models.preview import Preview
 from scream.simulation import world
 from scream.simulation.account import Account, account
-from scream.simulation.account import reference_rows as reference_rows
-from scream.simulation.account import schedule as schedule
-from scream.simulation.account import state_targets as state_targets
-from scream.simulation.closed_loop import ClosedLoop, diverged
-from scream.simulation.closed_loop import check_match as check_match
-from scream.simulation.closed_loop import disturbance_rows as disturbance_rows
+from scream.simulation.closed_loop import ClosedLoop, check_match, disturbance_rows, diverged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -170,13 +165,6 @@ def charged_run(
     paid = books.charge(states, actions)
     reference = np.array(books.reference[: len(d)]) if books.reference.size else None
     return Simulation(books.plant, states, actions, paid.costs, final_state, d, cost, reference, None, *paid[1:])
-
-
-def stage_costs(costs: list[Cost], cost_at: Any, points: Array, n: int) -> Array:
-    paid = np.empty(len(points))
-    for i, cost in enumerate(costs):
-        paid[cost_at == i] = values_at(cost, points[cost_at == i], n)
-    return paid
 
 
 def _record(plant: Plant, disturbance: ArrayLike | Adversary, steps: int | None) -> Array:
