@@ -1,38 +1,41 @@
 """The command `scream identify`."""
 
-import functools
+import itertools
+import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from scream.cli.printing import (
-    Decimal,
-    Encoding,
-    Json,
-    Sheet,
-    check_outputs,
-    print_json,
-    print_table,
-    working,
-)
+from scream.cli.printing import Json, check_outputs, print_json, print_table, working
+from scream.cli.reading import reads_tables
+
+if TYPE_CHECKING:
+    from scream._checks import Array
+    from scream.files.reading import Reading
+    from scream.identification.fitting import Identification
 
 
+@reads_tables
 def identify(
-    log: Annotated[Path, typer.Argument(help="A table with one row a sample.", show_default=False)],
+    log: Annotated[
+        list[Path],
+        typer.Argument(help="A table with one row a sample; or several, of separate tests.", show_default=False),
+    ],
     inputs: Annotated[
         list[str],
         typer.Option(metavar="COLUMNS", help="The actuators' columns: comma-separated, or repeat the option."),
     ],
     outputs: Annotated[list[str], typer.Option(metavar="COLUMNS", help="The sensors' columns.")],
-    time: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The time stamps. Dates are read in seconds.")
-    ] = None,
     dt: Annotated[
         float | None, typer.Option(help="The sampling period. By default, from the time stamps, or 1.")
     ] = None,
     order: Annotated[int | None, typer.Option(help="The number of states. By default it is chosen.")] = None,
     full_state: Annotated[bool, typer.Option("--full-state", help="The outputs are the whole state.")] = False,
+    inputs_before: Annotated[
+        str | None,
+        typer.Option(metavar="VALUES", help="If the log begins with the step: the inputs at rest before it."),
+    ] = None,
     validate: Annotated[Path | None, typer.Option(metavar="LOG", help="Also report the fit on this other log.")] = None,
     out: Annotated[
         Path | None,
@@ -40,50 +43,98 @@ def identify(
     ] = None,
     plot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The figure of the fit. By default, the scenario's name with .png."),
+        typer.Option(metavar="FILE", help="The figure of the fit. By default, a free name like the scenario's."),
     ] = None,
     as_json: Json = False,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    sheet: Sheet = None,
+    *,
+    reading: "Reading",
 ) -> None:
-    """Fit a model to a log, and write a scenario for it."""
-    with working():
-        from scream.files.identified import residual_path, write_identified
-        from scream.files.tables import Table, split_names
+    """Fit a model to logs, say how far to trust it, and write a scenario for it."""
+    with working() as show:
+        from scream.errors import collecting
+        from scream.files.identified import write_identified
+        from scream.files.tables import Table
         from scream.identification import fitting
-        from scream.studies import figures
-
-        names = {"inputs": split_names(inputs), "outputs": split_names(outputs)}
-        wanted = [*names["inputs"], *names["outputs"], *filter(None, [time])]
-        read = functools.partial(Table, wanted=wanted, decimal=decimal, encoding=encoding, sheet=sheet)
+        from scream.identification.doubts import of_another_log
+        from scream.studies import figures, fit_figure
 
         def signals(table: Table) -> dict[str, Any]:
-            return {kind: table.numbers(columns) for kind, columns in names.items()} | {
-                "time": table.times(time, "s") if time else None
-            }
+            return {"inputs": table.numbers(inputs), "outputs": table.numbers(outputs), "time": table.times("s")}
 
-        scenario = out or Path(f"{log.stem}.toml")
+        scenario = out or Path(f"{log[0].stem}.toml")
         if out is None and scenario.exists():
             raise FileExistsError(f"{scenario} exists, and may hold your edits; to replace it, pass --out {scenario}")
-        figure = plot or scenario.with_suffix(".png")
-        check_outputs(scenario, residual_path(scenario), plot=figure, reading=[log, validate])
-        table = read(log)
-        model = fitting.identify(**signals(table), dt=dt, order=order, full_state=full_state)
-        fits = {"training_fit": model.training_fit, "fit": model.fit}
-        if validate:
-            fits["validation_fit"] = model.validate(**signals(read(validate)))[0]
-        figures.save(figures.fit(model), figure)
-        write_identified(scenario, model, f"Fitted to {log.name}", "s" if time and not table.is_numeric(time) else None)
-    plant = model.plant
+        check_outputs(scenario, plot=plot, reading=[*log, validate])
+        residual = _free_name(scenario, "-residual", ".csv")
+        figure = plot or _free_name(scenario, "", ".png")
+        before = _numbers("--inputs-before", inputs_before) if inputs_before else None
+        with collecting() as warnings:
+            tables = [Table(path, [*inputs, *outputs], reading) for path in log]
+            other = signals(Table(validate, [*inputs, *outputs], reading)) if validate else None
+            first, logs = tables[0], [signals(table) for table in tables]
+            several = {key: [each[key] for each in logs] for key, value in logs[0].items() if value is not None}
+            stated = first.period if dt is None and reading.time is None else None  # by the file's format
+            model = fitting.identify(
+                **(several if len(logs) > 1 else logs[0]),
+                dt=stated or dt,
+                order=order,
+                full_state=full_state,
+                inputs_before=before,
+                progress=show,
+            )
+            fits = {"training_fit": model.training_fit, "fit": model.fit}
+            if validate and other:
+                fits["validation_fit"] = model.validate(**other)[0]
+                warnings += of_another_log(validate.name, model.plant.outputs, fits["validation_fit"])
+        unit = "s" if first.time_has_unit or stated else None
+        figures.save(fit_figure.draw(model, unit), figure)
+        title = f"Fitted to {', '.join(path.name for path in log)}"
+        write_identified(scenario, residual, model, title=title, time_unit=unit, warnings=warnings)
+    written = {"scenario": str(scenario), "residual": str(residual), "figure": str(figure)}
     if as_json:
-        by_output = {kind: dict(zip(plant.outputs, fit.tolist(), strict=True)) for kind, fit in fits.items()}
-        print_json(
-            {"order": len(plant.A), "dt": plant.dt, "simulated": model.simulated, "scenario": str(scenario)} | by_output
-        )
+        print_json(_summary(model, fits) | written | {"warnings": warnings})
         return
-    kind = "simulation" if model.simulated else "one-step prediction"
-    print(f"Order {len(plant.A)}, dt = {plant.dt:g}. Fit of the {kind}, in percent:\n")
+    _print_fit(model, fits, unit, validate)
+    for warning in warnings:
+        print(f"\n{textwrap.fill(f'Warning: {warning}.', 100, break_on_hyphens=False)}")
+    advice = "Settle the warnings before you rely on it" if warnings else "Set your costs in it"
+    print(f"\nWrote {scenario}, {residual} and {figure}. {advice}, then: scream run {scenario}")
+
+
+def _free_name(scenario: Path, ending: str, suffix: str) -> Path:
+    """Nobody named this file, so it replaces none."""
+    numbers = itertools.chain([""], (f"-{i}" for i in itertools.count(2)))
+    names = (scenario.with_name(f"{scenario.stem}{ending}{number}{suffix}") for number in numbers)
+    return next(name for name in names if name != scenario and not name.exists() and not name.is_symlink())
+
+
+def _numbers(flag: str, text: str) -> Any:
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{flag} {text}: expected numbers, with commas between and a point for decimals") from None
+    return values[0] if len(values) == 1 else values
+
+
+def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any]:
+    plant = model.plant
+    return {
+        "order": len(plant.A),
+        "dt": plant.dt,
+        "dead_times": dict(zip(plant.inputs, model.dead_times, strict=True)),
+        "simulated": model.simulated,
+        "feedback": model.feedback,
+        "possible_plants": len(model.possible_plants),
+    } | {kind: dict(zip(plant.outputs, fit.tolist(), strict=True)) for kind, fit in fits.items()}
+
+
+def _print_fit(model: "Identification", fits: dict[str, "Array"], unit: str | None, validate: Path | None) -> None:
+    plant, unit = model.plant, f" {unit}" if unit else ""
+    late = ", ".join(f"{time:g}{unit} from {name}" for name, time in zip(plant.inputs, model.dead_times, strict=True))
+    print(f"Order {len(plant.A)}, dt = {plant.dt:g}{unit}. Dead time: {late if any(model.dead_times) else 'none'}.")
+    if model.feedback:
+        print("The inputs answer the outputs, so the loop was closed.")
+    print(f"Fit of the {'simulation' if model.simulated else 'one-step prediction'}, in percent:\n")
     header = [
         "output",
         f"first {model.split:,} rows (fitted)",
@@ -94,7 +145,4 @@ def identify(
             [*header, *([validate.name] if validate else [])],
             *([name, *(f"{fit[i]:.1f}" for fit in fits.values())] for i, name in enumerate(plant.outputs)),
         ]
-    )
-    print(
-        f"\nWrote {scenario}, {residual_path(scenario)} and {figure}. Set your costs in it, then: scream run {scenario}"
     )

@@ -1,33 +1,54 @@
-"""From a log, or an experiment on a live plant, to a Plant."""
+"""From logs, or an experiment on a live plant, to a Plant."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.linalg import block_diag, null_space
+from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import threadpool_limits
 
 from scream import _checks
 from scream._checks import Array
 from scream.errors import warn
-from scream.identification.subspace import Fit, fit_order, with_constant
+from scream.identification import plants, uncertainty
+from scream.identification.doubts import Evidence, doubts
+from scream.identification.estimation import estimate
+from scream.identification.likelihood import Likelihood
+from scream.identification.logs import (
+    MAX_LOG_ROWS,
+    Names,
+    Units,
+    check_movement,
+    from_rest,
+    joined,
+    read_log,
+    read_logs,
+)
+from scream.identification.predictor import Log, Predictor, effects, inverse_root
+from scream.identification.search import Progress, largest_order
 from scream.models.plant import Plant
-from scream.models.response import response
-from scream.models.riccati import solve_riccati, spectral_radius
 
-MAX_ORDER, MAX_SIGNALS, MAX_LOG_ROWS = 30, 20, 2_000_000
-_ORDERS_TRIED = 6
-_FIT_WORTH_A_STATE = 1.5  # points of fit that a larger model must gain
+MAX_ORDER = 30
+_LEAST_ROWS = 16  # to fit, in each of several logs
+_LASTING = 3.0  # a mode that changes by less than e to this power over a log neither settles nor runs away in it
 
 
 @dataclass(frozen=True, repr=False)
 class Identification:
-    """A fitted `plant`, and how well it does on the rows from `split` on, which it was not fitted to.
+    """A fitted `plant`, how well it does on rows that it was not fitted to, and how far to trust it.
 
-    A fit is 100 (1 - |error| / |output - its mean|), one for each output. It is that of a free-running
-    simulation, unless the plant is unstable (`simulated` is then false, and it predicts one step ahead).
-    Replayed with the logged `inputs`, the `disturbance` makes the plant reproduce the logged `outputs`.
+    A fit is 100 (1 - |error| / |output - its mean|), one for each output. It is that of a free-running simulation,
+    unless the plant needs feedback (`simulated` is then false, and it predicts one step ahead). Replayed with the
+    logged `inputs`, the `disturbance` makes the plant reproduce the logged `outputs`.
+
+    Attributes:
+        split: how many rows were fitted. With one log, they are the first.
+        possible_plants: others that explain the logs nearly as well, for `AutoScreamControl`'s budget.
+        warnings: what is in doubt, and what experiment would settle it.
+        dead_times: for each input, in the units of dt. The least is the plant's `delay`, and the rest are states.
+        feedback: whether the inputs were seen to answer the outputs.
+        held_out: for each row of the logs, which stand one after another, whether it was kept for judging.
     """
 
     plant: Plant
@@ -39,83 +60,82 @@ class Identification:
     outputs: Array
     predictions: Array
     disturbance: Array
+    possible_plants: tuple[Plant, ...] = ()
+    warnings: tuple[str, ...] = ()
+    dead_times: tuple[float, ...] = ()
+    feedback: bool = False
+    held_out: NDArray[np.bool_] | None = None
 
     def validate(self, inputs: ArrayLike, outputs: ArrayLike, *, time: ArrayLike | None = None) -> tuple[Array, Array]:
         """The fit on another log, and the simulated outputs. Only the first state is estimated from it."""
-        plant = self.plant
-        inputs, outputs = _checks.by_name(inputs, plant.inputs), _checks.by_name(outputs, plant.outputs)
-        u, y, _ = _log(inputs, outputs, time, plant.dt, (len(plant.u_op), len(plant.y_op)))
-        C, drive = _sensors(plant), (u[:-1] - plant.u_op) @ plant.B.T
-        if not self.simulated:
-            predicted = np.vstack([y[0], plant.y_op + (y[:-1] - plant.y_op) @ plant.A.T + drive])
-            return _fit(y, predicted), predicted
-        forced = plant.y_op + response(plant.A, np.zeros(len(plant.A)), drive) @ C.T
-        free = C @ response(plant.A, np.eye(len(plant.A)), np.zeros((len(drive), 1, 1)))
-        spread = self.outputs.std(axis=0)
-        start = np.linalg.lstsq((free / spread[:, None]).reshape(y.size, -1), ((y - forced) / spread).ravel())[0]
-        return _fit(y, forced + free @ start), forced + free @ start
+        plant, spread = self.plant, self.outputs.std(axis=0)
+        (u, y), _ = read_log(inputs, outputs, time, plant.dt, Names(plant.inputs, plant.outputs))
+        _checks.count("the number of rows", len(y), least=plant.delay + 2)
+        predictor = plants.predictor_of(plant, simulated=self.simulated)
+        log = Log(u - plant.u_op, y - plant.y_op).delayed(predictor.delays).rows(plant.delay)
+        errors, gram, slope = predictor.errors([log]) / spread, np.zeros(plant.A.shape), np.zeros(len(plant.A))
+        for rows, effect in effects(predictor.F, predictor.C / spread[:, None], np.zeros((len(errors), 0))):
+            free = effect.reshape(-1, len(gram))
+            gram, slope = gram + free.T @ free, slope + free.T @ errors[rows].ravel()
+        root = inverse_root(gram)
+        errors = predictor._replace(starts=(root @ (root.T @ slope))[None]).errors([log])
+        return _fit(log.y, errors, spread), y - np.pad(errors, ((plant.delay, 0), (0, 0)))
 
     def __repr__(self) -> str:
-        return f"Identification({self.plant!r}, fit={self.fit.round(1).tolist()})"
+        doubted = f", {len(self.warnings)} warning{'s' * (len(self.warnings) > 1)}" if self.warnings else ""
+        return f"Identification({self.plant!r}, fit={self.fit.round(1).tolist()}{doubted})"
 
 
 def identify(
-    inputs: ArrayLike,
-    outputs: ArrayLike,
+    inputs: ArrayLike | Sequence[ArrayLike],
+    outputs: ArrayLike | Sequence[ArrayLike],
     *,
     dt: float | None = None,
-    time: ArrayLike | None = None,
+    time: ArrayLike | Sequence[ArrayLike] | None = None,
     order: int | None = None,
     full_state: bool = False,
     holdout: float = 0.3,
+    inputs_before: ArrayLike | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
 ) -> Identification:
-    """Fits a state-space model, with its operating point, to a log with one row a sample.
+    """Fits a state-space model, with its dead time and operating point, to a log with one row a sample.
 
-    Row t holds the output measured at t, and the input applied from t on. The model has no direct
-    feedthrough. The log should be taken in open loop, or with an excitation added to the feedback.
+    Row t holds the output measured at t, and the input applied from t on. The model has no direct feedthrough. The
+    plant may be unstable, and the loop closed, if something other than the feedback moves the inputs too. Whatever is
+    in doubt is issued as a ScreamWarning, and kept in the result's `warnings`.
 
     Args:
+        inputs, outputs: for several logs, a list of each. Every log has its own first state and offset.
         dt, time: the sampling period (1 by default), or the time stamps, which may be slightly uneven.
-        order: the number of states. By default, the least that fits about as well as any of the next five.
-        full_state: the outputs are the whole state. This is the way to fit an unstable plant.
-        holdout: the last part of the log, kept for judging the fit.
+        order: the number of states. By default, as many as the log supports.
+        full_state: the outputs are the whole state, and the plant is given no sensors.
+        holdout: the last part of each log, kept for judging the fit.
+        inputs_before: for a test that was stepped as the log began: the inputs under which the plant was at rest.
+        progress: called with what is being done, how much of it is, and the most that there may be.
 
+    >>> from scipy.signal import lfilter
     >>> u = np.random.default_rng(0).normal(size=400)
-    >>> model = identify(u, 20 + response(np.array([[0.8]]), np.zeros(1), 0.5 * u[:-1, None]))
-    >>> model.plant.A.round(3), model.plant.B.round(3)
-    (array([[0.8]]), array([[0.5]]))
+    >>> plant = identify(u, 20 + lfilter([0, 0, 0, 0.5], [1, -0.8], u)).plant
+    >>> plant.A.round(3), plant.B.round(3), plant.delay
+    (array([[0.8]]), array([[0.5]]), 2)
     """
-    u, y, dt = _log(inputs, outputs, time, dt, (None, None))
-    m, p = u.shape[1], y.shape[1]
-    split = round(len(u) * (1 - _checks.number("holdout", holdout, most=0.9)))
-    names = {"inputs": _names(inputs, "u", m), "outputs": _names(outputs, "y", p)}
+    logs, dt, names = read_logs(inputs, outputs, time, dt)
+    m, p = map(len, names)
+    if inputs_before is not None:
+        before = _checks.vector("inputs_before", inputs_before, m, fill=True, names=names.inputs)
+        logs = [from_rest(log, before) for log in logs]
     if full_state and order not in (None, p):
         raise ValueError(f"order = {order} does not go with full_state, which makes it {p}; leave order out")
-    orders = range(p, p + _ORDERS_TRIED) if order is None else [_checks.count("order", order, least=p, most=MAX_ORDER)]
-    orders = [n for n in orders if 8 * (n + 1) * (m + p) <= split and len(u) - split >= 2]
-    if not orders:
-        raise ValueError(
-            f"the log is too short: {split} rows to fit and {len(u) - split} to judge. Log for longer, or lower order"
-        )
-    _check_movement(u[:split], y[:split], names)
-
-    means = [signal[:split].mean(axis=0) for signal in (u, y)]
-    spreads = [signal[:split].std(axis=0) for signal in (u, y)]
-    u_unit, y_unit = (u - means[0]) / spreads[0], (y - means[1]) / spreads[1]
-    fit = (
-        _one_step_fit(u_unit[:split], y_unit[:split])
-        if full_state
-        else _best_order(u_unit[:split], y_unit[:split], list(orders))
-    )
-    simulated = not full_state or spectral_radius(fit.A) <= 1
-    if simulated:
-        modelled = fit.states(u_unit) @ fit.C.T
-    else:
-        modelled = np.vstack([y_unit[0], y_unit[:-1] @ fit.A.T + with_constant(u_unit[:-1]) @ fit.B.T])
-    predicted = means[1] + spreads[1] * modelled
-    plant, residual = _physical_plant(fit, u_unit, y_unit, means, spreads, dt, names)
-    held_out, fitted = _fit(y[split:], predicted[split:]), _fit(y[:split], predicted[:split])
-    return Identification(plant, held_out, fitted, split, simulated, u, y, predicted, residual)
+    order = p if full_state else order if order is None else _checks.count("order", order, least=p, most=MAX_ORDER)
+    splits = _splits(logs, _checks.number("holdout", holdout, most=0.9), order or p)
+    training = [log.rows(0, split) for log, split in zip(logs, splits, strict=True)]
+    check_movement(training, names)
+    with threadpool_limits(1):  # the matrices are small, and BLAS's threads would spend their time waiting
+        job = _Job(logs, splits, Units.of(training), names, dt, order, full_state, inputs_before is not None)
+        model = _identify(job, progress or _silent)
+    for message in model.warnings:
+        warn(message)
+    return model
 
 
 def excite(
@@ -149,138 +169,96 @@ def excite(
     return inputs, np.array(outputs[:-1])
 
 
-def _log(
-    inputs: ArrayLike,
-    outputs: ArrayLike,
-    time: ArrayLike | None,
-    dt: float | None,
-    widths: tuple[int | None, int | None],
-) -> tuple[Array, Array, float]:
-    """The signals on an even grid, and its period."""
-    u = _checks.series("inputs", inputs, widths[0])
-    y = _checks.series("outputs", outputs, widths[1], len(u))
-    _checks.count("the number of rows", len(u), least=2, most=MAX_LOG_ROWS)
-    _checks.count("the number of inputs and outputs", u.shape[1] + y.shape[1], most=MAX_SIGNALS)
-    if time is None:
-        return u, y, 1.0 if dt is None else _checks.number("dt", dt)
-    stamps = _checks.vector("time", time, len(u))
-    gaps = np.diff(stamps)
-    usual = float(np.median(gaps))
-    odd = (gaps <= 0) | (gaps > 3.5 * usual)
-    if odd.any():
-        i = int(odd.argmax())
-        raise ValueError(
-            f"time goes from {stamps[i]:.10g} to {stamps[i + 1]:.10g} at sample {i + 2}, where the usual step is "
-            f"{usual:.4g}; expected rising stamps with no gap. Keep the part of the log on one side of it"
-        )
-    mean = float(gaps[gaps < 1.5 * usual].mean())
-    rounded = float(f"{mean:.3g}")  # most likely the intended period, unless the grid would drift off the stamps
-    found = rounded if abs(rounded - mean) * len(gaps) < 0.05 * mean else mean
-    period = found if dt is None else _checks.number("dt", dt)
-    rows = _checks.count(
-        "the log's length in steps of dt", int((stamps[-1] - stamps[0]) / period + 1.25), least=2, most=MAX_LOG_ROWS
+class _Job(NamedTuple):
+    logs: list[Log]
+    splits: list[int]  # how many rows of each are fitted
+    units: Units
+    names: Names
+    dt: float
+    order: int | None
+    full_state: bool
+    at_rest: bool  # by the user's word
+
+
+def _silent(*_: Any) -> None:
+    pass
+
+
+def _splits(logs: list[Log], holdout: float, order: int) -> list[int]:
+    splits, signals = [round(len(log.y) * (1 - holdout)) for log in logs], logs[0].u.shape[1] + logs[0].y.shape[1]
+    for i, (log, split) in enumerate(zip(logs, splits, strict=True)):
+        if largest_order(sum(splits), signals) < order or split < _LEAST_ROWS or len(log.y) - split < 2:
+            raise ValueError(
+                f"{'the log' if len(logs) == 1 else f'log {i + 1}'} is too short: {split} rows to fit and "
+                f"{len(log.y) - split} to judge. Log for longer, or lower order"
+            )
+    return splits
+
+
+def _identify(job: _Job, progress: Progress) -> Identification:
+    logs = [job.units.scaled(log) for log in job.logs]
+    training = [log.rows(0, split) for log, split in zip(logs, job.splits, strict=True)]
+    found = estimate(training, job.order, job.at_rest, progress)
+    data, chosen = found.data, found.chosen
+
+    progress("measuring the uncertainty", 0, 1)
+    feedback, answered = uncertainty.feedback(data, found.best)
+    simulated = chosen.growth(max(len(log.y) for log in logs)) < (-_LASTING if feedback else _LASTING)
+    shaped = plants.Shaped.of(chosen)
+    noise = shaped.noise(data, full_state=job.full_state)
+    judged = Likelihood(training, at_rest=data.at_rest).levelled(shaped.plant if simulated else shaped.filtering(noise))
+    plant = plants.physical(shaped, judged.offsets[0], noise, job.units, job.names, job.dt)
+    others = [plants.Shaped.of(each, found.best.predictor) for each in found.alternatives()]
+
+    skipped = data.skipped(chosen.delays)
+    errors, residual = _replayed(shaped, judged, logs, skipped)
+    held_out = np.concatenate([np.arange(len(log.y)) >= split for log, split in zip(logs, job.splits, strict=True)])
+    fitted = ~held_out & np.concatenate([np.arange(len(log.y)) >= skipped for log in logs])
+    u, y = joined(job.logs)
+    errors, spread = errors * job.units.y_spread, y.std(axis=0)
+    fit, training_fit = (_fit(y[rows], errors[rows], spread) for rows in (held_out, fitted))
+    evidence = Evidence(
+        names=job.names,
+        pace=uncertainty.pace(data) * job.dt,
+        spread=found.spread,
+        feedback=answered,
+        fit=fit,
+        errors=(_rms(errors[fitted]) / spread, _rms(errors[held_out]) / spread),
+        tested=any(np.ptp(log.u[split - 1 :], axis=0).any() for log, split in zip(logs, job.splits, strict=True)),
+        orders=(chosen.order, found.best.predictor.order),
     )
-    grid = stamps[0] + period * np.arange(rows)
-    held = np.searchsorted(stamps, grid + period / 2, side="right") - 1  # inputs are held, not ramped
-    return u[held], np.column_stack([np.interp(grid, stamps, column) for column in y.T]), period
-
-
-def _names(signal: Any, letter: str, size: int) -> list[str]:
-    given = getattr(signal, "columns", [signal.name] if getattr(signal, "name", None) else None)
-    return [f"{letter}{i + 1}" for i in range(size)] if given is None else [str(name) for name in given]
-
-
-def _check_movement(u: Array, y: Array, names: dict[str, list[str]]) -> None:
-    for kind, signal in (("inputs", u), ("outputs", y)):
-        for name, column in zip(names[kind], signal.T, strict=True):
-            if np.ptp(column) <= 1e-12 * abs(column).max():
-                raise ValueError(
-                    f"the {kind[:-1]} {name} never moves in the {len(column)} rows that are fitted (it stays at "
-                    f"{column[0]:g}), so they say nothing of it. Leave it out, or log a test in which it varies"
-                )
-    _, strengths, directions = np.linalg.svd((u - u.mean(axis=0)) / u.std(axis=0), full_matrices=False)
-    if strengths[-1] < 1e-6 * strengths[0]:
-        together = " and ".join(
-            name for name, part in zip(names["inputs"], directions[-1], strict=True) if abs(part) > 0.05
-        )
-        raise ValueError(
-            f"the inputs {together} always move together, so their effects cannot be told apart. Leave one out"
-        )
-
-
-def _best_order(u: Array, y: Array, orders: list[int]) -> Fit:
-    fits: list[tuple[float, Fit]] = []
-    for order in orders:
-        fit = fit_order(u, y, order)
-        fits.append((float(_fit(y, fit.states(u) @ fit.C.T).mean()), fit))
-        if fits[-1][0] > 100 - _FIT_WORTH_A_STATE:
-            break
-    plants = [(score, fit) for score, fit in fits if not fit.mimics_a_disturbance(u)]
-    if not plants:
-        warn(
-            "the model has a lasting mode that the inputs hardly move, so it may have taken a hum or a drift for "
-            "part of the plant. Lower the order, or log a test with larger changes of the inputs"
-        )
-    fits = plants or fits
-    best = max(score for score, _ in fits)
-    return next(fit for score, fit in fits if score >= best - _FIT_WORTH_A_STATE)
-
-
-def _one_step_fit(u: Array, x: Array) -> Fit:
-    both = np.asarray(np.linalg.lstsq(np.hstack([x[:-1], with_constant(u[:-1])]), x[1:])[0].T, float)
-    return Fit(both[:, : x.shape[1]], both[:, x.shape[1] :], np.eye(x.shape[1]), x[0])
-
-
-def _physical_plant(
-    fit: Fit, u: Array, y: Array, means: list[Array], spreads: list[Array], dt: float, names: dict[str, list[str]]
-) -> tuple[Plant, Array]:
-    """The fit in the log's units, with the outputs as its first states, and the residual as its disturbance."""
-    p, n = fit.C.shape
-    if np.linalg.matrix_rank(fit.C, 1e-8) < p:
-        raise ValueError("some outputs are copies of one another, so they cannot all be states. Leave one out")
-    hidden = null_space(fit.C).T
-    if n > p:
-        hidden = hidden / np.maximum((fit.states(u) @ hidden.T).std(axis=0), 1e-12)[:, None]
-    basis = np.vstack([fit.C, hidden])
-    A, (B, c), C = basis @ fit.A @ np.linalg.inv(basis), np.split(basis @ fit.B, [-1], axis=1), np.eye(p, n)
-    rest = np.linalg.lstsq(np.hstack([A - np.eye(n), B]), -c[:, 0])[0]  # the equilibrium nearest the log's mean
-
-    # A filter that trusts the sensors fully: its gain E has C E = I, so its innovations reproduce the log.
-    P = solve_riccati(A.T, C.T, block_diag(np.eye(n), np.zeros((p, p))))[1] if n > p else np.eye(n)
-    E = P @ C.T @ np.linalg.inv(C @ P @ C.T)
-    drive, kept = u[:-1] @ B.T + c.T, np.eye(n) - E @ C
-    x = response(kept @ A, kept @ basis @ fit.start + E @ y[0], drive @ kept.T + y[1:] @ E.T)
-    residual = (y[1:] - (x[:-1] @ A.T + drive) @ C.T) * spreads[1]
-
-    scale, centre = np.pad(spreads[1], (0, n - p), constant_values=1.0), np.pad(means[1], (0, n - p))
-    variance = np.maximum(residual.var(axis=0), 1e-12 * spreads[1] ** 2)
-    sensors = {
-        "C": C,
-        "outputs": names["outputs"],
-        "disturbance_covariance": variance,
-        "sensor_covariance": 0.01 * variance,
-    }
-    plant = Plant(
-        scale[:, None] * A / scale,
-        scale[:, None] * B / spreads[0],
-        scale[:, None] * E / spreads[1],
-        dt,
-        x_op=centre + scale * rest[:n],
-        u_op=means[0] + spreads[0] * rest[n:],
-        inputs=names["inputs"],
-        states=[*names["outputs"], *(f"hidden{i + 1}" for i in range(n - p))],
-        disturbances=[f"residual of {name}" for name in names["outputs"]],
-        **(sensors if n > p else {}),
+    return Identification(
+        plant,
+        fit,
+        training_fit,
+        split=sum(job.splits),
+        simulated=simulated,
+        inputs=u,
+        outputs=y,
+        predictions=y - errors,
+        disturbance=residual * job.units.y_spread,
+        possible_plants=tuple(plants.variant(plant, other, job.units) for other in others),
+        warnings=doubts(evidence),
+        dead_times=tuple(delay * job.dt for delay in chosen.delays),
+        feedback=feedback,
+        held_out=held_out,
     )
-    return plant, residual
 
 
-def _sensors(plant: Plant) -> Array:
-    return np.eye(len(plant.A)) if plant.C is None else plant.C
+def _replayed(shaped: plants.Shaped, judged: Predictor, logs: list[Log], skipped: int) -> tuple[Array, Array]:
+    """The errors and the residual over the whole of the logs. Both are zero in the rows that a dead time skips."""
+    errors, residuals, blank = [], [], np.zeros((skipped, len(judged.C)))
+    for i, whole in enumerate(logs):
+        log = whole.delayed(judged.delays).rows(skipped)
+        errors += [blank, log.y - judged.states(log, i) @ judged.C.T]
+        residuals += [blank, shaped.residual(log, judged.offsets[i], judged.starts[i])]
+    return np.vstack(errors), np.vstack(residuals)
 
 
-def _fit(measured: Array, predicted: Array) -> Array:
-    spread = np.linalg.norm(measured - measured.mean(axis=0), axis=0)
-    if not spread.all():
-        raise ValueError("an output never moves in the rows that judge the fit; raise holdout, or use another log")
-    return np.asarray(100 * (1 - np.linalg.norm(measured - predicted, axis=0) / spread))
+def _rms(errors: Array) -> Array:
+    return np.asarray(np.sqrt((errors**2).mean(axis=0)))
+
+
+def _fit(measured: Array, errors: Array, usual_spread: Array) -> Array:
+    """An output that never moves in these rows is judged against its usual spread."""
+    return np.asarray(100 * (1 - _rms(errors) / np.where(np.ptp(measured, axis=0), measured.std(axis=0), usual_spread)))

@@ -1,0 +1,90 @@
+"""Random plants, and logs of them as engineers take them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal
+from scipy.linalg import block_diag, solve_discrete_are
+
+KINDS = ("lags", "resonant", "integrating", "unstable", "two by two")
+
+
+class Case(NamedTuple):
+    """x' = A x + B (u, `delay` steps late, + load), and y = C x + noise. `pace` is its time constant, in steps."""
+
+    label: str
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    delay: int
+    pace: float
+    u: np.ndarray
+    y: np.ndarray
+    load: float  # the spread of the load in the log
+    noise: np.ndarray  # and of each sensor's noise
+
+
+def response(A, B, C, delay, z):
+    return C @ np.linalg.solve(z[:, None, None] * np.eye(len(A)) - A, B[None]) * z[:, None, None] ** -delay
+
+
+def plant(kind, rng):
+    pace = np.exp(rng.uniform(np.log(4), np.log(40)))
+    quicker = list(-rng.uniform(2, 8, rng.integers(0, 3)) / pace)
+    if kind == "two by two":
+        parts = [signal.zpk2ss([], [-rng.uniform(1, 3) / pace, *quicker[:k]], 1) for k in (0, 1)]
+        parts = [(A, B, C / (C @ np.linalg.solve(-A, B))) for A, B, C, _ in parts]
+        A, B, C = (block_diag(*each) for each in zip(*parts, strict=True))
+        B, C = B @ (np.eye(2) + rng.uniform(-0.4, 0.4, (2, 2))), (np.eye(2) + rng.uniform(-0.4, 0.4, (2, 2))) @ C
+    else:
+        damping = rng.uniform(0.05, 0.5)
+        turn = 2 * (-damping + 1j * np.sqrt(1 - damping**2)) / pace
+        poles = {
+            "lags": [-1 / pace, *quicker],
+            "resonant": [turn, turn.conjugate(), *quicker[:1]],
+            "integrating": [0, *quicker[:1]],
+            "unstable": [0.4 / pace, *quicker[:1]],
+        }[kind]
+        zeros = [rng.choice([-1, 1]) * rng.uniform(2, 5) / pace] if len(poles) > 2 and rng.random() < 0.5 else []
+        size = np.prod([abs(pole) or 1 / pace for pole in poles]) / np.prod(np.abs(zeros))
+        A, B, C, _ = signal.zpk2ss(zeros, poles, size)
+    A, B, C, *_ = signal.cont2discrete((A, B, C, np.zeros((len(C), B.shape[1]))), 1)
+    delay = int(rng.uniform(0, pace * (0.15 if kind == "unstable" else 0.5))) * (rng.random() < 0.7)
+    return A, B, C, int(delay), pace
+
+
+def loads(rng, steps, width, pace):
+    """A slow wander of spread one, and in half of the cases a hum."""
+    keep = np.exp(-1 / (pace * rng.uniform(0.2, 3)))
+    load = signal.lfilter([np.sqrt(1 - keep**2)], [1, -keep], rng.normal(size=(steps, width)), axis=0)
+    hum = np.sin(rng.uniform(0.3, 2) / pace * np.arange(steps)[:, None] + rng.uniform(0, 6, width))
+    return load + (rng.random() < 0.5) * 1.5 * hum
+
+
+def case(seed, rows=1500):
+    """Plants that need feedback are logged under it, and so are a third of the others."""
+    rng, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
+    A, B, C, delay, pace = plant(kind, rng)
+    (n, m), closed = B.shape, kind in ("integrating", "unstable") or rng.random() < 1 / 3
+    hold = max(1, round(pace * rng.uniform(0.3, 1.5)))
+    test = rng.choice([-1.0, 1.0], (rows // hold + 1, m)).repeat(hold, axis=0)[:rows]
+    size, noise = rng.uniform(0.02, 0.2), rng.uniform(0.01, 0.08, len(C))
+    load = size * loads(rng, rows, m, pace)
+
+    # The operator's controller: an observer and a gain, on the plant with its queue of inputs.
+    whole = np.eye(n + m * delay, n + m * delay + m, k=m)
+    whole[:n] = np.hstack([A, B, np.zeros((n, m * delay))])
+    Aq, Bq, Cq = whole[:, :-m], whole[:, -m:], np.pad(C, ((0, 0), (0, m * delay)))
+    P = solve_discrete_are(Aq, Bq, Cq.T @ Cq, np.eye(m))
+    K = closed * np.linalg.solve(np.eye(m) + Bq.T @ P @ Bq, Bq.T @ P @ Aq)
+    P = solve_discrete_are(A.T, C.T, B @ B.T, 0.1 * np.eye(len(C)))
+    L = np.pad(P @ C.T @ np.linalg.inv(C @ P @ C.T + 0.1 * np.eye(len(C))), ((0, m * delay), (0, 0)))
+
+    x, guess, u, y = np.zeros(len(Aq)), np.zeros(len(Aq)), np.zeros((rows, m)), noise * rng.normal(size=(rows, len(C)))
+    for t in range(rows):
+        y[t] += Cq @ x
+        guess += L @ (y[t] - Cq @ guess)
+        u[t] = test[t] - K @ guess
+        x, guess = Aq @ x + Bq @ u[t], Aq @ guess + Bq @ u[t]
+        x[:n] += B @ load[t]
+    return Case(f"{kind}, {'closed' if closed else 'open'} loop, seed {seed}", A, B, C, delay, pace, u, y, size, noise)

@@ -1,0 +1,89 @@
+"""Says what is wrong with a fit, and what experiment would put it right."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scream._checks import Array
+from scream.identification.logs import Names
+
+LOOSE = 0.1  # a chordal standard error: a fifth of the gain, where the gain is that usual in the log
+_MOSTLY_FEEDBACK = 0.5  # of an input's surprises
+_ONLY_FEEDBACK = 0.95  # beyond this the fit may have run off to where a standard error means nothing
+_POOR_FIT = 50.0  # percent: the error is half of what it would be with no model
+_COLLAPSE = 3.0  # times the error in the fitted rows,
+_SLIGHT = 0.05  # unless it is still below this share of the output's spread
+
+
+class Evidence(NamedTuple):
+    names: Names
+    pace: float  # about how long the outputs take to move, in the units of dt
+    spread: Array  # for each input, the standard error of the response to it
+    feedback: Array  # and the share of its surprises that answer the outputs'
+    fit: Array  # for each output, in the held-out rows
+    errors: tuple[Array, Array]  # its RMS error in the fitted and in the held-out rows, over its spread in all
+    tested: bool  # whether any input moves in the held-out rows
+    orders: tuple[int, int]  # that the model has, and that the logs support
+
+
+def doubts(evidence: Evidence) -> tuple[str, ...]:
+    return (*_of_the_inputs(evidence), *_of_the_fit(evidence), *_of_the_order(*evidence.orders))
+
+
+def of_another_log(log: str, outputs: Sequence[str], fit: Array) -> Iterator[str]:
+    if names := _listed(outputs, fit < _POOR_FIT):
+        yield (
+            f"a poor fit on {log}: {fit.min():.0f}% for {names}. The operating point or the plant may differ between "
+            "the logs. Fit them together, which gives each its own offset, or log a longer test that covers both"
+        )
+
+
+def _of_the_inputs(evidence: Evidence) -> Iterator[str]:
+    loose = (evidence.spread > LOOSE) | (evidence.feedback > _ONLY_FEEDBACK)
+    answering = evidence.feedback > _MOSTLY_FEEDBACK
+    test = f"between two levels at random, holding each for one to five times {evidence.pace / 2:.2g} (in units of time)"
+    if names := _listed(evidence.names.inputs, loose & answering):
+        yield (
+            f"feedback in the log: the moves of {names} mostly answer the outputs, so the log shows the controller "
+            f"and not the plant, and even the model's sign may be wrong. Log again with the loop open, or add to "
+            f"{names} or to the set point a signal that switches {test}"
+        )
+    if names := _listed(evidence.names.inputs, loose & ~answering):
+        yield (
+            f"too little excitation: quite different responses to {names} would fit this log as well, however good "
+            f"the fit looks. Log again for longer or with larger moves, and switch {names} {test}"
+        )
+
+
+def _of_the_fit(evidence: Evidence) -> Iterator[str]:
+    fitted, held_out = evidence.errors
+    collapsed = held_out > np.maximum(_COLLAPSE * fitted, _SLIGHT)
+    poor = (evidence.fit < _POOR_FIT) & ~collapsed
+    if names := _listed(evidence.names.outputs, collapsed):
+        yield (
+            f"the fit collapses: the error in {names} is {(held_out / np.maximum(fitted, 1e-9))[collapsed].max():.2g} "
+            "times as large in the held-out rows as in the fitted ones. The log may be shorter than the plant takes to "
+            "settle, or the plant may have changed or left its linear range. Log for longer, about one operating point"
+        )
+    if names := _listed(evidence.names.outputs, poor):
+        cause = (
+            "Disturbances or noise drown the response, an input is missing, or the plant is not linear. Log again with "
+            "larger moves of the inputs, and include every input that moves"
+            if evidence.tested
+            else "No input moves in those rows, so they cannot confirm the model. Step the inputs back as well, and log "
+            "until the outputs settle again"
+        )
+        yield f"a poor held-out fit: {evidence.fit[poor].min():.0f}% for {names}. {cause}"
+
+
+def _of_the_order(order: int, supported: int) -> Iterator[str]:
+    if order > supported:
+        yield (
+            f"too high an order: the log supports {supported} of the {order} states, and the rest are guesses, or have "
+            "taken a hum or a drift for part of the plant. Lower the order, or log a test with larger and quicker moves"
+        )
+
+
+def _listed(names: Sequence[str], chosen: Array | np.ndarray) -> str:
+    return " and ".join(name for name, wanted in zip(names, chosen, strict=True) if wanted)
