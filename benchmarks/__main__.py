@@ -3,6 +3,7 @@
 import sys
 
 import export
+import logs
 import planner
 import quality
 import speed
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "generalisation": quality.generalisation,
     "wrong-models": quality.wrong,
     "limits": quality.limits,
+    "log-to-loop": logs.log_to_loop,
 }
 
 if not set(sys.argv[1:]) <= set(BENCHMARKS):

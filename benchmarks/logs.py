@@ -1,12 +1,21 @@
-"""Random plants, and logs of them as engineers take them."""
+"""From a log to a loop: random plants are logged as engineers log them, identified, and controlled."""
 
+import sys
+import warnings
 from typing import NamedTuple
 
 import numpy as np
+from common import show
 from scipy import signal
 from scipy.linalg import block_diag, solve_discrete_are
 
+import scream
+
 KINDS = ("lags", "resonant", "integrating", "unstable", "two by two")
+SEEDS = range(1000, 1200)  # the method was designed on those below 1000
+STEPS, EFFORT = 3000, 0.1  # of each loop; and the weight of the inputs, where that of the outputs is 1
+MEDIAN_COST = 1.1  # at most, over that with the true model
+LOST = 100  # a loop has diverged if it costs this many times what LQG does with the true model
 
 
 class Case(NamedTuple):
@@ -88,3 +97,57 @@ def case(seed, rows=1500):
         x, guess = Aq @ x + Bq @ u[t], Aq @ guess + Bq @ u[t]
         x[:n] += B @ load[t]
     return Case(f"{kind}, {'closed' if closed else 'open'} loop, seed {seed}", A, B, C, delay, pace, u, y, size, noise)
+
+
+def loop_cost(true, controller, load, noise):
+    """A plain rollout on the true plant. Only the controller sees the sensors' noise."""
+    x, total, queue = np.zeros(len(true.A)), 0.0, [np.zeros(true.B.shape[1])] * true.delay
+    for push, error in zip(load, noise, strict=True):
+        y = true.C @ x
+        u = controller.step(y + error)
+        total += y @ y + EFFORT * u @ u
+        if total > 1e20:
+            return np.inf
+        queue.append(u)
+        x = true.A @ x + true.B @ (queue.pop(0) + push)
+    return total
+
+
+def loop_costs(seed, true, model):
+    """Of LQG and of the default: with the true model, and then with the identified one. The load is a fresh one."""
+    rng, (p, m) = np.random.default_rng([seed, 1]), (len(true.C), true.B.shape[1])
+    load, noise = loads(rng, STEPS, m, true.pace), true.noise * rng.normal(size=(STEPS, p))
+    filtering = {"disturbance_covariance": load.var(axis=0), "sensor_covariance": true.noise**2}
+    known = scream.Plant(true.A, true.B, true.B, C=true.C, delay=true.delay, **filtering)
+    for plant, possible in ((known, None), (model.plant, model.possible_plants)):
+        cost = scream.QuadraticCost.on_outputs(plant, 1, EFFORT)
+        yield loop_cost(true, scream.LQR(plant, cost), load, noise)
+        yield loop_cost(true, scream.AutoScreamControl(plant, cost, possible_plants=possible), load, noise)
+
+
+def log_to_loop():
+    costs, warned = [], []
+    for seed in SEEDS:
+        true = case(seed)
+        with warnings.catch_warnings(action="ignore", category=scream.ScreamWarning):
+            model = scream.identify(true.u, true.y)
+            costs.append([*loop_costs(seed, true, model)])
+        warned.append(bool(model.warnings))
+    (ideal, known, base, found), warned, seeds = np.transpose(costs), np.array(warned), np.array(SEEDS)
+    ratio, held = found / known, base < LOST * ideal
+    lost = held & (found >= LOST * ideal)
+    groups = {kind: seeds % len(KINDS) == i for i, kind in enumerate(KINDS)} | {"all": seeds >= 0}
+    rows = [
+        (
+            name,
+            *np.quantile(ratio[among], [0.5, 0.9, 1], method="inverted_cdf"),
+            str(seeds[among][ratio[among].argmax()]),
+            *((each & among).sum() for each in (warned, ~held, lost)),
+        )
+        for name, among in groups.items()
+    ]
+    header = ["cost over that with the true model", "median", "90%", "worst", "its seed"]
+    show([*header, "warned of", "LQG diverges", "only the default does"], rows)
+    print(f"With the identified model, the default costs at most {(found / base)[held].max():.3g} times what LQG does.")
+    if lost.any() or np.median(ratio) > MEDIAN_COST:
+        sys.exit(f"Expected a median of at most {MEDIAN_COST} and no loop lost; lost seeds: {seeds[lost].tolist()}")

@@ -16,6 +16,7 @@ from scream.identification.likelihood import RESOLUTION, Coordinates, Fit, Likel
 from scream.identification.predictor import Predictor, inverse_root
 
 _STANDARD_ERRORS = 3.0  # how far out the possible plants lie
+_WILDEST = 100.0  # a standard error for what the logs say nothing of; the parameters are of about one
 _DIRECTIONS = 2
 _FREQUENCIES = 60
 _FEEDBACK_PAST = 8  # rows
@@ -96,7 +97,8 @@ def _renoised(data: Likelihood, predictor: Predictor) -> Fit:
 
 def _errors(data: Likelihood, near: Coordinates, covariance: Array) -> tuple[Array, Any]:
     """Independent steps of one standard error, as columns; and what each does, by frequency, output and input."""
-    root = inverse_root(data.curvature(near, covariance)[0])
+    gram = data.curvature(near, covariance)[0]
+    root = inverse_root(gram + np.eye(len(gram)) / _WILDEST**2)
     plant, slowest = near.centre.plant(), 1 / data.longest
     n, turns = plant.order, abs(np.angle(np.linalg.eigvals(plant.A)))
     z = np.exp(1j * np.concatenate([np.geomspace(slowest, np.pi, _FREQUENCIES), turns[turns > slowest]]))
