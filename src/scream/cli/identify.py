@@ -1,6 +1,7 @@
 """The command `scream identify`."""
 
 import itertools
+import math
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from scream._checks import Array
     from scream.files.reading import Reading
     from scream.identification.fitting import Identification
+    from scream.models.laws import PID
+
+_GAINS = ("kp", "ki", "kd")
 
 
 @reads_tables
@@ -27,6 +31,14 @@ def identify(
         typer.Option(metavar="COLUMNS", help="The actuators' columns: comma-separated, or repeat the option."),
     ],
     outputs: Annotated[list[str], typer.Option(metavar="COLUMNS", help="The sensors' columns.")],
+    pid: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GAINS",
+            help="The PID that runs today, to judge against: KP,KI,KD, or by name, as kp=2,ti=60,td=5. "
+            "Repeat it for each input, in the outputs' order.",
+        ),
+    ] = None,
     dt: Annotated[
         float | None, typer.Option(help="The sampling period. By default, from the time stamps, or 1.")
     ] = None,
@@ -68,10 +80,13 @@ def identify(
         residual = _free_name(scenario, "-residual", ".csv")
         figure = plot or _free_name(scenario, "", ".png")
         before = _numbers("--inputs-before", inputs_before) if inputs_before else None
+        loops = [_gains(text) for text in pid or ()]
+        fitting.check_sizes(logs=len(log), order=order)
         with collecting() as warnings:
             tables = [Table(path, [*inputs, *outputs], reading) for path in log]
             other = signals(Table(validate, [*inputs, *outputs], reading)) if validate else None
             first, logs = tables[0], [signals(table) for table in tables]
+            base = _base(loops, *(logs[0][kind].shape[1] for kind in ("inputs", "outputs")))
             several = {key: [each[key] for each in logs] for key, value in logs[0].items() if value is not None}
             stated = first.period if dt is None and reading.time is None else None  # by the file's format
             model = fitting.identify(
@@ -89,7 +104,7 @@ def identify(
         unit = "s" if first.time_has_unit or stated else None
         figures.save(fit_figure.draw(model, unit), figure)
         title = f"Fitted to {', '.join(path.name for path in log)}"
-        write_identified(scenario, residual, model, title=title, time_unit=unit, warnings=warnings)
+        write_identified(scenario, residual, model, title=title, time_unit=unit, warnings=warnings, base=base)
     written = {"scenario": str(scenario), "residual": str(residual), "figure": str(figure)}
     if as_json:
         print_json(_summary(model, fits) | written | {"warnings": warnings})
@@ -114,6 +129,36 @@ def _numbers(flag: str, text: str) -> Any:
     except ValueError:
         raise ValueError(f"{flag} {text}: expected numbers, with commas between and a point for decimals") from None
     return values[0] if len(values) == 1 else values
+
+
+def _gains(text: str) -> dict[str, float]:
+    """One loop's gains in the parallel form, from that or from the standard one, which has times."""
+    parts = [part.lower().replace(" ", "").rpartition("=") for part in text.split(",")]
+    names = [name or usual for (name, _, _), usual in zip(parts, itertools.chain(_GAINS, itertools.repeat("")), strict=False)]
+    try:
+        given = dict(zip(names, (float(value) for _, _, value in parts), strict=True))
+    except ValueError:
+        given = {}
+    ti, td = given.pop("ti", math.inf), given.pop("td", 0.0)
+    gains = [{"ti": "ki", "td": "kd"}.get(name, name) for name in names]
+    if "kp" not in given or len(set(gains) & set(_GAINS)) < len(gains) or not all(map(math.isfinite, [*given.values(), td])):
+        raise ValueError(
+            f"--pid {text}: expected KP,KI,KD, such as 2,0.05,0; or kp with ki or ti, and kd or td, such as kp=2,ti=40"
+        )
+    if not (ti > 0 and td >= 0):
+        raise ValueError(f"--pid {text}: ti and td are times, so they must be positive; leave out a term that is off")
+    return {"ki": given["kp"] / ti, "kd": given["kp"] * td} | given
+
+
+def _base(loops: list[dict[str, float]], inputs: int, outputs: int) -> "PID | None":
+    from scream.models.laws import PID
+
+    if loops and not len(loops) == inputs <= outputs:
+        raise ValueError(
+            f"there are {len(loops)} --pid for {inputs} inputs and {outputs} outputs; expected one for each input, of "
+            "which the first controls the first output, and so on"
+        )
+    return PID(*([loop[name] for loop in loops] for name in _GAINS)) if loops else None
 
 
 def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any]:

@@ -14,31 +14,50 @@ from scream.files.atomic import write_text
 from scream.files.export import write_csv
 from scream.identification.fitting import Identification
 from scream.identification.logs import input_spread
+from scream.models.laws import PID
 
 _PLANT_KEYS = ("dt", "delay", "A", "B", "E", "x_op", "u_op", "states", "inputs", "disturbances")
 _SENSOR_KEYS = ("C", "outputs", "disturbance_covariance", "sensor_covariance")
+_PID_KEYS = ("kp", "ki", "kd", "filter")
 _COST_ADVICE = "A starting point, from the signals' spreads in the log. Put in what they really cost."
+_LIMITS_ADVICE = "Put in the actuators' limits, and take away the #. These are only the extremes of the log."
+_BASE_ADVICE = "The PID that runs today. The budget and the verdict are measured against it."
+_POSSIBLE_ADVICE = "It explains the log nearly as well as the model does, so the budget covers it too."
 _EFFORT = 0.1  # what an input's usual move costs, where an output's costs 1
 
 
 def write_identified(
-    path: Path, residual: Path, model: Identification, *, title: str, time_unit: str | None, warnings: Sequence[str]
+    path: Path,
+    residual: Path,
+    model: Identification,
+    *,
+    title: str,
+    time_unit: str | None,
+    warnings: Sequence[str],
+    base: PID | None,
 ) -> None:
     """Writes a scenario for a fitted plant, and beside it the `residual` that is its disturbance."""
     plant = model.plant
-    weights = np.zeros(len(plant.A))
-    weights[: len(plant.y_op)] = 1 / model.outputs.var(axis=0)
     keys = _PLANT_KEYS if plant.C is None else _PLANT_KEYS + _SENSOR_KEYS
+    cost = {"Qy": 1 / model.outputs.var(axis=0), "R": _EFFORT / input_spread(model.inputs) ** 2}
     lines = [
         *(line for warning in warnings for line in _comment(f"Warning: {warning}.")),
         f"version = {schema.VERSION}",
         f"title = {_toml(title)}",
-        *_table("[plant]", {"time": "discrete", "time_unit": time_unit} | {key: getattr(plant, key) for key in keys}),
-        *_table("[cost]", {"Q": np.diag(weights), "R": np.diag(_EFFORT / input_spread(model.inputs) ** 2)}, _COST_ADVICE),
+        *_table("[cost]", {key: [float(f"{each:.3g}") for each in value] for key, value in cost.items()}, _COST_ADVICE),
+        *_table("[controller]", {"# u_min": model.inputs.min(0), "# u_max": model.inputs.max(0)}, _LIMITS_ADVICE),
+        *(_table("[base]", _attributes(base, _PID_KEYS), _BASE_ADVICE) if base else ()),
         *_table("[disturbance]", {"file": residual.name, "columns": plant.disturbances}),
+        *_table("[plant]", {"time": "discrete", "time_unit": time_unit} | _attributes(plant, keys)),
     ]
+    for other in model.possible_plants:
+        lines += _table("[[possible_plants]]", _attributes(other, ("delay", "A", "B")), _POSSIBLE_ADVICE)
     write_csv(residual, pd.DataFrame(model.disturbance, columns=list(plant.disturbances)))
     write_text(path, "\n".join(lines) + "\n")
+
+
+def _attributes(source: object, keys: Sequence[str]) -> dict[str, Any]:
+    return {key: getattr(source, key) for key in keys}
 
 
 def _table(header: str, keys: dict[str, Any], remark: str = "") -> list[str]:

@@ -17,6 +17,7 @@ from scream.identification.estimation import estimate
 from scream.identification.likelihood import Likelihood
 from scream.identification.logs import (
     MAX_LOG_ROWS,
+    MAX_LOGS,
     Names,
     Units,
     check_movement,
@@ -136,6 +137,12 @@ def identify(
     for message in model.warnings:
         warn(message)
     return model
+
+
+def check_sizes(*, logs: int, order: int | None) -> None:
+    """Refuses what is too large, before any file is read."""
+    _checks.count("the number of logs", logs, most=MAX_LOGS)
+    _checks.count("order", 1 if order is None else order, most=MAX_ORDER)
 
 
 def excite(
