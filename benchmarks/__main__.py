@@ -3,6 +3,7 @@
 import sys
 
 import export
+import identification
 import logs
 import planner
 import quality
@@ -20,6 +21,7 @@ BENCHMARKS = {
     "wrong-models": quality.wrong,
     "limits": quality.limits,
     "log-to-loop": logs.log_to_loop,
+    "doubts": identification.doubts,
 }
 
 if not set(sys.argv[1:]) <= set(BENCHMARKS):

@@ -5,7 +5,7 @@ import sys
 import warnings
 
 import numpy as np
-from common import SHARED, show
+from common import show
 from logs import loads, plant, response
 
 import scream
@@ -65,7 +65,14 @@ def doubts():
         errors[i, j], warned[i, j] = distance(true, model.plant), bool(model.warnings)
     silent, needless = (errors > WRONG) * (1 - warned), (errors < RIGHT) * warned
     columns = np.median(errors, axis=1), *(each.sum(axis=1) for each in (errors > WRONG, warned, silent, needless))
-    header = [f"{len(SEEDS)} plants each", "median error", "wrong", "warned of", "wrong in silence", "right, yet warned of"]
+    header = [
+        f"{len(SEEDS)} plants each",
+        "median error",
+        "wrong",
+        "warned of",
+        "wrong in silence",
+        "right, yet warned of",
+    ]
     show(header, zip(EXPERIMENTS, *columns, strict=True))
     if silent.mean() > SILENT:
         sys.exit(f"{silent.mean():.1%} of the models are wrong with no warning; expected at most {SILENT:.0%}")

@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,14 @@ RNG = np.random.default_rng(0)
 A, B, C = np.array([[0.8, 0.3, 0], [-0.3, 0.8, 0], [0, 0, 0.95]]), RNG.normal(size=(3, 2)), RNG.normal(size=(2, 3))
 U = RNG.normal(size=(300, 2)).repeat(3, axis=0)
 Y = signal.dlsim((A, B, C, np.zeros((2, 2)), 1), U, x0=[3, 0, -2])[1] + 0.02 * RNG.normal(size=(900, 2))
+
+
+def doubted(*signals, **options):
+    """The model, whose warnings must be just those that were issued."""
+    with warnings.catch_warnings(record=True, action="always") as issued:
+        model = scream.identify(*signals, **options)
+    assert tuple(str(each.message) for each in issued) == model.warnings
+    return model
 
 
 def test_finds_the_order_the_poles_and_the_operating_point():
@@ -98,7 +107,6 @@ def test_an_awkward_period_does_not_drift_off_the_stamps():
 @pytest.mark.parametrize("intruder", [np.sin(0.15 * np.arange(900)), np.arange(900) / 200], ids=["hum", "drift"])
 def test_a_disturbance_in_the_log_is_not_taken_for_part_of_the_plant(intruder):
     y = signal.lfilter([0, 1], [1, -0.8], U[:, 0]) + intruder
-    plant = scream.identify(U[:, 0], y).plant
-    assert_allclose(np.hstack([plant.A, plant.B]), [[0.8, 1]], atol=0.05)
-    with pytest.warns(scream.ScreamWarning, match="a hum or a drift"):
-        scream.identify(U[:, 0], y, order=3)
+    plant = doubted(U[:, 0], y).plant
+    assert_allclose(np.hstack([plant.A, plant.B]), [[0.8, 1]], atol=1e-3)
+    assert "a hum or a drift" in doubted(U[:, 0], y, order=3).warnings[-1]

@@ -12,7 +12,6 @@ from scipy.io import wavfile
 import scream
 from scream import ScreamWarning
 from scream.cli.reading import FLAGS
-from scream.files import cells
 from scream.files.reading import Reading
 from scream.files.tables import Table
 
@@ -363,7 +362,7 @@ def test_no_flipped_bit_in_an_archives_header_changes_its_numbers(read, tmp_path
 
 
 def test_one_row_too_many_is_refused_before_the_file_is_parsed(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_ROWS", 300)
+    monkeypatch.setattr(Reading, "MOST_ROWS", 300)
     assert len(read("Title\nd\n" + "1\n" * 300)) == 300
     with pytest.raises(ValueError, match="301 rows"):
         read("Title\nd\n" + "1\n" * 300 + "1")

@@ -15,8 +15,13 @@ def examples(
 
     if name is not None:
         written = shipped.copy_example(name, folder)
-        print(f"Wrote {' and '.join(map(str, written))}. Make your edits, then: scream run {written[0]}")
+        then = f"Make your edits, then: scream run {written[0]}"
+        if name in shipped.LOGS:
+            then = f"Next: scream identify {written[0]} --inputs valve --outputs temperature --time time"
+        print(f"Wrote {' and '.join(map(str, written))}. {then}")
         return
     for each, spec in shipped.examples().items():
         print(f"{each}\n  {spec['title']}\n  {spec['credit']}")
-    print("\nRun one with 'scream run NAME', or copy it out with 'scream examples NAME'.")
+    for each, title in shipped.LOGS.items():
+        print(f"{each}\n  {title}")
+    print("\nRun a scenario with 'scream run NAME', or copy an example out with 'scream examples NAME'.")

@@ -3,6 +3,7 @@
 import itertools
 import math
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -64,11 +65,14 @@ def identify(
     """Fit a model to logs, say how far to trust it, and write a scenario for it."""
     with working() as show:
         from scream.errors import collecting
-        from scream.files.identified import write_identified
+        from scream.files.identified import LogFlags, write_identified
         from scream.files.tables import Table
         from scream.identification import fitting
         from scream.identification.doubts import of_another_log
         from scream.studies import figures, fit_figure
+
+        def read(path: Path) -> Table:
+            return Table(path, [*inputs, *outputs], LogFlags(**reading.model_dump(exclude_unset=True)))
 
         def signals(table: Table) -> dict[str, Any]:
             return {"inputs": table.numbers(inputs), "outputs": table.numbers(outputs), "time": table.times("s")}
@@ -83,8 +87,8 @@ def identify(
         loops = [_gains(text) for text in pid or ()]
         fitting.check_sizes(logs=len(log), order=order)
         with collecting() as warnings:
-            tables = [Table(path, [*inputs, *outputs], reading) for path in log]
-            other = signals(Table(validate, [*inputs, *outputs], reading)) if validate else None
+            tables = [read(path) for path in log]
+            other = signals(read(validate)) if validate else None
             first, logs = tables[0], [signals(table) for table in tables]
             base = _base(loops, *(logs[0][kind].shape[1] for kind in ("inputs", "outputs")))
             several = {key: [each[key] for each in logs] for key, value in logs[0].items() if value is not None}
@@ -134,14 +138,20 @@ def _numbers(flag: str, text: str) -> Any:
 def _gains(text: str) -> dict[str, float]:
     """One loop's gains in the parallel form, from that or from the standard one, which has times."""
     parts = [part.lower().replace(" ", "").rpartition("=") for part in text.split(",")]
-    names = [name or usual for (name, _, _), usual in zip(parts, itertools.chain(_GAINS, itertools.repeat("")), strict=False)]
+    names = [
+        name or usual for (name, _, _), usual in zip(parts, itertools.chain(_GAINS, itertools.repeat("")), strict=False)
+    ]
     try:
         given = dict(zip(names, (float(value) for _, _, value in parts), strict=True))
     except ValueError:
         given = {}
     ti, td = given.pop("ti", math.inf), given.pop("td", 0.0)
     gains = [{"ti": "ki", "td": "kd"}.get(name, name) for name in names]
-    if "kp" not in given or len(set(gains) & set(_GAINS)) < len(gains) or not all(map(math.isfinite, [*given.values(), td])):
+    if (
+        "kp" not in given
+        or len(set(gains) & set(_GAINS)) < len(gains)
+        or not all(map(math.isfinite, [*given.values(), td]))
+    ):
         raise ValueError(
             f"--pid {text}: expected KP,KI,KD, such as 2,0.05,0; or kp with ki or ti, and kd or td, such as kp=2,ti=40"
         )
@@ -166,7 +176,10 @@ def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any
     return {
         "order": len(plant.A),
         "dt": plant.dt,
-        "dead_times": dict(zip(plant.inputs, model.dead_times, strict=True)),
+        "dead_times": {
+            name: dict(zip(plant.inputs, row, strict=True))
+            for name, row in zip(plant.outputs, model.dead_times.tolist(), strict=True)
+        },
         "simulated": model.simulated,
         "feedback": model.feedback,
         "possible_plants": len(model.possible_plants),
@@ -174,20 +187,28 @@ def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any
 
 
 def _print_fit(model: "Identification", fits: dict[str, "Array"], unit: str | None, validate: Path | None) -> None:
-    plant, unit = model.plant, f" {unit}" if unit else ""
-    late = ", ".join(f"{time:g}{unit} from {name}" for name, time in zip(plant.inputs, model.dead_times, strict=True))
-    print(f"Order {len(plant.A)}, dt = {plant.dt:g}{unit}. Dead time: {late if any(model.dead_times) else 'none'}.")
-    if model.feedback:
-        print("The inputs answer the outputs, so the loop was closed.")
-    print(f"Fit of the {'simulation' if model.simulated else 'one-step prediction'}, in percent:\n")
-    header = [
-        "output",
-        f"first {model.split:,} rows (fitted)",
-        f"last {len(model.outputs) - model.split:,} rows (not fitted)",
-    ]
+    plant, fitted = model.plant, f"{model.split:,} rows (fitted)"
+    closed = " The inputs answer the outputs, so the loop was closed." * model.feedback
+    print(f"Order {len(plant.A)}, dt = {plant.dt:g}{f' {unit}' if unit else ''}.{closed}\n")
+    print_table([["from", "to", "dead time", "steady gain", "possible gains"], *_paths(model)], left=(0, 1))
+    print(f"\nFit of the {'simulation' if model.simulated else 'one-step prediction'}, in percent:\n")
+    header = ["output", f"first {fitted}", f"last {len(model.outputs) - model.split:,} rows (not fitted)"]
     print_table(
         [
             [*header, *([validate.name] if validate else [])],
             *([name, *(f"{fit[i]:.1f}" for fit in fits.values())] for i, name in enumerate(plant.outputs)),
         ]
     )
+
+
+def _paths(model: "Identification") -> Iterator[list[str]]:
+    import numpy as np
+
+    from scream.identification.plants import steady_gain
+
+    plant = model.plant
+    gains = np.array([steady_gain(each) for each in (plant, *model.possible_plants)])
+    for (j, source), (i, target) in itertools.product(enumerate(plant.inputs), enumerate(plant.outputs)):
+        gain, low, high = gains[0, i, j], gains[:, i, j].min(), gains[:, i, j].max()
+        possible = "unbounded" if math.isnan(low) else f"{low:.3g} to {high:.3g}"
+        yield [source, target, f"{model.dead_times[i, j]:g}", "none" if math.isnan(gain) else f"{gain:.3g}", possible]

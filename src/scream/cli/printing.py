@@ -14,9 +14,6 @@ import typer
 ScenarioName = Annotated[str, typer.Argument(help="A TOML file, or the name of an example.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a figure, as .png, .svg or .pdf.")]
-Decimal = Annotated[str | None, typer.Option(help='The decimal mark, "." or ",", if the file leaves it in doubt.')]
-Encoding = Annotated[str, typer.Option(help="The text file's encoding.")]
-Sheet = Annotated[str | None, typer.Option(help="The spreadsheet's sheet.")]
 
 _QUIET_SECONDS = 10  # before the first line of progress, where there is no terminal to redraw. Later waits double
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scream._checks import MAX_ROWS
 from scream._labels import fold
 from scream.errors import warn
 from scream.files import layout
@@ -38,9 +37,9 @@ def check_file(path: Path) -> None:
         raise ValueError(f"{path} has {path.stat().st_size:,} bytes; the limit is {MAX_BYTES:,}. Split it")
 
 
-def check_size(path: Path, rows: int, columns: int = 1) -> None:
-    if rows > MAX_ROWS:
-        raise ValueError(f"{path} has {rows:,} rows; the limit is {MAX_ROWS:,}. Split it")
+def check_size(path: Path, reading: Reading, rows: int, columns: int = 1) -> None:
+    if rows > reading.MOST_ROWS:
+        raise ValueError(f"{path} has {rows:,} rows; the limit is {reading.MOST_ROWS:,}. Split it")
     if columns > MAX_COLUMNS:
         raise ValueError(f"{path} has {columns:,} columns; the limit is {MAX_COLUMNS:,}. Time runs down the rows")
 

@@ -9,6 +9,7 @@ from scream.files.atomic import PathLike, replacing
 from scream.files.sections import named_files
 
 FOLDER = Path(__file__).parent.parent / "examples"
+LOGS = {"step-test": "A made-up step test of a heat exchanger, for scream identify"}
 
 
 def examples() -> dict[str, dict[str, Any]]:
@@ -42,9 +43,10 @@ def check_not_a_recording(path: Path) -> None:
 
 def copy_example(name: str, folder: PathLike) -> list[Path]:
     """Copies an example and its recordings into `folder`, overwriting nothing."""
-    if name not in examples():
-        raise ValueError(f"there is no example {name!r}; choose one of: {', '.join(examples())}")
-    targets = [Path(folder, file) for file in (f"{name}.toml", *named_files(examples()[name]))]
+    if name not in (known := [*examples(), *LOGS]):
+        raise ValueError(f"there is no example {name!r}; choose one of: {', '.join(known)}")
+    files = [f"{name}.csv"] if name in LOGS else [f"{name}.toml", *named_files(examples()[name])]
+    targets = [Path(folder, file) for file in files]
     for target in targets:
         if target.exists():
             raise FileExistsError(f"{target} exists already; move it, or choose another folder")

@@ -1,4 +1,4 @@
-"""Writes a fitted model as a scenario."""
+"""The files of a fit: the logs that are read, and the scenario that is written."""
 
 import json
 import textwrap
@@ -12,8 +12,9 @@ import pandas as pd
 from scream.files import schema
 from scream.files.atomic import write_text
 from scream.files.export import write_csv
+from scream.files.reading import Flags
 from scream.identification.fitting import Identification
-from scream.identification.logs import input_spread
+from scream.identification.logs import MAX_LOG_ROWS, input_spread
 from scream.models.laws import PID
 
 _PLANT_KEYS = ("dt", "delay", "A", "B", "E", "x_op", "u_op", "states", "inputs", "disturbances")
@@ -24,6 +25,12 @@ _LIMITS_ADVICE = "Put in the actuators' limits, and take away the #. These are o
 _BASE_ADVICE = "The PID that runs today. The budget and the verdict are measured against it."
 _POSSIBLE_ADVICE = "It explains the log nearly as well as the model does, so the budget covers it too."
 _EFFORT = 0.1  # what an input's usual move costs, where an output's costs 1
+
+
+class LogFlags(Flags):
+    """A log may have fewer rows than other recordings, and is refused before it is parsed."""
+
+    MOST_ROWS = MAX_LOG_ROWS
 
 
 def write_identified(

@@ -2,10 +2,11 @@
 
 import json
 import zoneinfo
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from scream._checks import MAX_ROWS
 from scream.files.sections import Section, Step
 
 Column = str | int  # a name, or a position counted from 1
@@ -37,6 +38,8 @@ Columns = Annotated[Any, AfterValidator(_columns)]
 
 class Reading(Section):
     """What a file leaves open. docs/formats.md describes each key, and cli/reading.py gives it a flag."""
+
+    MOST_ROWS: ClassVar[int] = MAX_ROWS
 
     time: Columns = None
     time_unit: TimeUnit | None = None

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def read_cells(path: Path, wanted: Sequence[Column], reading: Reading) -> Cells:
         case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
             return typed.spreadsheet_cells(path, wanted, reading)
         case ".parquet" | ".pq":
-            return typed.parquet_cells(path)
+            return typed.parquet_cells(path, reading)
         case ".npy" | ".npz" | ".mat":
             return arrays.array_cells(path, wanted)
         case ".wav":
@@ -38,10 +37,8 @@ def read_cells(path: Path, wanted: Sequence[Column], reading: Reading) -> Cells:
 class Table(Columns):
     """The samples in a file of any supported kind, which must have the `wanted` columns."""
 
-    def __init__(
-        self, path: PathLike, wanted: Sequence[Column] = (), reading: Reading | None = None, **old: Any
-    ) -> None:
-        reading = reading or Reading(**old)
+    def __init__(self, path: PathLike, wanted: Sequence[Column] = (), reading: Reading | None = None) -> None:
+        reading = reading or Reading()
         super().__init__(Path(path), read_cells(Path(path), [*wanted, *listed(reading.time)], reading), reading)
         self.period = self._cells.period  # in seconds, if the file's format states it
         self._clock = self.positions(listed(self.reading.time))
@@ -63,10 +60,8 @@ class Table(Columns):
         """Whether the time stamps are dates or durations, or numbers of a stated unit."""
         return bool(self._clock) and (self.reading.time_unit is not None or not self._counts_time(self._clock))
 
-    def times(self, unit: str = "s", old: str | None = None) -> Array | None:
+    def times(self, unit: str = "s") -> Array | None:
         """The time stamps, if any: as time elapsed in `unit`, or as they are if their own unit is not known."""
-        if old:
-            return self._read_times(self.positions([unit])).seconds
         if self._times is None:
             return None
         stamps = self._times.seconds
@@ -196,7 +191,3 @@ class Table(Columns):
         self._frame = self._frame[rows]
         if self._times:
             self._times = self._times._replace(seconds=self._times.seconds[rows])
-
-
-def split_names(options: Sequence[str]) -> list[Column]:
-    return [name.strip() for option in options for name in option.split(",") if name.strip()]

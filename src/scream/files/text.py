@@ -41,7 +41,7 @@ def text_cells(path: Path, wanted: Sequence[Column], reading: Reading) -> Cells:
     separator = splitting or next(iter(layouts))
     rows, found = readings[separator], layouts[separator]
     found = found._replace(first=next((i for i in range(found.first, len(rows)) if rows[i]), len(rows)))
-    cells.check_size(path, lines - found.first)
+    cells.check_size(path, reading, lines - found.first)
     names = cells.header_names(path, rows, found, wanted, reading)
     frame = parse(path, rows, found, names, separator, reading)
     if names is None and reading.wrapped is None and _looks_wrapped(frame):
@@ -95,7 +95,7 @@ def parse(
     if not names and shown:
         width = min(width, len(shown[0]))  # so that a longer row is refused
     room = max([width, *map(len, shown)]) + 1  # for trailing separators
-    cells.check_size(path, len(numbers), width)
+    cells.check_size(path, reading, len(numbers), width)
     has_commas = "," in body and (separator != "," or '"' in body)
     may_group = separator == ";" and width > 1 and "." in body
     typed = not (has_commas or may_group or reading.decimal == "," or reading.time_format)
@@ -205,7 +205,7 @@ def _wrapped(path: Path, top: list[str], lines: int, peer: re.Match[str] | None,
     if first is None:
         kinds = ({layout.kind(cell) for cell in numbers(line)} for line in top)
         first = next((i for i, found in enumerate(kinds) if "value" in found and "word" not in found), lines)
-    cells.check_size(path, (lines - first - 1) * len(numbers("".join(top[first : first + 1]))))
+    cells.check_size(path, reading, (lines - first - 1) * len(numbers("".join(top[first : first + 1]))))
     body, rows, _ = _body(path, first, " ", reading)
     parts = [numbers(line) for line in body.split("\n")] if body else []
     values = list(itertools.chain.from_iterable(parts))

@@ -35,18 +35,18 @@ def spreadsheet_cells(path: Path, wanted: Sequence[Column], reading: Reading) ->
         )
     ((title, found),) = layouts.items()
     frame = pd.DataFrame(sheets[title], index=range(1, len(sheets[title]) + 1), dtype=object).iloc[found.first :]
-    cells.check_size(path, *frame.shape)
+    cells.check_size(path, reading, *frame.shape)
     names = cells.header_names(path, tops[title], found, wanted, reading)
     return Cells(cells.samples(path, frame, names, found, reading))
 
 
-def parquet_cells(path: Path) -> Cells:
+def parquet_cells(path: Path, reading: Reading) -> Cells:
     """An index with one name is the first column. The levels of any other come last, and are read only by name."""
     parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
     arrow = import_extra("pyarrow", "parquet", "Reading Parquet")
     try:
         about = parquet.read_metadata(path)
-        cells.check_size(path, about.num_rows, about.num_columns)
+        cells.check_size(path, reading, about.num_rows, about.num_columns)
         frame = pd.read_parquet(path)
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} cannot be read as Parquet ({error}); write it again") from None

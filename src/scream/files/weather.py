@@ -53,7 +53,7 @@ def weather_cells(path: Path, reading: Reading) -> Cells:
     last = next((i for i, row in enumerate(rows[:-1]) if len(row) > 2 and row[0].upper() == "DATA PERIODS"), None)
     if last is None or not rows[last][2].strip().isdecimal() or not int(rows[last][2]):
         raise ValueError(f"{path} cannot be read as EnergyPlus weather: expected a line DATA PERIODS, then the samples")
-    cells.check_size(path, lines - last - 1)
+    cells.check_size(path, reading, lines - last - 1)
     width = max(map(len, rows[last + 1 :]))
     names = [*_FIELDS, *(str(i + 1) for i in range(len(_FIELDS), width))][:width]
     frame = text.parse(path, rows, Layout(None, last + 1), names, ",", reading)

@@ -42,12 +42,15 @@ def of_another_log(log: str, outputs: Sequence[str], fit: Array) -> Iterator[str
 def _of_the_inputs(evidence: Evidence) -> Iterator[str]:
     loose = (evidence.spread > LOOSE) | (evidence.feedback > _ONLY_FEEDBACK)
     answering = evidence.feedback > _MOSTLY_FEEDBACK
-    test = f"between two levels at random, holding each for one to five times {evidence.pace / 2:.2g} (in units of time)"
+    test = (
+        f"between two levels at random, holding each for one to five times {evidence.pace / 2:.2g} (in units of time)"
+    )
     if names := _listed(evidence.names.inputs, loose & answering):
         yield (
             f"feedback in the log: the moves of {names} mostly answer the outputs, so the log shows the controller "
             f"and not the plant, and even the model's sign may be wrong. Log again with the loop open, or add to "
-            f"{names} or to the set point a signal that switches {test}"
+            f"{names} or to the set point a signal that switches {test}. If the loop was open, then the outputs answer "
+            "within their own row: move them down by one row"
         )
     if names := _listed(evidence.names.inputs, loose & ~answering):
         yield (
@@ -71,7 +74,7 @@ def _of_the_fit(evidence: Evidence) -> Iterator[str]:
             "Disturbances or noise drown the response, an input is missing, or the plant is not linear. Log again with "
             "larger moves of the inputs, and include every input that moves"
             if evidence.tested
-            else "No input moves in those rows, so they cannot confirm the model. Step the inputs back as well, and log "
+            else "No input moves in those rows, so they cannot confirm the model. Step the inputs back too, and log "
             "until the outputs settle again"
         )
         yield f"a poor held-out fit: {evidence.fit[poor].min():.0f}% for {names}. {cause}"

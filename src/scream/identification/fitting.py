@@ -1,7 +1,7 @@
 """From logs, or an experiment on a live plant, to a Plant."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ class Identification:
         split: how many rows were fitted. With one log, they are the first.
         possible_plants: others that explain the logs nearly as well, for `AutoScreamControl`'s budget.
         warnings: what is in doubt, and what experiment would settle it.
-        dead_times: for each input, in the units of dt. The least is the plant's `delay`, and the rest are states.
+        dead_times: by output and input, in the units of dt. The least is the plant's `delay`, and the rest are states.
         feedback: whether the inputs were seen to answer the outputs.
         held_out: for each row of the logs, which stand one after another, whether it was kept for judging.
     """
@@ -63,7 +63,7 @@ class Identification:
     disturbance: Array
     possible_plants: tuple[Plant, ...] = ()
     warnings: tuple[str, ...] = ()
-    dead_times: tuple[float, ...] = ()
+    dead_times: Array = field(default_factory=lambda: np.zeros((0, 0)))
     feedback: bool = False
     held_out: NDArray[np.bool_] | None = None
 
@@ -246,7 +246,7 @@ def _identify(job: _Job, progress: Progress) -> Identification:
         disturbance=residual * job.units.y_spread,
         possible_plants=tuple(plants.variant(plant, other, job.units) for other in others),
         warnings=doubts(evidence),
-        dead_times=tuple(delay * job.dt for delay in chosen.delays),
+        dead_times=job.dt * np.tile(chosen.delays, (y.shape[1], 1)),
         feedback=feedback,
         held_out=held_out,
     )

@@ -101,7 +101,10 @@ class Coordinates:
     def radius_slopes(self, modes: Array, shapes: Array, which: Array) -> Array:
         """The derivatives of the sizes of some of the predictor's poles, one in each row."""
         centre = self.centre
-        left, right = (np.linalg.pinv(shapes).T * (modes.conj() / np.maximum(abs(modes), 1e-9))).T[which], shapes.T[which]
+        left, right = (
+            (np.linalg.pinv(shapes).T * (modes.conj() / np.maximum(abs(modes), 1e-9))).T[which],
+            shapes.T[which],
+        )
         slopes = np.zeros((len(left), len(self._basis)))
         slopes[:, : len(self.dA)] = np.einsum("ki,dij,kj->kd", left, self.dA - centre.K @ self.dC, right).real
         of_K = -np.einsum("ki,oj,kj->koi", left, centre.C, right).real
@@ -116,7 +119,9 @@ class Likelihood:
     With `one_delay`, all inputs share their dead time.
     """
 
-    def __init__(self, logs: Sequence[Log], free: Free = "all", *, at_rest: bool = False, one_delay: bool = False) -> None:
+    def __init__(
+        self, logs: Sequence[Log], free: Free = "all", *, at_rest: bool = False, one_delay: bool = False
+    ) -> None:
         self.logs, self.free, self.at_rest, self.one_delay = list(logs), free, at_rest, one_delay
         self.rows, self.longest = sum(len(log.y) for log in logs), max(len(log.y) for log in logs)
         self.usual_step = np.sqrt((np.vstack([np.diff(log.y, axis=0) for log in logs]) ** 2).mean(axis=0)) + 1e-9
@@ -204,7 +209,7 @@ class Likelihood:
         return gram, slope
 
     def _overshoot(self, sizes: Array) -> Array:
-        """A soft wall for poles that outlast the log. A pure hum draws them to the circle, and a hard wall jams steps."""
+        """A soft wall for poles that outlast the log. A pure hum draws them to the circle, where a hard one jams."""
         return 2 * np.maximum(self.longest * (sizes - 1) + 1, 0)
 
     def _unexplained(self, rows: int, variances: Array) -> float:

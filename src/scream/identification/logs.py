@@ -118,7 +118,7 @@ def input_spread(u: Array) -> Array:
 
 
 def check_movement(logs: Sequence[Log], names: Names) -> None:
-    """Refuses signals of which the logs can say nothing. Each log has its own offset, so only moves within one count."""
+    """Refuses signals of which the logs can say nothing. Each has its own offset, so only moves within one count."""
     rows = sum(len(log.y) for log in logs)
     moves = joined([Log(log.u - log.u.mean(axis=0), log.y - log.y.mean(axis=0)) for log in logs])
     for kind, labels, signal, first in zip(("input", "output"), names, moves, logs[0], strict=True):

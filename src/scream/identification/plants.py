@@ -12,7 +12,7 @@ from scream.identification.logs import Names, Units
 from scream.identification.predictor import Log, Predictor
 from scream.models.plant import Plant
 from scream.models.response import response
-from scream.models.riccati import solve_riccati
+from scream.models.riccati import solve_riccati, spectral_radius
 
 # The sensors' noise over the disturbance, in variance. The largest is a limit, since a filter made for a quiet log
 # would stop listening to its sensors.
@@ -100,7 +100,10 @@ def variant(model: Plant, shaped: Shaped, units: Units) -> Plant:
     extra, sensors = len(matrices["A"]) - n, dict[str, Any]()
     if model.C is not None:
         sensors = {"C": np.pad(model.C, ((0, 0), (0, extra))), "outputs": model.outputs}
-        sensors |= {"disturbance_covariance": model.disturbance_covariance, "sensor_covariance": model.sensor_covariance}
+        sensors |= {
+            "disturbance_covariance": model.disturbance_covariance,
+            "sensor_covariance": model.sensor_covariance,
+        }
     return Plant(
         **matrices,
         dt=model.dt,
@@ -111,6 +114,14 @@ def variant(model: Plant, shaped: Shaped, units: Units) -> Plant:
         disturbances=model.disturbances,
         **sensors,
     )
+
+
+def steady_gain(plant: Plant) -> Array:
+    """By output and input. It is NaN if the plant does not settle."""
+    settles = spectral_radius(plant.A) < 1
+    return (np.linalg.solve(np.eye(len(plant.A)) - plant.A, plant.B) if settles else np.nan * plant.B)[
+        : len(plant.y_op)
+    ]
 
 
 def predictor_of(plant: Plant, *, simulated: bool) -> Predictor:

@@ -77,7 +77,7 @@ class Predictor(NamedTuple):
         )
 
     def extended(self, steps: float) -> "Predictor":
-        """With one more state in the plant: a lag of this time constant, which the outputs see and nothing moves yet."""
+        """With one more state in the plant: a lag of this time constant, which is seen and not yet moved."""
         at, seen = self.order, np.cos(np.arange(len(self.C)) * (self.order + 1.0))  # each is seen from another side
         A = np.insert(np.insert(self.A, at, 0.0, axis=0), at, 0.0, axis=1)
         A[at, at] = np.exp(-1 / steps)

@@ -69,7 +69,10 @@ def with_order(data: Likelihood, found: Predictor, order: int) -> Predictor:
         Log(log.u, np.vstack([log.y[: data.skipped(plant.delays)], plant.states(aligned[i], i) @ plant.C.T]))
         for i, log in enumerate(data.logs)
     ]
-    twin, (A, B, C) = Likelihood(clean, "simulation", at_rest=data.at_rest, one_delay=data.one_delay), minimal(plant.A, plant.B, plant.C)
+    twin, (A, B, C) = (
+        Likelihood(clean, "simulation", at_rest=data.at_rest, one_delay=data.one_delay),
+        minimal(plant.A, plant.B, plant.C),
+    )
     starts = [[*_by_order(twin, order)][-1].predictor]
     if len(A) >= order:
         A, B, C, blank = A[:order, :order], B[:order], C[:, :order], np.zeros((len(clean), order))

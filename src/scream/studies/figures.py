@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 from scream._checks import Array
 from scream.files.atomic import PathLike, check_target, replacing
-from scream.identification.fitting import Identification
 
 FORMATS = ("png", "svg", "pdf", "jpg")
 COLOURS = {"lqr": "#8c8c8c", "base": "#7b3294", "auto": "#0072b2"}  # by role
@@ -89,26 +88,4 @@ def narrowed(figure: Figure) -> Figure:
         if (old := panel.get_legend()) is not None:
             entries = [each for each in old.legend_handles if each], [text.get_text() for text in old.get_texts()]
             panel.legend(*entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize="small")
-    return figure
-
-
-def fit(model: Identification) -> Figure:
-    plant, outputs = model.plant, min(len(model.plant.outputs), 2 * MOST_PANELS)
-    figure, axes = panels(outputs + min(len(plant.inputs), MOST_PANELS))
-    for i, panel in enumerate(axes[:outputs]):
-        trace(panel, plant.dt, model.outputs[:, i], color=COLOURS["lqr"], label="logged", linewidth=1.5)
-        trace(panel, plant.dt, model.predictions[:, i], color=COLOURS["auto"], label="model")
-        panel.axvspan(
-            plant.dt * model.split,
-            plant.dt * len(model.outputs),
-            color="#e69f00",
-            alpha=0.12,
-            label=f"not fitted: {model.fit[i]:.1f}% fit",
-        )
-        panel.set_ylabel(plain(plant.outputs[i]))
-        legend(panel)
-    for k, panel in enumerate(axes[outputs:]):
-        trace(panel, plant.dt, model.inputs[:, k], color="k")
-        panel.set_ylabel(plain(plant.inputs[k]))
-    axes[-1].set_xlabel("time [unit of dt]")
     return figure

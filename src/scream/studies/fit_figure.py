@@ -14,7 +14,7 @@ from scream.models.response import response
 from scream.models.riccati import spectral_radius
 from scream.studies.figures import COLOURS, MOST_PANELS, plain, trace
 
-_HELD_OUT = "#e69f00"
+_HELD_OUT, _WARNING = "#e69f00", "#d55e00"
 _TIME_CONSTANTS = 4  # that a step response is drawn for
 
 
@@ -46,7 +46,7 @@ def draw(model: Identification, time_unit: str | None) -> Figure:
         panel.set_xlabel(f"time [{time_unit or 'unit of dt'}]")
     if model.warnings:
         doubts = "; ".join(warning.partition(":")[0] for warning in model.warnings)
-        figure.suptitle(f"Warning: {doubts}", color=COLOURS["best_fixed_policy"])
+        figure.suptitle(f"Warning: {doubts}", color=_WARNING)
     return figure
 
 
