@@ -140,10 +140,6 @@ def _earn(book: Budget, loop: Loop, j: int, asked: Array, run: float) -> None:
         clipped |= clipping[k] != 0.0
     if clipped:  # one more input to the effect, which the proof does not cover
         for k in range(len(asked)):
-            returned -= clipping[k] * (
-                2.0 * dot(book.couplings[j, k], effect) + dot(clipping, book.couplings[j, k, size:])
-            )
-        for k in range(len(asked)):
             effect[size + k] += clipping[k]
         own = sparse_form(book.joint, effect)
         if own > RUNAWAY * book.now[0]["peak"]:
