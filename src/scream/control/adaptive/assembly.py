@@ -12,6 +12,8 @@ from scream.control.adaptive.predict.trust import offset_trust, path_trust
 from scream.control.adaptive.protect.actuators import actuators
 from scream.control.adaptive.protect.budget import budget
 from scream.control.adaptive.protect.ledger import ledger
+from scream.control.adaptive.protect.retreat import retreat
+from scream.control.adaptive.protect.trials import trials
 from scream.control.adaptive.protect.witnesses import witnesses
 from scream.control.adaptive.protect.worlds import World, default_worlds, world
 from scream.control.adaptive.stages import Stages, counters
@@ -60,7 +62,7 @@ def stages(
     certified_memory: int,
 ) -> Stages:
     members, plans, K = pool(model, forecasts, order), planner(model, limits, soft, lookahead), model.optimum[0]
-    m, steps = len(K), plans.paths.shape[1]
+    m, steps, watch = len(K), plans.paths.shape[1], actuators(model)
     return Stages(
         pool=members,
         certified=certified(model, certified_memory),
@@ -70,7 +72,9 @@ def stages(
         path_trust=path_trust(model, steps if lookahead else 0),
         base=base_law(base, model.plant),
         witnesses=witnesses(model, [each.plant for each in worlds]),
-        actuators=actuators(model),
+        actuators=watch,
+        trials=trials(model, watch),
+        retreat=retreat(),
         budget=budget(model, worlds, share, members.lag),
         ledger=ledger(len(worlds), m, members.lag),
         planner=plans,

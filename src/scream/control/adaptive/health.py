@@ -55,7 +55,7 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant]) -> Health:
     savings = (page.totals - page.now["total"][0]) / abs(totals)
     least, most = float(savings[possible].min()), float(savings[possible].max())
     saving = min(least, 0.0) if failures else min(least, savings[0]) if fits is False else savings[0]
-    lately = page.recent * (1 - page.forgetting)
+    lately = page.recent / page.window
     steps = line.budget.slacks / np.where(lately > 0, lately, np.inf)
     return Health(
         model_fits=False if failures else fits,

@@ -18,10 +18,12 @@ from scream.control.adaptive.predict import forecasts, motion, trust
 from scream.control.adaptive.predict.motion import Motion
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
-from scream.control.adaptive.protect import budget, ledger
+from scream.control.adaptive.protect import budget, ledger, trials
 from scream.control.adaptive.protect.actuators import Actuators, inspect
 from scream.control.adaptive.protect.budget import Budget
 from scream.control.adaptive.protect.ledger import Ledger
+from scream.control.adaptive.protect.retreat import reconsider
+from scream.control.adaptive.protect.trials import Trials
 from scream.control.adaptive.protect.witnesses import Witnesses, testify
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
@@ -45,6 +47,8 @@ class Stages(NamedTuple):
     base: BaseLaw
     witnesses: Witnesses
     actuators: Actuators
+    trials: Trials
+    retreat: Scalars
     budget: Budget
     ledger: Ledger
     planner: Planner
@@ -68,16 +72,18 @@ def respond(loop: Loop, line: Stages) -> int:
     if now["frozen"] != AS_IT_STANDS:
         testify(line.witnesses, loop)
         if loop.sensing.screen.vigilant:
-            inspect(line.actuators, loop)
+            inspect(line.actuators, line.witnesses, loop)
+            window = line.ledger.window
+            trials.observe(line.trials, line.actuators, loop, line.ledger.now[0]["recent"] / window, window)
     for k in range(len(loop.action)):
-        news |= line.actuators.news[k] != 0
         broken |= line.actuators.failed[k] != 0
     learning = loop.sensing.now[0]["measured"] != 0 and not broken and not now["frozen"]
     _predict(line, loop, learning)
     if now["frozen"] != AS_IT_STANDS:
         _protect(line, loop, broken)
     for k in range(len(loop.action)):
-        loop.offset[k] = loop.actuator.rest[k] + line.asked[k] + now["authority"] * line.learnt[k] - law(loop, k)
+        loop.offset[k] = loop.actuator.rest[k] + line.asked[k] + line.learnt[k] - law(loop, k)
+        news |= line.actuators.news[k] != 0
     if len(line.planner.offsets) > 0 and now["frozen"] != AS_IT_STANDS:
         _plan(line, loop, learning)
         if not broken:
@@ -117,16 +123,27 @@ def _predict(line: Stages, loop: Loop, learning: bool) -> None:
 
 @kernel
 def _protect(line: Stages, loop: Loop, broken: bool) -> None:
-    now, book = line.now[0], line.budget
+    """Scales `learnt` to what may be applied."""
+    book, page = line.budget, line.ledger
     if loop.now[0]["steps"] > 0:
         budget.settle(book, loop)
-        if not broken:
-            ledger.enter(line.ledger, book, loop)
+        ledger.enter(page, book, loop, not broken)
     budget.earn(book, loop, line.asked, line.witnesses.possible)
-    ledger.note(line.ledger, book, line.planner.watched, loop)
-    now["authority"] = 0.0 if broken else budget.afford(book, loop, line.asked, line.learnt)
+    ledger.note(page, book, line.planner.watched, loop)
     if broken:
+        clear(line.learnt)
         clear(loop.sensing.expected)
+    else:
+        line.pool.now[0]["banned"] = reconsider(line.retreat, page, book)
+    trying = line.trials.now[0]["running"] != 0 and loop.sensing.now[0]["faulty"] == 0
+    if trying and broken:
+        trials.ease(line.trials, line.actuators, loop, line.learnt)
+    share = budget.afford(book, loop, line.asked, line.learnt)
+    for k in range(len(line.learnt)):
+        line.learnt[k] = share * line.learnt[k] if share > 0.0 else 0.0
+    if trying:
+        trials.intervene(line.trials, loop, line.asked, line.learnt, broken)
+    line.now[0]["authority"] = 0.0 if broken or trying else share
 
 
 @kernel
@@ -161,7 +178,7 @@ def _anchor(line: Stages, loop: Loop) -> None:
     """Makes the plan start from this step's action. What the paths do not explain of it fades as it has been seen to."""
     now, offsets, residue = line.now[0], line.planner.offsets, line.previewed
     for k in range(len(residue)):
-        action = line.asked[k] + now["authority"] * line.learnt[k]
+        action = line.asked[k] + line.learnt[k]
         steady = dot(line.per_reference[k], loop.targets)
         if motion.is_moving(loop):
             steady = line.feedforward[k]

@@ -17,7 +17,6 @@ from scream._state import Constant, Scalars, Scratch, scalars
 RATES = (0.01, 0.06, 0.4)
 WINDOW = 500.0  # of the features' covariance
 RIDGE = 1e-3  # relative to each feature's own variance
-HASTE = 1.0
 
 
 class Correctors(NamedTuple):
@@ -40,7 +39,7 @@ def correctors(inputs: int, features: int, wait: int) -> Correctors:
         coefficients=np.zeros((len(RATES), inputs, features)),
         whitened=np.zeros(features),
         row=np.zeros(features),
-        now=scalars(samples=0.0, seen=0.0, turn=0),
+        now=scalars(samples=0.0, turn=0),
     )
 
 
@@ -49,10 +48,9 @@ def teach(bank: Correctors, features: Array, label: Array, fade: float) -> None:
     """A Newton-like step for each member, on the features that belong to `label`."""
     _whiten(bank, features, fade)
     for i in range(len(bank.rates)):
-        rate = max(bank.rates[i], HASTE / (bank.now[0]["seen"] + len(features)))
         for k in range(len(label)):
             error = label[k] - features[k] - dot(features, bank.coefficients[i, k])
-            add_scaled(bank.coefficients[i, k], rate * error, bank.whitened)
+            add_scaled(bank.coefficients[i, k], bank.rates[i] * error, bank.whitened)
 
 
 @kernel
@@ -69,7 +67,7 @@ def _whiten(bank: Correctors, features: Array, fade: float) -> None:
     """Takes the features into their covariance, and solves covariance @ whitened = features."""
     now, root, row, count = bank.now[0], bank.root, bank.row, len(features)
     forgetting = fade * (1.0 - 1.0 / WINDOW)
-    now["samples"], now["seen"] = forgetting * now["samples"] + 1.0, now["seen"] + 1.0
+    now["samples"] = forgetting * now["samples"] + 1.0
     for j in range(count):
         energy = features[j] ** 2
         if energy > 10.0 * bank.powers[j]:

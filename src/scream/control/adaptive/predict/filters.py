@@ -13,13 +13,14 @@ from scream._compile import kernel
 from scream._linalg import add_scaled, dot, flushed
 from scream._state import Constant, Scalars, Scratch, scalars
 
-RATES = (0.005, 0.03, 0.2)
+RATES = (0.005, 0.03, 0.3)
+FEEDBACK = 0.02  # of the rate, beside measured signals: only taps on the disturbance close a loop through the model
 TAPS = 64  # over all signals, unless the plant's own response is longer
 POWER_STEPS = 200.0
 
 
 class Filters(NamedTuple):
-    rates: Constant
+    rates: Constant  # (member, signal)
     history: Array  # (signal, age): a ring, newest first, stored twice over so that any window is contiguous
     powers: Array
     taps: Array  # (member, input, signal, age)
@@ -28,10 +29,19 @@ class Filters(NamedTuple):
     wait: int
 
 
-def filters(inputs: int, signals: int, length: int, wait: int) -> Filters:
-    taps = max(2, max(TAPS, length) // signals)
-    history, weights = np.zeros((signals, 2 * (taps + wait))), np.zeros((len(RATES), inputs, signals, taps))
-    return Filters(np.array(RATES), history, np.zeros(signals), weights, np.zeros(signals), scalars(newest=0), wait)
+def filters(inputs: int, channels: int, signals: int, states: int, wait: int) -> Filters:
+    """The signals are the `channels` of the disturbance, and then the user's own `signals`."""
+    taps = max(2, max(TAPS, 2 * states) // signals if signals else TAPS // channels)
+    shares = np.array([FEEDBACK / channels] * channels + [1 / signals] * signals if signals else [1 / channels] * channels)
+    return Filters(
+        rates=np.outer(RATES, shares),
+        history=np.zeros((len(shares), 2 * (taps + wait))),
+        powers=np.zeros(len(shares)),
+        taps=np.zeros((len(RATES), inputs, len(shares), taps)),
+        norms=np.zeros(len(shares)),
+        now=scalars(newest=0),
+        wait=wait,
+    )
 
 
 @kernel
@@ -61,14 +71,14 @@ def output(bank: Filters, i: int, k: int, age: int) -> float:
 
 @kernel
 def descend(bank: Filters, label: Array) -> None:
-    length, awake = bank.taps.shape[3], 0
+    length = bank.taps.shape[3]
     for c in range(len(bank.history)):
         window = recent(bank, c)[bank.wait : bank.wait + length]
         bank.norms[c] = max(dot(window, window), length * bank.powers[c])
-        awake += bank.norms[c] > 0.0
     for i in range(len(bank.rates)):
         for k in range(len(label)):
-            step = bank.rates[i] * (label[k] - output(bank, i, k, bank.wait)) / max(awake, 1)
+            error = label[k] - output(bank, i, k, bank.wait)
             for c in range(len(bank.history)):
                 if bank.norms[c] > 0.0:
-                    add_scaled(bank.taps[i, k, c], step / bank.norms[c], recent(bank, c)[bank.wait :])
+                    step = bank.rates[i, c] * error / bank.norms[c]
+                    add_scaled(bank.taps[i, k, c], step, recent(bank, c)[bank.wait :])

@@ -4,6 +4,7 @@ The blend is Hedge on the errors one step ahead, for each channel apart. It does
 serves a planner whose cost is all in its limits and prices.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ from scream.control.adaptive.predict.lattices import Design, Lattices, add_path,
 BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
 SHARE = 1e-3  # of the weight returns to all members in each step
 TEMPER = 1.0
+JUMP = 16.0
+SETTLED = 0.01
+NOISE_STEPS = 50.0
 LEVEL_STEPS = 30.0  # over which the size of the errors is measured
 STEADYING = 1.0  # the power of that size by which a sample's weight in the fit is divided
 PATH_ORDER = 128  # the stages that a path uses; those beyond hardly matter within a plan's horizon
@@ -33,13 +37,14 @@ class Forecasts(NamedTuple):
     guesses: Array  # (channel, member): at the next value
     weights: Array  # (channel, member)
     levels: Array  # (channel): the recent mean square of the blend's errors
+    jumps: Scalars
     offsets: Scratch  # (input, design): each lattice's, over all channels
     blend: Scratch  # the blend's offset
     now: Scalars
 
 
 def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Forecasts:
-    (channels, m), members = steady.shape, 1 + len(BANDWIDTHS) + len(designs)
+    (channels, m), members = steady.shape, 2 + len(BANDWIDTHS) + len(designs)
     return Forecasts(
         lattices=lattices(designs, response),
         bandwidths=np.array(BANDWIDTHS),
@@ -47,7 +52,8 @@ def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Fore
         guesses=np.zeros((channels, members)),
         weights=np.full((channels, members), 1 / members),
         levels=np.zeros(channels),
-        offsets=np.zeros((m, len(designs))),
+        jumps=scalars(doubt=1.0, noise=0.0, heard=0.0).repeat(channels),
+        offsets=np.zeros((m, len(designs) + 1)),
         blend=np.zeros(m),
         now=scalars(turn=0),
     )
@@ -56,7 +62,7 @@ def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Fore
 @kernel
 def hear(bank: Forecasts, values: Array, learning: bool) -> None:
     """Takes in the channels' new values, and sets the offsets."""
-    inner, first, turn = bank.lattices, 1 + len(bank.bandwidths), bank.now[0]["turn"]
+    inner, first, turn = bank.lattices, 2 + len(bank.bandwidths), bank.now[0]["turn"]
     clear(bank.blend)
     clear(bank.offsets.ravel())
     for c in range(len(values)):
@@ -64,12 +70,14 @@ def hear(bank: Forecasts, values: Array, learning: bool) -> None:
             continue
         guesses, weights = bank.guesses[c], bank.weights[c]
         rescale = _judge(bank, c, values[c]) if learning else 1.0
-        held = 0.0
-        for i in range(1, first):
+        guesses[first - 1] = flushed(guesses[first - 1] + _jump(bank, c, values[c] - guesses[first - 1]))
+        held = weights[first - 1] * guesses[first - 1]
+        for i in range(1, first - 1):
             guesses[i] = flushed(guesses[i] + bank.bandwidths[i - 1] * (values[c] - guesses[i]))
             held += weights[i] * guesses[i]
         for k in range(len(bank.blend)):
             bank.blend[k] += held * bank.steady[c, k]
+            bank.offsets[k, len(inner.sweeps)] += guesses[first - 1] * bank.steady[c, k]
         for i in range(len(inner.sweeps)):
             start, stop = inner.starts[i], inner.starts[i + 1]
             take(inner, i, c, values[c])
@@ -104,6 +112,24 @@ def _judge(bank: Forecasts, c: int, value: float) -> float:
 
 
 @kernel
+def _jump(bank: Forecasts, c: int, error: float) -> float:
+    now = bank.jumps[c]
+    square = error * error
+    if square == 0.0:
+        return 0.0
+    usual = now["noise"] * (1.0 + now["doubt"])
+    doubt = now["doubt"] + SETTLED * SETTLED
+    surprise = square / (usual + 1e-12 * square)
+    odds = 1.0 / (1.0 + math.exp(max(0.5 * (JUMP - surprise), -30.0)))
+    gain = odds + (1.0 - odds) * doubt / (1.0 + doubt)
+    now["doubt"] = gain + min(odds * (1.0 - odds) * surprise, 10.0)
+    now["heard"] = min(now["heard"] + 1.0, NOISE_STEPS)
+    cut = min(square / (1.0 + doubt), JUMP * now["noise"] + 1e-4 * square)
+    now["noise"] = flushed(now["noise"] + (cut - now["noise"]) / now["heard"])
+    return gain * error
+
+
+@kernel
 def next_value(bank: Forecasts, c: int) -> float:
     return dot(bank.weights[c], bank.guesses[c])
 
@@ -111,7 +137,7 @@ def next_value(bank: Forecasts, c: int) -> float:
 @kernel
 def trace(bank: Forecasts, paths: Array) -> None:
     """The blend's predictions, as (channel, step ahead)."""
-    first = 1 + len(bank.bandwidths)
+    first = 2 + len(bank.bandwidths)
     for c in range(len(paths)):
         weights, path, total, held = bank.weights[c], paths[c], 0.0, 0.0
         for i in range(len(weights)):

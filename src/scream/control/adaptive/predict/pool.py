@@ -8,7 +8,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed
-from scream._state import ByPrecision, Constant, Scalars, Scratch, scalars
+from scream._state import ByPrecision, Constant, ConstantIndices, Scalars, Scratch, scalars
 from scream.control.adaptive.predict import correctors, filters, forecasts, labels, levels, shadows, true_cost
 from scream.control.adaptive.predict.correctors import Correctors
 from scream.control.adaptive.predict.filters import Filters
@@ -18,7 +18,7 @@ from scream.control.adaptive.predict.lattices import Design
 from scream.control.adaptive.predict.shadows import Shadows
 from scream.control.adaptive.predict.true_cost import TrueCost
 from scream.control.loop import Loop
-from scream.learning.hedge import Hedge, centre_losses, hedge, reweigh_self_tuned
+from scream.learning.hedge import HOPELESS, Hedge, centre_losses, exponentiate, hedge, reweigh_self_tuned
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
@@ -35,7 +35,7 @@ FAMILIES = {
     "lqr": ["lqr"],
     "filters": [f"filter(rate={rate:g})" for rate in filters.RATES],
     "observers": [f"observer(bandwidth={bandwidth:g})" for bandwidth in BANDWIDTHS],
-    "forecasters": [f"forecaster(order={design.order}, window={design.window})" for design in DESIGNS],
+    "forecasters": [f"forecaster(order={design.order}, window={design.window})" for design in DESIGNS] + ["jumps"],
     "blend": ["blend"],
     "correctors": [f"corrector(rate={rate:g})" for rate in correctors.RATES],
 }
@@ -45,11 +45,16 @@ LQR, FILTERS, OBSERVERS, FORECASTERS, BLEND, CORRECTORS = (NAMES.index(family[0]
 MIXTURE = len(NAMES)
 CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets are features for the correctors
 
+# A retreat leaves out the tiers in turn: first the members that whiten, then the quicker ones of low gain, then all.
+TIERS = 3
+GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03
+
 LQR_PRIOR = 0.3
 BLEND_PRIOR = 0.2
 BOLDNESS = 1.0
 LAG_POWER = -0.25
 SHARE = 1e-3
+WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
 MOST_STAGES = 4096  # of one design, over all channels
@@ -64,6 +69,7 @@ class Pool(NamedTuple):
     filters: Filters
     shadows: Shadows
     true_cost: TrueCost
+    tiers: ConstantIndices
     steady_offset: Constant
     from_channels: Constant
     loudness: Constant  # the energy of a unit of each state, then of each reading, then of each channel
@@ -90,12 +96,15 @@ def pool(model: Model, signals: int, order: int) -> Pool:
     lag, wait, steady = float(ideal.span(response, 0.1)), book.pending.shape[1], ideal.tails(response)[:, 0]
     longest = min(order, max(32, MOST_STAGES // channels))
     designs = [design._replace(order=min(design.order, longest)) for design in DESIGNS]
-    bank = filters.filters(m, channels + signals, 2 * n if signals else 0, wait)
-    lags = LAGGED_DISTURBANCES // channels, max(2, LAGGED_FORECASTS // (channels + signals))
+    bank = filters.filters(m, channels, signals, n, wait)
+    lags = min(LAGGED_DISTURBANCES // channels, bank.taps.shape[3]), max(2, LAGGED_FORECASTS // max(signals, 1))
     features = 1 + (2 + len(CONTRASTS)) * m + lags[0] * channels + lags[1] * signals
     _checks.affordable("the controller", features * max(features, wait), "Use fewer inputs or forecasts")
     prior = np.full(MIXTURE, (1 - LQR_PRIOR - BLEND_PRIOR) / (MIXTURE - 2))
     prior[[LQR, BLEND]] = LQR_PRIOR, BLEND_PRIOR
+    tiers = np.zeros(MIXTURE, np.int64)
+    tiers[LQR], tiers[FILTERS:OBSERVERS] = TIERS, 1 + (bank.rates[:, :channels].sum(axis=1) <= 1.01 * GENTLE_RATE)
+    tiers[OBSERVERS:FORECASTERS] = 1 + (np.array(BANDWIDTHS) <= GENTLE_BANDWIDTH)
     weights = model.scales**2
     return Pool(
         meta=hedge(prior),
@@ -105,6 +114,7 @@ def pool(model: Model, signals: int, order: int) -> Pool:
         filters=bank,
         shadows=shadows.shadows(model, MIXTURE + 1),
         true_cost=true_cost.true_cost(model),
+        tiers=tiers,
         steady_offset=np.ascontiguousarray(model.steady(model.optimum[0], model.G)),
         from_channels=np.ascontiguousarray(from_channels),
         loudness=np.concatenate([weights, weights @ model.G[:n] ** 2, weights @ kick[:n] ** 2]),
@@ -115,7 +125,7 @@ def pool(model: Model, signals: int, order: int) -> Pool:
         d=np.zeros(channels),
         losses=np.zeros(MIXTURE + 1),
         levels=levels.levels(),
-        now=scalars(unit=0.0, banned=MIXTURE, ripe=0),
+        now=scalars(unit=0.0, banned=0, ripe=0),
         boldness=BOLDNESS * lag**LAG_POWER,
         lag=lag,
         disturbance_lags=lags[0],
@@ -190,10 +200,16 @@ def _price(pool: Pool, loop: Loop, surplus: Array) -> None:
 def _reweigh(pool: Pool) -> None:
     meta, now = pool.meta, pool.now[0]
     if now["unit"] > 0.0:
+        # One wild member must not slow Hedge down for all.
+        most = WORST_ROUND / meta.now[0]["rate"] if meta.now[0]["variance"] > 1e-20 else 1e15
         for i in range(MIXTURE):
-            meta.losses[i] = min(max(pool.losses[i] / now["unit"], -1e15), 1e15)
+            meta.losses[i] = min(max((pool.losses[i] - pool.losses[MIXTURE]) / now["unit"], -1e15), most)
         centre_losses(meta)
         reweigh_self_tuned(meta, pool.boldness, 1e-24, SHARE)  # differences at round-off level move nothing
+    if now["banned"] > 0:
+        for i in range(MIXTURE):
+            meta.scores[i] = meta.scores[i] if pool.tiers[i] >= now["banned"] else 2.0 * HOPELESS
+        exponentiate(meta.weights, meta.prior, meta.scores)
 
 
 @kernel

@@ -55,10 +55,7 @@ def advance(loops: Shadows, offsets: Array, innovation: Array, losses: Array) ->
         for other in range(len(offsets)):
             weight, first, second = loops.curvature[k, other], offsets[k], offsets[other]
             for j in range(len(losses)):
-                losses[j] += weight * first[j] * (second[j] + LINEAR * (2.0 * second[-1] - second[j]))
-
-
-LINEAR = 0.0
+                losses[j] += weight * first[j] * second[j]
 
 
 @kernel

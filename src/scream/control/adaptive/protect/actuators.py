@@ -8,8 +8,9 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import EPSILON, dot, flushed
 from scream._state import Constant, Indices, Scalars, scalars
-from scream.control.adaptive.protect.witnesses import undisturbed
+from scream.control.adaptive.protect.witnesses import Witnesses, undisturbed
 from scream.control.loop import Loop
+from scream.control.screening import REPEAT_AFTER
 from scream.control.sensing import PRESENT
 from scream.models.model import Model
 
@@ -39,17 +40,20 @@ def actuators(model: Model) -> Actuators:
         inverse = np.linalg.pinv(np.vstack([effects, 1e-3 * np.eye(m)]))[:, : len(free)]
         seen = abs(inverse @ effects - np.eye(m)).max(axis=1) < 0.01
         readouts[seen] = (inverse @ free)[seen] / lengths[seen, None]
-    record = scalars(queued=0.0, push=0.0, miss=0.0, pushes=0.0, misses=0.0, cross=0.0, steps=0)
+    record = scalars(queued=0.0, push=0.0, miss=0.0, pushes=0.0, misses=0.0, cross=0.0, steps=0, hushed=0)
     return Actuators(readouts, np.ones(m), np.zeros(m, np.int64), np.zeros(m, np.int64), record.repeat(m), model.acting)
 
 
 @kernel
-def inspect(watch: Actuators, loop: Loop) -> None:
-    sensing, complete = loop.sensing, True
+def inspect(watch: Actuators, court: Witnesses, loop: Loop) -> None:
+    sensing, complete, explained = loop.sensing, True, False
+    for j in range(1, len(court.misfits)):  # to this test, a plant that is only late looks dead
+        explained |= court.testable[j] != 0 and court.misfits[j] < (1.0 - CONVINCING) * court.misfits[0]
     for i in range(len(sensing.gaps)):
         complete &= sensing.gaps[i] == PRESENT
     for k in range(len(watch.gains)):
         record, watch.news[k] = watch.records[k], 0
+        record["hushed"] = REPEAT_AFTER if watch.failed[k] else max(record["hushed"] - 1, 0)
         # With a delay, the head of the queue has yet to act.
         push = sensing.point[watch.acting + k] if watch.acting == len(loop.B) else record["queued"]
         miss, record["queued"] = dot(watch.readouts[k], sensing.innovation), sensing.point[watch.acting + k]
@@ -64,11 +68,11 @@ def inspect(watch: Actuators, loop: Loop) -> None:
         if record["pushes"] > 0.0 and record["steps"] == FEWEST_STEPS:
             lost = record["cross"] / record["pushes"]
             convincing = lost * record["cross"] >= CONVINCING * record["misses"]
-            if convincing or watch.failed[k]:
+            if (convincing and not explained) or watch.failed[k]:
                 judge(watch, k, 1.0 + lost)
 
 
 @kernel
 def judge(watch: Actuators, k: int, gain: float) -> None:
     failed = gain < (RECOVERED if watch.failed[k] else FAILED)
-    watch.gains[k], watch.news[k], watch.failed[k] = gain, failed and not watch.failed[k], failed
+    watch.gains[k], watch.news[k], watch.failed[k] = gain, failed and watch.records[k]["hushed"] == 0, failed

@@ -24,12 +24,12 @@ class Ledger(NamedTuple):
     extras: Array  # (world): its violations and bill at the last step
     prices: Array  # at the last step
     now: Scalars
-    forgetting: float
+    window: float  # the steps that "lately" means
 
 
 def ledger(worlds: int, inputs: int, lag: float) -> Ledger:
     now = scalars(total=0.0, recent=0.0, violation=0.0)
-    return Ledger(*np.zeros((3, worlds)), np.zeros(inputs), now, 1 - 1 / (RECENT_STEPS[0] + RECENT_STEPS[1] * lag))
+    return Ledger(*np.zeros((3, worlds)), np.zeros(inputs), now, RECENT_STEPS[0] + RECENT_STEPS[1] * lag)
 
 
 @kernel
@@ -52,14 +52,19 @@ def note(page: Ledger, book: Budget, watched: Watched, loop: Loop) -> None:
 
 
 @kernel
-def enter(page: Ledger, book: Budget, loop: Loop) -> None:
-    """Enters the last step. Under another cost than the nominal one, only the model's shadow loops have a price."""
-    now, priced, size = page.now[0], loop.now[0]["priced"], len(loop.B)
-    now["recent"] = flushed(page.forgetting * now["recent"] + book.now[0]["paid"])
-    now["total"] += now["violation"] + (loop.probes.values[MIXED] if priced else book.now[0]["paid"])
-    for k in range(len(page.prices)):
-        now["total"] += page.prices[k] * (book.point[size + k] + loop.actuator.rest[k])
+def enter(page: Ledger, book: Budget, loop: Loop, sound: bool) -> None:
+    """Enters the last step, and in the totals too if sensors and actuators are `sound`.
+
+    Under another cost than the nominal one, only the model's shadow loops have a price.
+    """
+    now, priced, size, kept = page.now[0], loop.now[0]["priced"], len(loop.B), 1.0 - 1.0 / page.window
+    now["recent"] = flushed(kept * now["recent"] + book.now[0]["paid"])
     for j in range(len(page.totals)):
         own = j if book.counting[j] else 0
-        page.recent[j] = flushed(page.forgetting * page.recent[j] + book.plain_costs[own])
-        page.totals[j] += page.extras[own] + (loop.probes.values[PLAIN] if priced else book.plain_costs[own])
+        page.recent[j] = flushed(kept * page.recent[j] + book.plain_costs[own])
+        if sound:
+            page.totals[j] += page.extras[own] + (loop.probes.values[PLAIN] if priced else book.plain_costs[own])
+    if sound:
+        now["total"] += now["violation"] + (loop.probes.values[MIXED] if priced else book.now[0]["paid"])
+        for k in range(len(page.prices)):
+            now["total"] += page.prices[k] * (book.point[size + k] + loop.actuator.rest[k])

@@ -1,0 +1,38 @@
+"""Keeps the pool to its gentler members while the bolder ones may be doing harm.
+
+A wrong model deceives the pool: it shows a saving while the offsets ring the real loop. The budget then stops the
+loss, but saves nothing. Members of low gain, which tolerate phase error, often still can.
+"""
+
+from scream._compile import kernel
+from scream._state import Scalars, scalars
+from scream.control.adaptive.predict.pool import TIERS
+from scream.control.adaptive.protect.budget import Budget
+from scream.control.adaptive.protect.ledger import Ledger
+
+HARM = 1.1  # our recent cost over the base's
+PATIENCE = 20.0  # a retreat lasts until the loop has paid this many times the harm, so that trying again is cheap
+SETTLING = 3.0  # windows for which a tier is tried before it is judged
+
+
+def retreat() -> Scalars:
+    return scalars(depth=0, world=0, steps=0.0, harm=0.0)
+
+
+@kernel
+def reconsider(state: Scalars, page: Ledger, book: Budget) -> int:
+    """How many tiers of the pool are left out."""
+    now, paid, window = state[0], page.now[0]["recent"], page.window
+    now["steps"] += 1.0
+    worst = 0
+    for j in range(len(page.recent)):
+        if book.counting[j] and page.recent[j] < page.recent[worst]:
+            worst = j
+    if now["steps"] < SETTLING * window:
+        return int(now["depth"])
+    if HARM * page.recent[worst] < paid < page.recent[0] and now["depth"] < TIERS:
+        now["harm"] = (now["harm"] if now["depth"] else 0.0) + paid - page.recent[worst]
+        now["depth"], now["world"], now["steps"] = now["depth"] + 1, worst, 0.0
+    elif now["depth"] > 0 and now["steps"] * paid >= PATIENCE * window * now["harm"]:
+        now["depth"], now["steps"] = now["depth"] - 1, 0.0
+    return int(now["depth"])
