@@ -65,7 +65,7 @@ def inspect(watch: Actuators, court: Witnesses, loop: Loop) -> None:
         record["pushes"] = flushed(FORGETTING * record["pushes"] + pushed * pushed)
         record["misses"] = flushed(FORGETTING * record["misses"] + missed * missed)
         record["cross"] = flushed(FORGETTING * record["cross"] + pushed * missed)
-        if record["pushes"] > 0.0 and record["steps"] == FEWEST_STEPS:
+        if record["steps"] == FEWEST_STEPS and record["pushes"] > 0.0 and dot(watch.readouts[k], watch.readouts[k]):
             lost = record["cross"] / record["pushes"]
             convincing = lost * record["cross"] >= CONVINCING * record["misses"]
             if (convincing and not explained) or watch.failed[k]:

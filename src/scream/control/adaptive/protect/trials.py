@@ -21,7 +21,7 @@ from scream.models.model import Model
 from scream.models.plant import sensors
 
 SURGE = 4.0  # times the cost that was last found innocent
-UNMOVED = 0.05  # of the energy by which a sound actuator would break the mirror
+UNMOVED = 0.1  # of the energy by which a sound actuator would break the mirror
 BROKEN = 9.0  # times the usual energy of what the mirror leaves
 RETRY_WINDOWS = 4.0
 EASING = 0.5  # of a failed input's action, while it is tried again
