@@ -39,7 +39,7 @@ def _by_hand(plant: Plant, cost: QuadraticCost, horizon: int) -> Controller:
 
 
 def _bandit(plant: Plant, cost: QuadraticCost, horizon: int) -> Controller:
-    return BanditGPC(plant, cost, step_size=0.03 * horizon**-0.75, exploration=horizon**-0.25, **_POLICY)
+    return BanditGPC(plant, cost, step_size=0.1 * horizon**-0.75, exploration=horizon**-0.25, **_POLICY)
 
 
 CONTROLLERS: dict[str, Callable[..., Controller]] = {
