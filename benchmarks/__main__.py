@@ -2,8 +2,10 @@
 
 import sys
 
+import beside_pynol
 import export
 import identification
+import learners
 import logs
 import planner
 import quality
@@ -22,6 +24,8 @@ BENCHMARKS = {
     "limits": quality.limits,
     "log-to-loop": logs.log_to_loop,
     "doubts": identification.doubts,
+    "learners": learners.main,
+    "pynol": beside_pynol.main,
 }
 
 if not set(sys.argv[1:]) <= set(BENCHMARKS):

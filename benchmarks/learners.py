@@ -1,9 +1,6 @@
-"""The learners: AutoScream beside naive rules and tuned descent, and every learner's speed beside PyNOL's."""
+"""The learners: AutoScream beside naive rules and tuned descent."""
 
-import importlib
-import importlib.util
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -12,11 +9,11 @@ from scipy.signal import lfilter
 
 import scream
 from scream.studies import streams
-from scream.studies.learners import facts, make_learner
+from scream.studies.experiments.results import run_experiment
 
 NAIVE_MARGIN = 1.02
-TUNED_MARGIN = 1.15
-SPEED_UP = 100
+TUNED_MARGIN = 1.0
+EXPONENT = 0.55
 
 
 def naive():
@@ -73,73 +70,16 @@ def tuned():
         sys.exit(f"AutoScream costs more than {TUNED_MARGIN} times tuned descent on a family of streams")
 
 
-def _pynol(path):
-    module, _, name = path.rpartition(".")
-    return getattr(importlib.import_module(f"pynol.{module}"), name)
+def rate():
+    """The exponent of AutoScream's regret in the horizon, up to a million rounds, beside Scream's."""
+    result = run_experiment("horizon", 5, learners=["scream", "auto"])
+    found = {measure: result.exponents(measure) for measure in result.measures}
+    show(["exponent of the", "scream", "auto"], [[name, each["scream"], each["auto"]] for name, each in found.items()])
+    if max(each["auto"] for each in found.values()) > EXPONENT:
+        sys.exit(f"AutoScream's regret grows faster than T^{EXPONENT}")
 
 
-def _counterparts(dim, T, G, L, C):
-    """PyNOL's learner for each of ours. Where it has none, the nearest in kind: marked with a star."""
-    ball, models = _pynol("environment.domain.Ball")(dim), "learner.models."
-    given = {"prior": np.zeros(dim)}
-    scream_ = (models + "dynamic.scream.Scream", T, G, 1.0)
-    recipes = {
-        "gd": ("learner.base.OGD", 0.01),
-        "ader": (models + "dynamic.ader.Ader", T, G),
-        "scream": scream_,
-        "lazy*": scream_,
-        "anytime": scream_,
-        "doubling*": scream_,
-        "sword": (models + "dynamic.sword.SwordVariation", T, G, L),
-        "sword-small-loss": (models + "dynamic.sword.SwordSmallLoss", T, G, L),
-        "sword++": (models + "dynamic.swordpp.SwordPP", T, G, L),
-        "saol": (models + "adaptive.saol.SAOL", T),
-        "newton*": scream_,
-        "bandit-1": (models + "dynamic.pbgd.PBGDOnePoint", T, C),
-        "bandit-2": (models + "dynamic.pbgd.PBGDTwoPoint", T, G),
-        "auto*": scream_,
-    }
-    return {name: lambda how=how: _pynol(how[0])(ball, *how[1:], **given) for name, how in recipes.items()}
-
-
-def _microseconds(job, rounds):
-    start = time.process_time()
-    job()
-    return (time.process_time() - start) / rounds * 1e6
-
-
-def speed():
-    """A round of `play` beside one of PyNOL, which must be importable, on regression in 10 dimensions."""
-    if importlib.util.find_spec("pynol") is None:
-        print("Skipped: needs PyNOL (github.com/li-lf/PyNOL) on the path.")
-        return
-    rng, T, dim, sample = np.random.default_rng(0), 100_000, 10, 300
-    X = rng.normal(size=(T, dim)) / 4
-    y = X @ rng.normal(size=dim) / 4 + 0.1 * rng.normal(size=T)
-    loss, domain, Environment = (
-        scream.SquaredLoss(X, y),
-        scream.Ball(dim, 1),
-        _pynol("environment.environment.Environment"),
-    )
-    known, rows = facts(loss, domain, 1.0), []
-
-    def theirs(make, name, by_hand):
-        learner = make()
-
-        def job():
-            for row, target in zip(X[:sample], y, strict=False):
-                slope = {"grad_func": lambda w, x=row, y=target: (w @ x - y) * x} if by_hand else {}
-                round_ = Environment(func=lambda w, x=row, y=target: (w @ x - y) ** 2 / 2, **slope)
-                round_.full_info = "bandit" not in name
-                learner.opt(round_)
-
-        return _microseconds(job, sample)
-
-    for name, make in _counterparts(dim, T, known["gradient_bound"], known["smoothness"], known["loss_bound"]).items():
-        learners = [make_learner(name.rstrip("*"), domain, known) for _ in range(3)]
-        ours = min(_microseconds(lambda each=each: scream.play(each, loss), T) for each in learners)
-        usual, by_hand = (min(theirs(make, name, each) for _ in range(3)) for each in (False, True))
-        rows.append([name, ours, usual / ours, by_hand / ours])
-    show(["learner", "us a round", "times faster than PyNOL", "the same, if PyNOL is given the gradient"], rows)
-    if slow := [row[0] for row in rows if row[2] < SPEED_UP]:
-        sys.exit(f"Less than {SPEED_UP} times faster than PyNOL: {', '.join(slow)}")
+def main():
+    naive()
+    tuned()
+    rate()
