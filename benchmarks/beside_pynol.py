@@ -85,14 +85,15 @@ def speed():
 
 
 def _twin(name, theirs, ball, rate):
-    """Our learner with the constants of `theirs`, whose falling meta rate is held at `rate`, as the papers have it."""
+    """Our learner with the constants of `theirs`, whose meta rate is held at `rate`: the two let it fall differently."""
     if name == "gd":
         return scream.GradientDescent(ball, step_size=theirs.step_size)
     if name == "saol":
         return scream.StronglyAdaptive(ball, gradient_bound=1)
     steps = [base.step_size for base in theirs.schedule.bases]
     if name.startswith("sword"):
-        given = {"step_sizes": steps, "meta_rate": 1 / (8 * ball.diameter**2)}
+        given = {"step_sizes": steps, "meta_rate": rate}
+        theirs.meta.lr = rate
         if name == "sword++":
             return scream.SwordPlusPlus(ball, **given, correction=2)
         return scream.Sword(ball, **given, small_loss="small" in name)
@@ -113,7 +114,7 @@ def trajectories():
         # Our SAOL weighs its members by the linearised loss, which is PyNOL's loss only if that is linear.
         radius, loss = (0.5, scream.LinearLoss(X)) if name == "saol" else (1.0, scream.SquaredLoss(X, y))
         theirs = _counterparts(dim, T, 3.0, 1.0, 5.0, radius)[name]()
-        run, gap = scream.play(_twin(name, theirs, scream.Ball(dim, radius), 0.05), loss, record=True), 0.0
+        run, gap = scream.play(_twin(name, theirs, scream.Ball(dim, radius), 0.03), loss, record=True), 0.0
         for t, centre in enumerate(np.einsum("ti,tij->tj", run.record.weights, run.record.points)):
             round_ = _pynol("environment.environment.Environment")(
                 func=lambda w, t=t, loss=loss: loss.value(t, w), grad_func=lambda w, t=t, loss=loss: loss.gradient(t, w)
@@ -121,6 +122,8 @@ def trajectories():
             if name.startswith("bandit"):  # both must explore in the same direction
                 direction = (run.decisions[t] - centre) / theirs.perturbation.scale_perturb
                 round_.full_info, theirs.perturbation.domain.unit_vec = False, direction.copy
+            if name == "sword" and t:  # else PyNOL forms Hedge's hint before its members move, and so from stale ones
+                theirs.optimism_meta.is_external = True
             gap = max(gap, np.linalg.norm(theirs.opt(round_)[0] - centre))
         rows.append([name, gap])
     show(["learner", "largest gap from PyNOL's decisions"], rows)

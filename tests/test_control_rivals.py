@@ -172,3 +172,11 @@ def test_h_infinity_does_not_depend_on_units(unit):
 def test_bad_input_is_named(kind, options, message):
     with pytest.raises(ValueError, match=message):
         kind(SENSED, ON_READINGS, **options)
+
+
+def test_the_rivals_are_tuned_on_a_scenario_by_name():
+    scenario = scream.Scenario(SENSED, ON_READINGS, tones(5000))
+    totals = scream.compare(scenario, ["lqr", "drc", "bandit-gpc", "hinf"]).to_frame()["total_cost"]
+    print(totals)
+    assert totals["drc"] < totals["bandit-gpc"] < totals["lqr"]
+    assert totals["hinf"] < totals["lqr"]

@@ -10,14 +10,18 @@ import numpy as np
 
 from scream._stateful import replaced
 from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.baselines.bandit import BanditGPC
 from scream.control.baselines.feedback import LQR, Baseline, DisturbanceObserver
 from scream.control.baselines.fxlms import FilteredXLMS
+from scream.control.baselines.h_infinity import HInfinity
 from scream.control.baselines.mpc import OffsetFreeMPC
+from scream.control.baselines.response import DisturbanceResponseControl
 from scream.control.controller import Controller
 from scream.control.paper.scream import GPC, ScreamControl
 from scream.errors import DivergenceError, collecting
 from scream.files.problem import Scenario, keywords_for
 from scream.models.model import Model
+from scream.models.plant import sensors
 from scream.models.preview import Preview
 from scream.models.riccati import STABLE, spectral_radius
 from scream.studies import makers
@@ -28,6 +32,8 @@ MEMORIES = (4, 16, 48)
 STEP_SIZES = 10.0 ** np.arange(-4, 1.1, 0.5)  # in units of the cost's curvature
 FILTER_TAPS = (16, 64, 256)
 FILTER_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+SLACKS = (0.01, 0.05, 0.2, 1.0, 10.0)
+BANDIT_MEMORY = 4  # its noise grows with the number of parameters
 _SILENT = 1e-9  # of the loudest channel's effect: a channel below this holds round-off alone
 
 Role = Literal["lqr", "base", "rival", "paper", "yours", "auto"]  # in the order of a table's rows
@@ -154,6 +160,33 @@ def _channel_sizes(scenario: Scenario) -> Any:
     return np.where(effects > _SILENT * effects.max(), sizes, sizes.max() or 1.0)
 
 
+def _drc(scenario: Scenario, _: Settings) -> Search:
+    """Nature's y is what the sensors read under LQR."""
+    with collecting():
+        run = scenario.simulate(scenario.controller(LQR))
+    plant = scenario.plant
+    readings = (run.plant.y_op + (run.states - run.plant.x_op) @ sensors(run.plant).T)[:, : len(plant.y_op)]
+    power = np.square(readings - (plant.y_op if run.reference is None else run.reference)).sum(axis=1).mean()
+    curvature = float(np.trace(Model(plant, scenario.cost).curvature) * power) or 1.0
+    ladders = [
+        [{"memory": each, "step_size": float(step / curvature / each)} for step in STEP_SIZES] for each in MEMORIES
+    ]
+    return Search(partial(scenario.controller, DisturbanceResponseControl), ladders, "step_size")
+
+
+def _bandit_gpc(scenario: Scenario, _: Settings) -> Search:
+    """The exploration and the step of its theory, times a factor, for offsets about as large as LQR's actions."""
+    with collecting():
+        run = scenario.simulate(scenario.controller(LQR))
+    sizes, T = _channel_sizes(scenario), len(run.costs)
+    radius = float(np.linalg.norm(run.actions - scenario.plant.u_op) / np.linalg.norm(sizes) / T**0.5) or 1.0
+    exploration = radius * min(0.5, T**-0.25)
+    noise = BANDIT_MEMORY**1.5 * run.actions.shape[1] * len(sizes) * (abs(run.costs).mean() or 1.0) / exploration
+    ladder = [{"step_size": float(factor * radius / noise / T**0.5)} for factor in STEP_SIZES[STEP_SIZES >= 0.1]]
+    fixed = {"memory": BANDIT_MEMORY, "radii": radius, "exploration": exploration}
+    return Search(partial(scenario.controller, BanditGPC, **fixed), [ladder], "step_size", fixed)
+
+
 RECIPES = {
     "lqr": Recipe(LQR, "lqr", "Riccati"),
     "base": Recipe(Baseline, "base", "you", usual=_has_base, search=_base),
@@ -161,6 +194,9 @@ RECIPES = {
     "mpc": Recipe(OffsetFreeMPC, "rival", ladders=_bandwidths),
     "fxlms": Recipe(FilteredXLMS, "rival", ladders=_filters, usual=_cancels_noise),
     "gpc": Recipe(GPC, "rival", usual=_regulates, search=_gpc),
+    "drc": Recipe(DisturbanceResponseControl, "rival", usual=never, search=_drc),
+    "bandit-gpc": Recipe(BanditGPC, "rival", usual=never, search=_bandit_gpc),
+    "hinf": Recipe(HInfinity, "rival", ladders=lambda _: [[{"slack": slack}] for slack in SLACKS], usual=never),
     "scream": Recipe(
         ScreamControl, "paper", "Theorem 4", usual=_suits_the_paper, search=_paper, also=(ScreamControl.from_bounds,)
     ),
