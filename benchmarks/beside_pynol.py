@@ -85,7 +85,7 @@ def speed():
 
 
 def _twin(name, theirs, ball, rate):
-    """Our learner with the constants of `theirs`, whose meta rate is held at `rate`: the two let it fall differently."""
+    """Ours with the constants of `theirs`, whose meta rate is held at `rate`, as each lets it fall its own way."""
     if name == "gd":
         return scream.GradientDescent(ball, step_size=theirs.step_size)
     if name == "saol":

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from scream.studies.experiments.control import CONTROLLERS
+import scream
+from scream.studies.experiments.control import CONTROLLERS, make_controller
 from scream.studies.experiments.results import run_experiment
-from scream.studies.learners import LEARNERS
+from scream.studies.learners import LEARNERS, facts, make_learner
 
 BOUNDED = {"gd", "scream", "lazy", "anytime", "doubling"}
 
@@ -59,13 +60,14 @@ def test_theorem_4s_constants_hardly_learn_where_constants_by_hand_do():
     assert (shares[["gpc, tuned", "scream, by hand", "auto"]] < 0.9).all(axis=None)
 
 
-@pytest.mark.filterwarnings("ignore:at step.*fell back")
 def test_the_gradient_controllers_have_their_rates_in_the_horizon():
     result = run_experiment("control-horizon", 2, quick=True)
     exponents = result.exponents()
     assert set(exponents) == set(CONTROLLERS)
-    assert max(exponents[name] for name in ("gpc", "scream-by-hand")) < 0.55
-    assert min(exponents[name] for name in ("lqr", "observer")) > 0.95
+    assert max(exponents[name] for name in ("gpc", "drc", "scream-by-hand")) < 0.55
+    assert 0.55 < exponents["bandit-gpc"] < 0.75
+    assert (means(result, "regret").idxmin(axis=1) == "auto").all()
+    assert min(exponents[name] for name in ("lqr", "pi", "hinf", "observer", "mpc")) > 0.95
     assert_under_bounds(result, {"scream"})
 
 
@@ -75,6 +77,17 @@ def test_a_pool_follows_a_long_path_better_than_one_step_size():
     assert exponents["scream-by-hand"] < 0.55 < exponents["gpc"]
     assert regrets["scream-by-hand"].iloc[-1] < regrets["gpc"].iloc[-1]
     assert_under_bounds(result, {"scream"})
+
+
+def test_every_built_in_class_is_in_the_experiments():
+    w, plant, cost = np.ones((99, 1)), scream.Plant(0.5, 1), scream.QuadraticCost(1, 1)
+    known = facts(scream.LinearLoss(w), scream.Ball(1, 1), 1.0)
+    made = [make_learner(name, scream.Ball(1, 1), known) for name in LEARNERS]
+    made += [make_controller(name, plant, cost, w) for name in CONTROLLERS]
+    public = [getattr(scream, name) for name in scream.__all__]
+    kinds = {each for each in public if isinstance(each, type) and issubclass(each, scream.Learner | scream.Controller)}
+    for_users_parts = {"Learner", "Ensemble", "MirrorDescent", "Controller", "CustomController"}
+    assert {kind.__name__ for kind in kinds - set(map(type, made))} == for_users_parts
 
 
 OWN = """

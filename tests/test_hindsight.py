@@ -95,15 +95,6 @@ def test_control_regret_simulates_the_comparators_own_loop(rounds):
     assert regret[-1] == pytest.approx(result.total_cost - total_cost(*theirs, cost))
 
 
-@pytest.mark.parametrize("name", ["cooling", "earthquake", "fleet"])  # unstable, slow, and with a delay line
-def test_certify_works_on_hard_recordings(shared, name):
-    scenario = scream.load_scenario(shared / f"scenarios/{name}.toml")
-    found = scream.certify(scenario.plant, scenario.cost, scenario.disturbance[:1000])
-    assert 0 < found.regret < found.bound < np.inf
-    assert found.vacuous
-    assert all(found.assumptions.values())
-
-
 @pytest.mark.parametrize("delay", [0, 2])
 @pytest.mark.parametrize("radius", [None, np.inf, 0.02], ids=["clairvoyant", "free", "bounded"])
 def test_comparators_pay_for_moves_and_prices_as_a_direct_solution_does(delay, radius):

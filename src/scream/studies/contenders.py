@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ FILTER_TAPS = (16, 64, 256)
 FILTER_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 SLACKS = (0.01, 0.05, 0.2, 1.0, 10.0)
 BANDIT_MEMORY = 4  # its noise grows with the number of parameters
+BANDIT_FACTORS = (1.0, 3.0)  # on its radius, and on its exploration
 _SILENT = 1e-9  # of the loudest channel's effect: a channel below this holds round-off alone
 
 Role = Literal["lqr", "base", "rival", "paper", "yours", "auto"]  # in the order of a table's rows
@@ -175,16 +177,19 @@ def _drc(scenario: Scenario, _: Settings) -> Search:
 
 
 def _bandit_gpc(scenario: Scenario, _: Settings) -> Search:
-    """The exploration and the step of its theory, times a factor, for offsets about as large as LQR's actions."""
+    """The exploration and the step of its theory, each times a factor, for offsets about as large as LQR's actions."""
     with collecting():
         run = scenario.simulate(scenario.controller(LQR))
     sizes, T = _channel_sizes(scenario), len(run.costs)
-    radius = float(np.linalg.norm(run.actions - scenario.plant.u_op) / np.linalg.norm(sizes) / T**0.5) or 1.0
-    exploration = radius * min(0.5, T**-0.25)
-    noise = BANDIT_MEMORY**1.5 * run.actions.shape[1] * len(sizes) * (abs(run.costs).mean() or 1.0) / exploration
-    ladder = [{"step_size": float(factor * radius / noise / T**0.5)} for factor in STEP_SIZES[STEP_SIZES >= 0.1]]
-    fixed = {"memory": BANDIT_MEMORY, "radii": radius, "exploration": exploration}
-    return Search(partial(scenario.controller, BanditGPC, **fixed), [ladder], "step_size", fixed)
+    usual = float(np.linalg.norm(run.actions - scenario.plant.u_op) / np.linalg.norm(sizes) / T**0.5) or 1.0
+    noise = BANDIT_MEMORY**1.5 * run.actions.shape[1] * len(sizes) * (abs(run.costs).mean() or 1.0)
+    ladders = []
+    for wider, bolder in product(BANDIT_FACTORS, repeat=2):
+        radius = usual * wider
+        exploration = radius * min(0.5, bolder * T**-0.25)
+        steps = STEP_SIZES[STEP_SIZES >= 0.1] * radius * exploration / noise / T**0.5
+        ladders.append([{"radii": radius, "exploration": exploration, "step_size": float(step)} for step in steps])
+    return Search(partial(scenario.controller, BanditGPC, memory=BANDIT_MEMORY), ladders, "step_size")
 
 
 RECIPES = {

@@ -58,7 +58,7 @@ CONTROLLERS: dict[str, Callable[..., Controller]] = {
 }
 
 
-def _make(name: str, plant: Plant, cost: QuadraticCost, w: Array) -> Controller:
+def make_controller(name: str, plant: Plant, cost: QuadraticCost, w: Array) -> Controller:
     known = {"horizon": len(w), "disturbance_bound": float(np.linalg.norm(w, axis=1).max())}
     return make(name, CONTROLLERS, Controller, {"plant": plant, "cost": cost}, known)
 
@@ -73,7 +73,7 @@ def changing_control(rng: np.random.Generator, shrink: int, names: Sequence[str]
     ):
         costs = [levels[round(100 * each)] for each in phase]
         d = np.sin(np.cumsum(0.05 + 0.6 * phase)[:, None] + rng.uniform(0, 7, 2)) + 0.3 * rng.normal(size=(T, 2))
-        tried = {name: [_make(name, plant, nominal, d)] for name in names} or _usual(plant, nominal, d)
+        tried = {name: [make_controller(name, plant, nominal, d)] for name in names} or _usual(plant, nominal, d)
         totals = {
             name: min(simulate(plant, each, d, cost=costs).total_cost for each in controllers)
             for name, controllers in ({"lqr": [LQR(plant, nominal)]} | tried).items()
@@ -121,6 +121,6 @@ def _flips(rng: np.random.Generator, T: int, flips: int, names: Sequence[str]) -
     least = closed_loop(DisturbanceActionPolicy(plant, K, M), plain).total_cost
     constants = bounds.control_constants(plant, cost, horizon=T, disturbance_bound=1.0)
     for name in names or CONTROLLERS:
-        regret = simulate(plant, _make(name, plant, cost, w), w).total_cost - least
+        regret = simulate(plant, make_controller(name, plant, cost, w), w).total_cost - least
         bound = bounds.theorem_4(constants, horizon=T, path_length=travelled) if name == "scream" else np.nan
         yield travelled, {"method": name, "regret": regret, "bound": bound}
