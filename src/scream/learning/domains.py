@@ -15,6 +15,7 @@ from scream._stateful import Described
 from scream.learning import projections
 from scream.learning.overriding import overrides
 from scream.learning.projections import Geometry, region
+from scream.learning.screening import screened
 
 MAX_DECISION_SIZE = 10_000_000
 
@@ -27,7 +28,7 @@ class Domain(Described):
 
     def project(self, point: ArrayLike) -> Array:
         """The nearest point of the domain."""
-        points = _checks.vector("point", point, self.dim)[None]
+        points = screened("point", point, (self.dim,))[None].copy()
         self._projector(points)
         return points.reshape(-1)
 

@@ -13,8 +13,9 @@ from scream._state import Scalars, scalars
 from scream.learning.ageing import Ageing, ageing, reweigh_with_age
 from scream.learning.domains import Simplex
 from scream.learning.hedge import centre_losses
-from scream.learning.learner import CompiledLearner, Learner, Round, all_in_range, check_learner
+from scream.learning.learner import CompiledLearner, Learner, Round, check_learner
 from scream.learning.pool import FINE, REFUSED, Members
+from scream.learning.screening import all_in_range
 from scream.learning.tuning import MAX_MEMBERS
 
 

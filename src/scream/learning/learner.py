@@ -14,6 +14,7 @@ from scream._stateful import Stateful
 from scream.learning.domains import Domain, check_domain, is_built_in
 from scream.learning.overriding import overrides
 from scream.learning.pool import FINE, REFUSED, Members
+from scream.learning.screening import all_in_range, screened
 from scream.learning.stream import Stream, gradient_round
 
 Round = Callable[[Array], int]  # takes the feedback, and returns a status of `pool`
@@ -109,12 +110,9 @@ class Learner(Stateful):
         self._adopt(self.propose(oracle or _checks.vector("values", feedback, len(queries(self)))))
 
     def _adopt(self, proposal: ArrayLike) -> int:
-        name = f"the result of {type(self).__name__}.propose"
-        point = _checks.signal(name, proposal, self._shape)
-        if not all_in_range(point):
-            _checks.vector(name, point)
+        point = screened(f"the result of {type(self).__name__}.propose", proposal, self._shape)
         self._state.decision[...] = self.domain.project(point)
-        self._state.now["rounds"] += 1
+        self._state.now["rounds"][0] += 1
         return FINE
 
     def _report(self) -> None:
@@ -213,10 +211,6 @@ def checked_oracle(oracle: Any, dim: int) -> Callable[[Array], Array]:
             f"several points; got {type(oracle).__name__}"
         )
     return lambda point: _checks.vector("gradient", oracle(np.array(point)), dim)
-
-
-def all_in_range(values: Array) -> bool:
-    return bool(abs(values).max() <= _checks.LARGEST)
 
 
 def starting_point(domain: Domain, start: ArrayLike | None) -> Array:

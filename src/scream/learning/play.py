@@ -11,9 +11,10 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind, call, kernel
 from scream._linalg import assign
-from scream.learning.learner import Engine, Learner, all_in_range, check_learner, engine, queries
+from scream.learning.learner import Engine, Learner, check_learner, engine, queries
 from scream.learning.losses import Loss, OutcomeLoss, as_stream, check_fits, is_built_in_loss, movement
 from scream.learning.pool import FINE, REFUSED, Members
+from scream.learning.screening import all_in_range
 from scream.learning.stream import Stream, gradient_at
 
 if TYPE_CHECKING:
