@@ -123,6 +123,20 @@ def test_comparators_pay_for_moves_and_prices_as_a_direct_solution_does(delay, r
     assert_allclose(found.bills, (price * found.actions).sum(axis=1))
 
 
+def test_a_policy_is_charged_as_the_run_was():
+    plant, cost, T = scream.Plant(0.5, 1), scream.QuadraticCost(1, 1, moves=2), 50
+    w, price = np.random.default_rng(6).normal(size=(2, T, 1))
+    terms = {"preview": scream.Preview(price=price), "limits": {"x_max": 0.4, "violation_cost": 7}}
+    result = scream.simulate(plant, scream.LQR(plant, cost), w, **terms)
+    x, u = rollout(plant, lambda t, x: -0.2 * x - 0.3 * w[t - 1] * (t > 0), w)
+    paid = x**2 + u**2 + 2 * np.diff(u, axis=0, prepend=0) ** 2 + price * u + 7 * np.maximum(x - 0.4, 0) ** 2
+    regret = scream.control_regret(result, scream.DisturbanceActionPolicy(plant, 0.2, [[[-0.3]]]))
+    assert_allclose(regret, np.cumsum(result.costs - paid.ravel()), atol=1e-10)
+    assert scream.control_regret(result, hindsight.clairvoyant(plant, cost, w, price=price))[-1] > 0
+    with pytest.raises(ValueError, match="different prices"):
+        scream.control_regret(result, hindsight.clairvoyant(plant, cost, w))
+
+
 def test_the_clairvoyant_is_a_lower_bound_under_limits_and_refuses_free_money():
     plant, cost, d = scream.Plant(0.9, 1), scream.QuadraticCost(1, 0, moves=1), np.sin(0.2 * np.arange(300))
     limited = scream.simulate(plant, scream.LQR(plant, cost, u_max=0.5), d, limits={"x_max": 1, "violation_cost": 9})

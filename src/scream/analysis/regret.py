@@ -11,7 +11,7 @@ from scream.analysis.hindsight.replay import Replay
 from scream.control.paper.policies import DisturbanceActionPolicy
 from scream.learning.losses import as_sequence, movement
 from scream.learning.play import Run
-from scream.simulation.account import account
+from scream.simulation.account import Account, account
 from scream.simulation.runs import Simulation
 
 
@@ -42,8 +42,9 @@ def path_length(sequence: ArrayLike, *, norm: Literal[1, 2] = 2) -> Array:
 def control_regret(result: Simulation, comparator: Simulation | DisturbanceActionPolicy) -> Array:
     """Policy regret (10) against a held policy, or dynamic policy regret (11) against one that changes.
 
-    The comparator has its own closed loop: a policy is simulated here, from rest,
-    on the result's disturbance, costs and reference. A comparator from `scream.hindsight` has been already.
+    The comparator has its own closed loop. A policy is simulated here, from rest and with no actuator limits, on the
+    result's disturbance and reference, and is charged as the result was: for moves, prices and violations too. A
+    comparator from `scream.hindsight` has been simulated already.
     """
     _checks.instance("result", result, Simulation, "the result of scream.simulate")
     if isinstance(comparator, DisturbanceActionPolicy):
@@ -53,7 +54,14 @@ def control_regret(result: Simulation, comparator: Simulation | DisturbanceActio
         raise ValueError(
             f"comparator has {len(comparator.costs)} steps and result {len(result.costs)}; run both on one record"
         )
+    if result.account and comparator.account and not np.array_equal(*map(_price, (result.account, comparator.account))):
+        raise ValueError("result and comparator paid different prices; give the comparator price=<the run's>")
     return np.cumsum(result.costs - comparator.costs)
+
+
+def _price(books: Account) -> Array:
+    steps = len(books.cost_at)
+    return books.signals.get("price", np.zeros((steps, len(books.plant.u_op))))[:steps]
 
 
 def closed_loop(policy: DisturbanceActionPolicy, like: Simulation) -> Simulation:
@@ -61,7 +69,7 @@ def closed_loop(policy: DisturbanceActionPolicy, like: Simulation) -> Simulation
     w = like.disturbance @ like.plant.E.T
     if policy.M.ndim == 4 and len(policy.M) != len(w):
         raise ValueError(f"comparator has a policy for {len(policy.M)} rounds; expected one for each of {len(w)}")
-    books = account(like.plant, like.plant, len(w), like.cost, reference=like.reference)
+    books = like.account or account(like.plant, like.plant, len(w), like.cost, reference=like.reference)
     run = Replay(books, like.cost, like.disturbance, policy.K)
     M, offsets = np.broadcast_to(policy.M, (len(w), *policy.M.shape[-3:])), np.zeros((len(w), len(policy.K)))
     for lag in range(1, min(policy.memory + 1, len(w))):

@@ -47,6 +47,7 @@ class Simulation:
     index: Any = None  # of the disturbance, if that was a pandas object
     bills: Array | None = None
     violations: Array | None = None
+    account: Account | None = None  # by which it was charged, so that a comparator can be charged alike
 
     @property
     def total_cost(self) -> float:
@@ -164,7 +165,7 @@ def charged_run(
 ) -> Simulation:
     paid = books.charge(states, actions)
     reference = np.array(books.reference[: len(d)]) if books.reference.size else None
-    return Simulation(books.plant, states, actions, paid.costs, final_state, d, cost, reference, None, *paid[1:])
+    return Simulation(books.plant, states, actions, paid.costs, final_state, d, cost, reference, None, *paid[1:], books)
 
 
 def _record(plant: Plant, disturbance: ArrayLike | Adversary, steps: int | None) -> Array:
