@@ -16,14 +16,14 @@ from scream.models import limits
 from scream.simulation.runs import Simulation
 from scream.studies import performance
 from scream.studies.figures import COLOURS, MOST_PANELS, extremes, legend, panels, plain, trace
-from scream.studies.outcomes import Outcomes, headline, incumbent, named, runs
+from scream.studies.outcomes import Outcomes, headline, incumbent, runs
 from scream.studies.performance import Watched
 from scream.studies.summaries import label
 
 CLOSE_UP_STEPS = 150
 _OTHERS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8b5a2b", "#b8b800", "#d55e00")
 _LIMIT: dict[str, Any] = {"color": "#d55e00", "linestyle": "--", "linewidth": 1.0}
-_OFF_SCALE = 20  # a run that costs this many times more than what runs today leaves the picture
+_OFF_SCALE = 3  # a run that costs this many times what the featured ones do leaves the picture
 _WHOLE = slice(None)
 
 
@@ -102,7 +102,9 @@ def weights(scenario: Scenario, history: Any) -> Figure:
     """Members of one family share a hue, and an entry of the legend."""
     figure, (panel,) = panels(1, height=2.6)
     families = [name.partition("(")[0].strip() for name in history.columns]
-    hues = dict(zip(dict.fromkeys(families), itertools.cycle(("Greys", "Greens", "Oranges", "Blues", "Purples"))))
+    hues = dict(
+        zip(dict.fromkeys(families), itertools.cycle(("Greys", "Greens", "Oranges", "Blues", "Purples", "RdPu")))
+    )
     shades = [
         colormaps[hues[each]](0.45 + 0.5 * families[:i].count(each) / families.count(each))
         for i, each in enumerate(families)
@@ -162,8 +164,7 @@ def _draw_costs(panel: Axes, results: Outcomes, against: str = "") -> None:
         }
         trace(panel, results.scenario.plant.dt, curve, label=plain(label(results, name)), color=colours[name], **style)
     top = max((curves[name].max() for name in featured), default=0.0)
-    margin = 1.5 if named(results, "base") else _OFF_SCALE  # beside a base, LQR is of little interest
-    if 0 < margin * top < panel.get_ylim()[1]:
+    if 0 < _OFF_SCALE * top < panel.get_ylim()[1]:
         panel.set_ylim(min(curve.min() for curve in curves.values()) - 0.03 * top, 1.5 * top)
     legend(panel)
 

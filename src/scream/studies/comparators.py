@@ -30,7 +30,7 @@ def comparators(scenario: Scenario, like: Simulation | None) -> dict[str, Outcom
             fixed, free = _unlimited(scenario, books)
         except ValueError as error:
             return {"clairvoyant": Outcome(None, notes=(f"Not computed: {error}.",))}
-        if not books.zones:
+        if not books.zones and "reference" not in books.signals:  # a policy on d sees neither
             notes = sight + ("Has no actuator limits.",) * (not keeps_limits(actuator, fixed.actions))
             found["best_fixed_policy"] = Outcome(fixed, {"memory": comparator_memory(books.plant)}, notes=notes)
         if keeps_limits(actuator, free.actions) and not books.charge(free.states, free.actions).violations.any():

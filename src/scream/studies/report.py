@@ -27,6 +27,7 @@ from scream.studies.verdict import verdict
 _LONGEST_SOURCE = 200_000  # characters
 _MOST_TABLES = 8  # of signals, and of inputs
 _MOST_INPUTS = 8  # for margins, whose work grows as the cube of this
+_OFTEN = 0.05  # of the steps
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("scream.studies"), autoescape=True)
 
 
@@ -120,12 +121,16 @@ def _robustness(results: Outcomes) -> Iterator[Part]:
             yield Part(heading, f"Not computed: {error}.")
             continue
         unit = scenario.time_unit or ("steps" if scenario.plant.dt == 1 else "unit of dt")
-        rows = [["loop", "gain may rise by", "or fall to", "phase [deg]", f"delay [{unit}]", "peak sensitivity"]]
+        rows = [["loop", "gain up", "gain down", "phase [deg]", f"delay [{unit}]", "peak sensitivity"]]
         rows += [[name, *map(_margin, dataclasses.astuple(each))] for name, each in found.items()]
         caption = (
             "On the model, with the loop broken at the plant's inputs, no limit binding, and learning frozen as the "
-            "run left it. Below 0 dB a disturbance is cut, and above it is amplified. Gains are factors."
+            "run left it. Below 0 dB a disturbance is cut, and above it is amplified. The loop is stable between the two factors on its gain."
         )
+        if outcome.health.limits_binding > _OFTEN:
+            caption += (
+                f" A limit binds in {outcome.health.limits_binding:.0%} of the steps, and these say nothing of those."
+            )
         sizes = {name: (angles, abs(S).astype(float)) for name, (angles, S) in curves.items()}
         yield _drawn(heading, caption, charts.sensitivity(scenario, sizes), ("", rows))
 
@@ -151,7 +156,7 @@ def _health(health: Health) -> Rows:
 def _learning(results: Outcomes) -> Iterator[Part]:
     caption = "Bright bands are what a controller can learn; an even wash is white noise."
     yield _drawn("The disturbance", caption, charts.spectrogram(results.scenario))
-    if (history := results.controllers[headline(results)].weights) is not None:
+    if (history := results.controllers[headline(results)].weights) is not None and history.std().max() > 1e-9:
         caption = "Which kinds of member it trusted, and when."
         yield _drawn("The pool's weights", caption, charts.weights(results.scenario, history))
     if "best_fixed_policy" in runs(results):

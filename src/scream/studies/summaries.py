@@ -81,6 +81,8 @@ def remarks(results: Outcomes) -> list[str]:
         {label(results, name): each for name, each in results.hindsight.items()}
     )
     lines += [f"{name}: {condition(each.health)}" for name, each in results.controllers.items() if each.health]
+    if any(results.controllers[name].figures()["violations"] for name in named(results, "lqr")):
+        lines.append("LQR knows nothing of soft limits, but every row is charged for them.")
     plant = results.scenario.plant
     return lines + ["Peaks are measured from the operating point."] * bool(plant.x_op.any() or plant.u_op.any())
 

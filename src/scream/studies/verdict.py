@@ -19,6 +19,7 @@ def verdict(results: Outcomes) -> str:
     if not yardsticks:
         return f"{'LQR' if name in named(results, 'lqr') else name} costs {costs[name]:.6g}."
     first, *others = yardsticks
+    others *= bool(results.scenario.cost.Q.any())  # or else LQR has nothing to regulate
     words = [_saving(name, costs[name], yardsticks[first], costs.get(first))]
     words += [f"It costs {_gap(costs[name], costs[each])} {yardsticks[each]}." for each in others if each in costs]
     if rivals := [each for each in named(results, "rival") if each in costs and each != name]:
