@@ -113,6 +113,7 @@ def test_every_input_and_the_health_are_reachable_from_c(tmp_path):
         ("step", [np.nan, 0], u),
         ("set_reference", [np.inf, 0]),
         ("set_applied", [np.nan]),
+        ("resume", [np.nan]),
         ("set_forecast", [1e200]),
         ("set_absent", 2),
         ("take_over", 0),
@@ -145,6 +146,17 @@ def test_the_self_test_passes_and_can_fail_and_the_example_runs(name, tmp_path):
     (tmp_path / "pump.c").write_text(text)
     with pytest.raises(RuntimeError, match="FAILED"):
         run("selftest")
+
+
+def test_after_a_pause_a_jump_of_the_state_is_no_disturbance(tmp_path):
+    observer, x = scream.DisturbanceObserver(PLANT, COST, bandwidth=1.0), np.array([1.0, 0.5])
+    observer.step([0, 0])
+    _, make = built(observer, tmp_path)
+    told, untold = make(), make()
+    told.call("resume", [0.0])
+    assert_allclose(told.step(x), -observer.K @ x)
+    assert_allclose(untold.step(x), observer.step(x))
+    assert abs(observer.disturbance).max() == 1
 
 
 def test_a_smaller_pool_fits_the_memory_and_is_clean_under_the_sanitizers(small):

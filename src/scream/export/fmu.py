@@ -90,6 +90,7 @@ def _variables(controller: Controller, *, health: bool) -> dict[str, list[_Varia
         "use_reference": switch("use_reference", "reference is the set point; otherwise the last one holds"),
         "applied": vector("applied", plant.inputs, plant.u_op.tolist()),
         "use_applied": switch("use_applied", "applied is what the plant was really given since the last sample"),
+        "resume": switch("resume", "the plant has moved on since the last sample, and the actuator is at applied"),
         "forecast": vector("forecast", ["a measured disturbance or a forecast"] * len(forecast), forecast.tolist()),
         "u": vector("u", plant.inputs, [None] * len(plant.inputs)),
         "status": [_Variable("status", "1 at a sample at which Python would have warned", "Integer")],

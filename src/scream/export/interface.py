@@ -15,6 +15,7 @@ from scream.control.adaptive.stages import Stages
 from scream.control.controller import Controller, frame_of
 from scream.control.loop import Loop
 from scream.control.outlook import REFERENCE, X_MIN, Outlook
+from scream.control.sensing import MISSING
 from scream.export import vitals
 from scream.export.c99.program import Entry, Reals
 from scream.models.preview import PARTS
@@ -50,6 +51,13 @@ def entries(controller: Controller) -> list[Entry]:
             set_applied,
             (loop, inputs),
             "What was really applied since the last step, if not what that step asked for.",
+        ),
+        Entry(
+            "resume",
+            resume,
+            (loop, inputs),
+            "Call it after a power-up or a pause, with the actuator's position. The plant has moved on, so the "
+            "next x sets the state, and is not taken for a disturbance.",
         ),
         Entry("set_absent", set_absent, (loop, INT), "Says that one entry of the next x is missing. Pass 0 for it."),
         Entry(
@@ -116,6 +124,14 @@ def set_applied(loop: Loop, u: Array) -> int:
     assign(loop.given.applied, u)
     loop.given.has[0]["applied"] = 1
     return STATUS_DONE
+
+
+@kernel
+def resume(loop: Loop, u: Array) -> int:
+    status = set_applied(loop, u)
+    if status == STATUS_DONE:
+        loop.sensing.gaps[:] = MISSING
+    return status
 
 
 @kernel

@@ -18,7 +18,7 @@ def rehearse(
     fresh: bool,
     progress: Callable[[str, int], None],
 ) -> tuple[Fitted, dict[str, float]]:
-    """What to export, and total costs in Python's double precision. `fit` takes a controller, and whether to freeze it."""
+    """What to export, and total costs in double precision. `fit` takes a controller, and whether to freeze it."""
 
     def cost(what: str, controller: Controller) -> float:
         return scenario.simulate(controller, progress=lambda done: progress(what, done)).total_cost
