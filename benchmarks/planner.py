@@ -108,7 +108,7 @@ def solvers():
     for name, kind in (
         ("engine-mount", "magnitude"),
         ("engine-mount", "rate"),
-        ("building", "state"),
+        ("cooling", "state"),
         ("cooling", "rate"),
     ):
         (qp, bounds, binds), cells, answers = problems(name, kind), [], []

@@ -37,17 +37,23 @@ def row_dot(matrix: Sparse, i: int, vector: Array) -> float:
     start, stop = matrix.starts[i], matrix.starts[i + 1]
     if stop - start >= _WORTH_VECTORISING and matrix.columns[stop - 1] - matrix.columns[start] < stop - start:
         return dot(matrix.values[start:stop], vector[matrix.columns[start] :])
+    return _short_row_dot(matrix, i, vector)
+
+
+@kernel
+def _short_row_dot(matrix: Sparse, i: int, vector: Array) -> float:
     total = 0.0
-    for at in range(start, stop):
+    for at in range(matrix.starts[i], matrix.starts[i + 1]):
         total += matrix.values[at] * vector[matrix.columns[at]]
     return total
 
 
 @kernel
-def multiply(out: Array, matrix: Sparse, vector: Array) -> None:
-    """out = matrix @ vector."""
-    for i in range(len(out)):
-        out[i] = row_dot(matrix, i, vector)
+def multiply(out: Array, matrix: Sparse, vector: Array, first: int = 0) -> None:
+    """out = matrix[first:] @ vector. A short row is not worth a call."""
+    for i in range(first, first + len(out)):
+        short = matrix.starts[i + 1] - matrix.starts[i] < _WORTH_VECTORISING
+        out[i - first] = _short_row_dot(matrix, i, vector) if short else row_dot(matrix, i, vector)
 
 
 @kernel
@@ -61,5 +67,6 @@ def sparse_form(matrix: Sparse, vector: Array) -> float:
     """vector' matrix vector. Entries of `vector` past the matrix's size are ignored."""
     total = 0.0
     for i in range(len(matrix.starts) - 1):
-        total += vector[i] * row_dot(matrix, i, vector)
+        if matrix.starts[i] < matrix.starts[i + 1]:
+            total += vector[i] * row_dot(matrix, i, vector)
     return total

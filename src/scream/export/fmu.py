@@ -12,12 +12,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from scream.control.adaptive.health import FIGURES
 from scream.control.controller import Controller, frame_of
 from scream.errors import warn
 from scream.export.c import Export
 from scream.export.fitting import Fitted, fitted
 from scream.export.sources import Sources, check_name
-from scream.export.vitals import FIGURES
 from scream.files.atomic import PathLike, check_target, replacing
 
 _PLATFORMS = {"linux": ("linux", ".so"), "darwin": ("darwin", ".dylib"), "win32": ("win", ".dll")}

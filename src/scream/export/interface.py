@@ -11,12 +11,12 @@ from scream._compiler.kinds import INT
 from scream._linalg import assign, in_range
 from scream._stateful import kernel_of, state_of
 from scream.control import loop as control
+from scream.control.adaptive import health
 from scream.control.adaptive.stages import Stages
 from scream.control.controller import Controller, frame_of
 from scream.control.loop import Loop
 from scream.control.outlook import REFERENCE, X_MIN, Outlook
 from scream.control.sensing import MISSING
-from scream.export import vitals
 from scream.export.c99.program import Entry, Reals
 from scream.models.preview import PARTS
 
@@ -80,7 +80,7 @@ def entries(controller: Controller) -> list[Entry]:
             found.append(Entry(f"preview_{PARTS[part]}", preview, (loop.outlook, part, Reals((None, width))), about))
     if isinstance(policy, Stages):
         about = "Writes the controller's account of itself to `out`, in the order of the HEALTH names above."
-        found.append(Entry("health", vitals.assess, (loop, policy, Reals((len(vitals.FIGURES),))), about))
+        found.append(Entry("health", health.assess, (loop, policy, Reals((len(health.FIGURES),))), about))
         about = "1 while an input seems dead, weak or reversed; else 0."
         found.append(Entry("actuator_failed", actuator_failed, (policy, INT), about))
     return found

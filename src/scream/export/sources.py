@@ -10,8 +10,9 @@ import numpy as np
 
 import scream
 from scream.control import screening
+from scream.control.adaptive import health
 from scream.control.controller import frame_of
-from scream.export import interface, recording, vitals
+from scream.export import interface, recording
 from scream.export.c99 import syntax
 from scream.export.c99.expressions import TAKEN
 from scream.export.fitting import Fitted
@@ -51,7 +52,7 @@ class Sources:
             "functions": self.functions,
             "mark": f"{MARK} {scream.__version__}",
             "interface": interface,
-            "health": vitals,
+            "health": health,
             "faults": {fault: getattr(screening, fault) for fault in ("SOUND", "OUT_OF_RANGE", "WILD", "STUCK")},
         }
 

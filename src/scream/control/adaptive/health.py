@@ -1,10 +1,13 @@
 """What the default controller knows of its own condition."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from scream._checks import Array
+from scream._compile import bind, kernel
 from scream.control.adaptive.plan.solver import STATUSES
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
@@ -12,6 +15,19 @@ from scream.control.screening import FAULTS
 from scream.models.plant import Plant
 
 CLEARLY_BETTER = 2.0  # the ratio of misfits from which one plant is said to fit better than another
+FIGURES = {
+    "model_fits": "1: the data confirm the model, 0: they refute it, or something has failed, -1: they cannot tell",
+    "saving": "the share of the base's cost saved so far",
+    "least_saving": "the least of that share, over the plants that are still possible",
+    "most_saving": "the most of it",
+    "authority": "the part of the learnt offset that was applied at the last step",
+    "budget_left": "the least slack, in steps of the base's recent cost; -1 if there is no budget",
+    "limits_binding": "the share of about the last 1,000 steps in which a limit changed the plan",
+    "planner": "0: no limit binds, 1: solved, 2: out of iterations, 3: out of room",
+    "preview_trust": "the weight of a previewed disturbance, from 0 to 1; -1 before any is given",
+}
+MODEL_FITS, SAVING, LEAST, MOST, AUTHORITY, BUDGET_LEFT, BINDING, PLANNER, PREVIEW_TRUST = range(len(FIGURES))
+UNKNOWN = -1.0
 
 
 @dataclass(frozen=True)
@@ -44,30 +60,65 @@ class Health:
 
 def health(loop: Loop, line: Stages, plants: Sequence[Plant]) -> Health:
     """The model is the first of `plants`."""
-    model, now, court, page = plants[0], line.now[0], line.witnesses, line.ledger
-    faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
-    failures = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
-    failures += [actuator_fault(line, model, k) for k in np.flatnonzero(line.actuators.failed)]
-    fits, doubts = _verdict(line, plants)
-
-    possible = court.possible.astype(bool)
-    totals = np.where(page.totals != 0, page.totals, np.inf)
-    savings = (page.totals - page.now["total"][0]) / abs(totals)
-    least, most = float(savings[possible].min()), float(savings[possible].max())
-    saving = min(least, 0.0) if failures else min(least, savings[0]) if fits is False else savings[0]
-    lately = page.recent / page.window
-    steps = line.budget.slacks / np.where(lately > 0, lately, np.inf)
+    model, court, out = plants[0], line.witnesses, np.zeros(len(FIGURES))
+    bind(assess, loop, line, out)(out)
+    faults, figures = zip(model.outputs, loop.sensing.screen.faults, strict=True), out.tolist()
+    suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
+    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.actuators.failed)]
+    if figures[MODEL_FITS] == 0.0 and bind(_fits, line)() == 0.0:
+        nearest = min(np.flatnonzero(court.testable)[1:], key=lambda j: court.misfits[j])
+        suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")
     return Health(
-        model_fits=False if failures else fits,
-        suspected=(*failures, *doubts),
-        saving=float(saving),
-        saving_range=(min(least, float(saving)), most),
-        authority=float(now["authority"]),
-        budget_left=float(steps[line.budget.counting != 0].min()) if line.budget.caution else None,
-        limits_binding=float(now["binding"] / max(now["counted"], 1.0)),
-        planner=STATUSES[line.planner.solver.now["status"][0]],
-        preview_trust=float(line.offset_trust.now["preview"][0]) if line.offset_trust.now["heard"][0] else None,
+        model_fits=None if figures[MODEL_FITS] == UNKNOWN else bool(figures[MODEL_FITS]),
+        suspected=tuple(suspected),
+        saving=figures[SAVING],
+        saving_range=(figures[LEAST], figures[MOST]),
+        authority=figures[AUTHORITY],
+        budget_left=None if figures[BUDGET_LEFT] == UNKNOWN else figures[BUDGET_LEFT],
+        limits_binding=figures[BINDING],
+        planner=STATUSES[int(figures[PLANNER])],
+        preview_trust=None if figures[PREVIEW_TRUST] == UNKNOWN else figures[PREVIEW_TRUST],
     )
+
+
+@kernel
+def assess(loop: Loop, line: Stages, out: Array) -> int:
+    """Writes the FIGURES. Exported C runs this too."""
+    now, page, book, failed = line.now[0], line.ledger, line.budget, False
+    for fault in loop.sensing.screen.faults:
+        failed |= fault != 0
+    for fault in line.actuators.failed:
+        failed |= fault != 0
+    least, most, own, left = math.inf, -math.inf, 0.0, math.inf
+    for j in range(len(page.totals)):
+        saving = (page.totals[j] - page.now[0]["total"]) / abs(page.totals[j]) if page.totals[j] != 0.0 else 0.0
+        own = saving if j == 0 else own
+        if line.witnesses.possible[j]:
+            least, most = min(least, saving), max(most, saving)
+        if book.counting[j]:
+            lately = page.recent[j] / page.window
+            left = min(left, book.slacks[j] / lately if lately > 0.0 else 0.0)
+    out[MODEL_FITS] = 0.0 if failed else _fits(line)
+    out[SAVING] = min(least, 0.0) if failed else min(least, own) if out[MODEL_FITS] == 0.0 else own
+    out[LEAST], out[MOST], out[AUTHORITY] = min(least, out[SAVING]), most, now["authority"]
+    out[BUDGET_LEFT] = left if book.caution != 0.0 else UNKNOWN
+    out[BINDING], out[PLANNER] = now["binding"] / max(now["counted"], 1.0), line.planner.solver.now[0]["status"]
+    out[PREVIEW_TRUST] = line.offset_trust.now[0]["preview"] if line.offset_trust.now[0]["heard"] else UNKNOWN
+    return 0
+
+
+@kernel
+def _fits(line: Stages) -> float:
+    court, others, worse, ruled_out = line.witnesses, 0, 0, False
+    floor = court.now[0]["floor"]
+    for j in range(1, len(court.misfits)):
+        if court.testable[j]:
+            if court.misfits[0] + floor > CLEARLY_BETTER * (court.misfits[j] + floor):
+                return 0.0
+            others += 1
+            worse += court.misfits[0] <= 1e-3 * (court.misfits[j] + floor)
+            ruled_out |= not court.possible[j]
+    return 1.0 if ruled_out and 2 * worse >= others else UNKNOWN
 
 
 def actuator_fault(line: Stages, model: Plant, k: int) -> str:
@@ -84,15 +135,3 @@ def difference(model: Plant, other: Plant) -> str:
     parts = [f"has about {gain:.2g} times the gain"] * (abs(gain - 1) > 0.01)
     parts += [f"acts {abs(late)} step{'s' * (abs(late) > 1)} {'later' if late > 0 else 'sooner'}"] * (late != 0)
     return " and ".join(parts + ["has other modes"] * (not np.array_equal(other.A, model.A))) or "differs"
-
-
-def _verdict(line: Stages, plants: Sequence[Plant]) -> tuple[bool | None, list[str]]:
-    court = line.witnesses
-    others = np.flatnonzero(court.testable)[1:]
-    if len(others):
-        misfits, best = court.misfits + court.now["floor"][0], others[court.misfits[others].argmin()]
-        if misfits[0] > CLEARLY_BETTER * misfits[best]:
-            return False, [f"the plant is nearer to one that {difference(plants[0], plants[best])}"]
-        if not court.possible[others].all() and court.misfits[0] <= 1e-3 * np.median(misfits[others]):
-            return True, []
-    return None, []

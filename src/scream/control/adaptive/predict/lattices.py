@@ -74,14 +74,11 @@ def take(bank: Lattices, i: int, c: int, value: float) -> None:
         bank.forward,
         bank.delayed,
     )
-    assign(before[: len(backward)], backward)
-    forward = value
+    forward = carried = value
     for s in range(len(backward)):
-        errors[s] = forward
-        forward -= reflections[s] * before[s]
-    backward[0] = value
-    for s in range(len(backward) - 1):
-        backward[s + 1] = before[s] - reflections[s] * errors[s]
+        old, reflection = backward[s], reflections[s]
+        before[s], errors[s], backward[s] = old, forward, carried
+        forward, carried = forward - reflection * old, old - reflection * forward
 
 
 @kernel
@@ -108,16 +105,15 @@ def fold(bank: Lattices, i: int, c: int) -> None:
     A pass is spread over as many control steps as it needs, so that no step is slower than another.
     """
     start, stop, cursor = bank.starts[i], bank.starts[i + 1], bank.cursors[c, i]
-    reflections, sums, last = bank.reflections[c, start:stop], bank.forward, stop - start - 1
+    reflections, last = bank.reflections[c, start:stop], stop - start - 1
     for k in range(bank.gains.shape[1]):
         draft = bank.drafts[c, k, start:stop]
         for ahead in range(cursor, max(cursor - bank.sweeps[i], -1), -1):
             carried = draft[0] + bank.response[c, ahead, k]
             for s in range(last):
                 carried -= reflections[s] * draft[s + 1]
-                sums[s] = draft[s + 1] + reflections[s] * carried
-            sums[last] = reflections[last] * carried
-            assign(draft, sums)
+                draft[s] = draft[s + 1] + reflections[s] * carried
+            draft[last] = reflections[last] * carried
         if cursor < bank.sweeps[i]:
             assign(bank.gains[c, k, start:stop], draft)
             clear(draft)

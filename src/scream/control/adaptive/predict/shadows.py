@@ -60,6 +60,13 @@ def advance(loops: Shadows, offsets: Array, innovation: Array, losses: Array) ->
 
 @kernel
 def _combine(out: Array, matrix: Sparse, i: int, rows: Array) -> None:
+    """out = matrix[i] @ rows. Taking four rows at a time saves most of the passes over `out`."""
+    values, columns, start, stop = matrix.values, matrix.columns, matrix.starts[i], matrix.starts[i + 1]
     clear(out)
-    for at in range(matrix.starts[i], matrix.starts[i + 1]):
-        add_scaled(out, matrix.values[at], rows[matrix.columns[at]])
+    for at in range(start, stop - 3, 4):
+        p, q, r, s = rows[columns[at]], rows[columns[at + 1]], rows[columns[at + 2]], rows[columns[at + 3]]
+        a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]
+        for j in range(len(out)):
+            out[j] += (a * p[j] + b * q[j]) + (c * r[j] + d * s[j])
+    for at in range(stop - (stop - start) % 4, stop):
+        add_scaled(out, values[at], rows[columns[at]])

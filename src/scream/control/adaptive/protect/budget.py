@@ -17,7 +17,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import assign, clear, dot, flushed, quadratic_form
-from scream._sparse import Sparse, multiply, row_dot, sparse, sparse_form
+from scream._sparse import Sparse, multiply, sparse, sparse_form
 from scream._state import Constant, ConstantIndices, Indices, Scalars, Scratch, scalars
 from scream.control.adaptive.protect.worlds import World
 from scream.control.loop import Loop
@@ -155,9 +155,9 @@ def _earn(book: Budget, loop: Loop, j: int, asked: Array, run: float) -> None:
 @kernel
 def _advance(book: Budget, j: int, effect: Array) -> None:
     first, count = book.firsts[j], book.firsts[j + 1] - book.firsts[j]
+    multiply(book.following[:count], book.dynamics, effect, first)
     for i in range(count):
-        book.following[i] = flushed(row_dot(book.dynamics, first + i, effect))
-    assign(effect[:count], book.following)
+        effect[i] = flushed(book.following[i])
 
 
 @kernel

@@ -8,7 +8,7 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import flushed
 from scream._sparse import row_dot
-from scream._state import Scalars, scalars
+from scream._state import ByPrecision, Scalars, scalars
 from scream.control.adaptive.plan.planner import Watched, band
 from scream.control.adaptive.predict.true_cost import MIXED, PLAIN
 from scream.control.adaptive.protect.budget import Budget
@@ -16,6 +16,7 @@ from scream.control.loop import Loop
 from scream.control.outlook import PRICE
 
 RECENT_STEPS = (20.0, 2.0)  # this many, plus this many lags
+LASTING = ByPrecision(1.0, 1 - 2**-17)  # of the totals: in single precision, a sum stops growing after 1e7 steps
 
 
 class Ledger(NamedTuple):
@@ -63,8 +64,10 @@ def enter(page: Ledger, book: Budget, loop: Loop, sound: bool) -> None:
         own = j if book.counting[j] else 0
         page.recent[j] = flushed(kept * page.recent[j] + book.plain_costs[own])
         if sound:
+            page.totals[j] *= LASTING
             page.totals[j] += page.extras[own] + (loop.probes.values[PLAIN] if priced else book.plain_costs[own])
     if sound:
+        now["total"] *= LASTING
         now["total"] += now["violation"] + (loop.probes.values[MIXED] if priced else book.now[0]["paid"])
         for k in range(len(page.prices)):
             now["total"] += page.prices[k] * (book.point[size + k] + loop.actuator.rest[k])

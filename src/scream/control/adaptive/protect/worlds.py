@@ -15,7 +15,6 @@ from scream._stateful import replaced
 from scream.models.laws import Realised
 from scream.models.model import Model
 from scream.models.plant import Plant, retuned, sensors
-from scream.models.riccati import lyapunov
 
 # The default doubts: (actuator gain, further steps of delay, factor on the modes' frequencies).
 DOUBTS = (
@@ -28,7 +27,8 @@ DOUBTS = (
 )
 RETREATS = (1.0,)  # the parts of a doubt that are tried in turn, until the base holds the plant
 _DENSE = 200  # entries of e, up to which a Lyapunov equation is solved whole
-_LONGEST_SERIES = 20_000
+_DOUBLINGS = 36  # enough for a pole at 1 - 1e-9
+_LONGEST_SERIES = 4  # times the entries of e: a loop that rings for longer is solved whole, too
 
 
 class World(NamedTuple):
@@ -68,12 +68,9 @@ def world(model: Model, base: Realised | None, plant: Plant) -> World | None:
     weights = np.pad(model.joint, (0, len(dynamics) - len(model.joint)))
     action = slice(model.size, len(model.joint))
     with np.errstate(all="ignore"):
-        if len(dynamics) > _DENSE:
-            coupling = _series(dynamics, weights, action)
-        elif abs(np.linalg.eigvals(dynamics)).max() < 1 - 1e-9:
-            coupling = dynamics[:, action].T @ lyapunov(dynamics, weights) @ dynamics
-        else:
-            coupling = None
+        coupling = _series(dynamics, weights, action) if len(dynamics) > _DENSE else None
+        if coupling is None:
+            coupling = _doubled(dynamics, weights, action)
     return None if coupling is None else World(plant, dynamics, coupling)
 
 
@@ -105,12 +102,23 @@ def _times(matrix: Array, rows: Array) -> Array:
     return np.asarray((sparse.csr_array(matrix) if len(rows) > _DENSE else matrix) @ rows)
 
 
+def _doubled(dynamics: Array, weights: Array, action: slice) -> Array | None:
+    """The coupling from the whole Lyapunov sum, whose horizon doubles with each pass. None if it does not settle."""
+    power = dynamics
+    for _ in range(_DOUBLINGS):
+        weights, power = weights + power.T @ weights @ power, power @ power
+        power[abs(power) < 1e-100] = 0.0  # subnormal numbers are slow
+        if not 1e-20 < (size := abs(power).max()) < 1e100:
+            return dynamics[:, action].T @ weights @ dynamics if size < 1 else None
+    return None
+
+
 def _series(dynamics: Array, weights: Array, action: slice) -> Array | None:
     """The coupling as a sum along the response to an action, forward and then back: linear in a delay line's length."""
     forward, backward, cost = sparse.csr_array(dynamics), sparse.csr_array(dynamics.T), sparse.csr_array(weights)
     effect, pulls, peak = dynamics[:, action], [], np.zeros(1)
     while (abs(effect).max(axis=0) > 1e-10 * peak).any():
-        if len(pulls) == _LONGEST_SERIES or not abs(effect).max() < 1e100:
+        if len(pulls) == _LONGEST_SERIES * len(dynamics) or not abs(effect).max() < 1e100:
             return None
         peak = np.maximum(peak, abs(effect).max(axis=0))
         pulls.append(cost @ effect)
