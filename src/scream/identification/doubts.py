@@ -12,6 +12,7 @@ LOOSE = 0.1  # a chordal standard error: a fifth of the gain, where the gain is 
 _MOSTLY_FEEDBACK = 0.5  # of an input's surprises
 _ONLY_FEEDBACK = 0.95  # beyond this the fit may have run off to where a standard error means nothing
 _POOR_FIT = 50.0  # percent: the error is half of what it would be with no model
+_MISSED = 0.25  # of the errors' variance
 _COLLAPSE = 3.0  # times the error in the fitted rows,
 _SLIGHT = 0.05  # unless it is still below this share of the output's spread
 
@@ -23,6 +24,7 @@ class Evidence(NamedTuple):
     feedback: Array  # and the share of its surprises that answer the outputs'
     fit: Array  # for each output, in the held-out rows
     errors: tuple[Array, Array]  # its RMS error in the fitted and in the held-out rows, over its spread in all
+    missed: Array  # and the share of its one-step errors that the inputs explain, if no simulation was judged
     tested: bool  # whether any input moves in the held-out rows
     orders: tuple[int, int]  # that the model has, and that the logs support
 
@@ -68,6 +70,11 @@ def _of_the_fit(evidence: Evidence) -> Iterator[str]:
             f"the fit collapses: the error in {names} is {(held_out / np.maximum(fitted, 1e-9))[collapsed].max():.2g} "
             "times as large in the held-out rows as in the fitted ones. The log may be shorter than the plant takes to "
             "settle, or the plant may have changed or left its linear range. Log for longer, about one operating point"
+        )
+    if names := _listed(evidence.names.outputs, evidence.missed > _MISSED):
+        yield (
+            f"a missed response: the errors in {names} still follow the inputs, so the model lacks something, and its "
+            "instability may be false. Log a test of each input by itself, with moves small enough to be linear"
         )
     if names := _listed(evidence.names.outputs, poor):
         cause = (

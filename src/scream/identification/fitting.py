@@ -26,7 +26,7 @@ from scream.identification.logs import (
     read_log,
     read_logs,
 )
-from scream.identification.predictor import Log, Predictor, effects, inverse_root
+from scream.identification.predictor import Log, Predictor, effects, inverse_root, shifted
 from scream.identification.search import Progress, largest_order
 from scream.models.plant import Plant
 
@@ -206,16 +206,18 @@ def _identify(job: _Job, progress: Progress) -> Identification:
     logs = [job.units.scaled(log) for log in job.logs]
     training = [log.rows(0, split) for log, split in zip(logs, job.splits, strict=True)]
     found = estimate(training, job.order, job.at_rest, progress)
-    data, chosen = found.data, found.chosen
+    data, chosen, lags = found.data, found.chosen, found.lags
+    logs = [log.advanced(lags) for log in logs]
+    training = [log.rows(0, split - max(lags)) for log, split in zip(logs, job.splits, strict=True)]
 
     progress("measuring the uncertainty", 0, 1)
-    feedback, answered = uncertainty.feedback(data, found.best)
+    feedback, answered = uncertainty.feedback(data, found.best, lags)
     simulated = chosen.growth(max(len(log.y) for log in logs)) < (-_LASTING if feedback else _LASTING)
-    shaped = plants.Shaped.of(chosen)
+    shaped = plants.Shaped.of(chosen, lags)
     noise = shaped.noise(data, full_state=job.full_state)
     judged = Likelihood(training, at_rest=data.at_rest).levelled(shaped.plant if simulated else shaped.filtering(noise))
     plant = plants.physical(shaped, judged.offsets[0], noise, job.units, job.names, job.dt)
-    others = [plants.Shaped.of(each, found.best.predictor) for each in found.alternatives()]
+    others = [plants.Shaped.of(each, lags, found.best.predictor) for each in found.alternatives()]
 
     skipped = data.skipped(chosen.delays)
     errors, residual = _replayed(shaped, judged, logs, skipped)
@@ -231,6 +233,7 @@ def _identify(job: _Job, progress: Progress) -> Identification:
         feedback=answered,
         fit=fit,
         errors=(_rms(errors[fitted]) / spread, _rms(errors[held_out]) / spread),
+        missed=np.zeros(len(fit)) if simulated else uncertainty.missed(data, found.best),
         tested=any(np.ptp(log.u[split - 1 :], axis=0).any() for log, split in zip(logs, job.splits, strict=True)),
         orders=(chosen.order, found.best.predictor.order),
     )
@@ -246,7 +249,7 @@ def _identify(job: _Job, progress: Progress) -> Identification:
         disturbance=residual * job.units.y_spread,
         possible_plants=tuple(plants.variant(plant, other, job.units) for other in others),
         warnings=doubts(evidence),
-        dead_times=job.dt * np.tile(chosen.delays, (y.shape[1], 1)),
+        dead_times=job.dt * np.add.outer(lags, chosen.delays),
         feedback=feedback,
         held_out=held_out,
     )
@@ -257,7 +260,7 @@ def _replayed(shaped: plants.Shaped, judged: Predictor, logs: list[Log], skipped
     errors, residuals, blank = [], [], np.zeros((skipped, len(judged.C)))
     for i, whole in enumerate(logs):
         log = whole.delayed(judged.delays).rows(skipped)
-        errors += [blank, log.y - judged.states(log, i) @ judged.C.T]
+        errors += [blank, shifted(log.y - judged.states(log, i) @ judged.C.T, shaped.lags)]
         residuals += [blank, shaped.residual(log, judged.offsets[i], judged.starts[i])]
     return np.vstack(errors), np.vstack(residuals)
 

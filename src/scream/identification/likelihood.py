@@ -18,6 +18,7 @@ Free = Literal["all", "simulation", "levels"]  # every parameter; all but K; onl
 MAX_DELAY = 200  # steps; and at most a quarter of the shortest log
 RESOLUTION = 1e-3  # of an output's usual step: errors below this are rounding, and not worth a parameter
 _SETTLED = 0.05  # of deviance, in which one standard error of a parameter is 1
+_GRACE = 10  # further steps that a fit is credited with, since its pace may pick up
 _DAMPINGS = 10.0 ** np.arange(-12, 4)
 _RUNAWAY = 20  # a predictor that grows by more than e to this power over a log is not run
 
@@ -167,12 +168,15 @@ class Likelihood:
         """
         return float(-np.log(np.maximum(1 - sizes**2, 1 / self.longest)).sum())
 
-    def improve(self, start: Predictor, steps: int) -> Fit:
-        """Stops when a step gains nothing, or after `steps`. That is safe: the fit is then judged on other rows."""
+    def improve(self, start: Predictor, steps: int, goal: float = math.inf) -> Fit:
+        """Stops after `steps`, or when a step gains too little to matter or to bring the score down to `goal` in time.
+
+        That is safe, since the fit is then judged on other rows.
+        """
         if self.free == "simulation" and start.K.any():
             start = self.levelled(start.plant()._replace(A=stabilised(start.A, self.longest)))
         fit, level = self.judge(_at_rest(_well_scaled(start), self._rest)), 3
-        for _ in range(steps if math.isfinite(fit.deviance) else 0):
+        for left in range(steps if math.isfinite(fit.deviance) else 0, 0, -1):
             near = self.near(fit.predictor)
             gram, slope = self.curvature(near, fit.covariance)
             scale = np.sqrt(np.maximum(np.diag(gram), 1e-12 * np.diag(gram).max()))
@@ -187,7 +191,7 @@ class Likelihood:
                 if trial.deviance < fit.deviance:
                     fit, level = trial, tried
                     break
-            if before.deviance - fit.deviance < _SETTLED:
+            if before.deviance - fit.deviance < max(_SETTLED, (fit.score - goal) / (left + _GRACE)):
                 break
         return fit
 

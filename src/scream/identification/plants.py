@@ -29,9 +29,10 @@ class Shaped(NamedTuple):
 
     plant: Predictor
     E: Array
+    lags: tuple[int, ...]  # the outputs' own dead times, which follow it
 
     @classmethod
-    def of(cls, predictor: Predictor, like: Predictor | None = None) -> "Shaped":
+    def of(cls, predictor: Predictor, lags: tuple[int, ...], like: Predictor | None = None) -> "Shaped":
         """The hidden states are those of `like`, a predictor near this one."""
         plant = predictor.plant()
         p, n = plant.C.shape
@@ -40,13 +41,14 @@ class Shaped(NamedTuple):
         C = (like or predictor).plant().C
         plant = plant.in_basis(np.vstack([plant.C, np.linalg.norm(C, 2) * null_space(C).T]))._replace(C=np.eye(p, n))
         # The gain of a filter that trusts the sensors fully, so that its innovations reproduce the log.
-        return cls(plant, _filter_gain(plant.A, np.eye(n), np.zeros((p, p))) if n > p else np.eye(n))
+        return cls(plant, _filter_gain(plant.A, np.eye(n), np.zeros((p, p))) if n > p else np.eye(n), lags)
 
     def noise(self, data: Likelihood, *, full_state: bool) -> Noise:
         """That for which the Kalman filter predicts the logs best. A plant whose states are all read needs none."""
         p, n = self.plant.C.shape
         trusting = data.judge(data.levelled(self.filtering(Noise(np.ones(p), 0.0))))
-        ratios = (0.0,) if (full_state or n == p) and len(set(self.plant.delays)) == 1 else _NOISE_RATIOS
+        queued = len(set(self.plant.delays)) > 1 or any(self.lags)
+        ratios = (0.0,) if (full_state or n == p) and not queued else _NOISE_RATIOS
         choices = [Noise(np.diag(trusting.covariance), ratio) for ratio in ratios]
         return min(choices, key=lambda noise: data.judge(data.levelled(self.filtering(noise))).deviance)
 
@@ -66,8 +68,9 @@ class Shaped(NamedTuple):
         A, B, C, *_ = self.plant
         scale = np.pad(units.y_spread, (0, len(A) - len(C)), constant_values=1.0)[:, None]
         A, B = _with_queues(scale * A / scale.T, scale * B / units.u_spread, self.plant.delays)
+        E = np.pad(scale * self.E / units.y_spread, ((0, len(A) - len(scale)), (0, 0)))
+        A, B, E = _with_lags(A, B, E, self.lags)
         size = max(order, len(A))
-        E = scale * self.E / units.y_spread
         B, E = (np.pad(part, ((0, size - len(part)), (0, 0))) for part in (B, E))
         return {"A": np.pad(A, (0, size - len(A))), "B": B, "E": E, "delay": min(self.plant.delays)}
 
@@ -77,6 +80,7 @@ def physical(shaped: Shaped, offset: Array, noise: Noise, units: Units, names: N
     (p, n), size = C.shape, len(matrices["A"])
     rest = np.linalg.lstsq(np.hstack([A - np.eye(n), B]), -offset)[0]  # the equilibrium nearest the log's mean
     u_op, extra = units.u_mean + units.u_spread * rest[n:], np.array(shaped.plant.delays) - matrices["delay"]
+    y_op = units.y_mean + units.y_spread * rest[:p]
     sensors: dict[str, Any] = {}
     if noise.ratio:
         variances = noise.variances * units.y_spread**2
@@ -85,7 +89,7 @@ def physical(shaped: Shaped, offset: Array, noise: Noise, units: Units, names: N
     return Plant(
         **matrices,
         dt=dt,
-        x_op=np.concatenate([units.y_mean + units.y_spread * rest[:p], rest[p:n], u_op.repeat(extra)]),
+        x_op=np.concatenate([y_op, rest[p:n], u_op.repeat(extra), y_op.repeat(shaped.lags)]),
         u_op=u_op,
         inputs=names.inputs,
         states=[*names.outputs, *(f"hidden{i + 1}" for i in range(size - p))],
@@ -151,3 +155,15 @@ def _with_queues(A: Array, B: Array, delays: Sequence[int]) -> tuple[Array, Arra
         A[:, queue[-1]], B[:, j] = B[:, j], 0.0
         B[queue[0], j], A[queue[1:], queue[:-1]] = 1.0, 1.0
     return A, B
+
+
+def _with_lags(A: Array, B: Array, E: Array, lags: Sequence[int]) -> tuple[Array, Array, Array]:
+    """A late output passes along a line of states, whose end then takes its place among the first states."""
+    n, order = len(A), np.arange(len(A) + sum(lags))
+    A = np.pad(A, (0, sum(lags)))
+    for i in np.flatnonzero(lags):
+        line = n + sum(lags[:i]) + np.arange(lags[i])
+        A[line, [i, *line[:-1]]] = 1.0
+        order[[i, line[-1]]] = line[-1], i
+    B, E = (np.pad(part, ((0, sum(lags)), (0, 0)))[order] for part in (B, E))
+    return A[np.ix_(order, order)], B, E

@@ -23,8 +23,17 @@ class Log(NamedTuple):
 
     def delayed(self, delays: Sequence[int]) -> "Log":
         """With the inputs as the plant feels them. Before the log they are taken to have been at their first values."""
-        steps = np.maximum(np.arange(len(self.u))[:, None] - np.asarray(delays), 0)
-        return Log(np.take_along_axis(self.u, steps, axis=0), self.y)
+        return Log(shifted(self.u, delays), self.y)
+
+    def advanced(self, lags: Sequence[int]) -> "Log":
+        """With the outputs as they were before these dead times of their own. Their last values fill the end."""
+        return Log(self.u, shifted(self.y, [-lag for lag in lags]))
+
+
+def shifted(signals: Array, rows: Sequence[int]) -> Array:
+    """Each column so many rows later, with its first or last value in the gap."""
+    steps = np.clip(np.arange(len(signals))[:, None] - np.asarray(rows), 0, len(signals) - 1)
+    return np.take_along_axis(signals, steps, axis=0)
 
 
 class Predictor(NamedTuple):

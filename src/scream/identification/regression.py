@@ -40,7 +40,7 @@ def best_delays(data: Likelihood, F: Array, C: Array, delays: tuple[int, ...], w
         losses = _losses([np.delete(part, own, axis=2) for part in X], targets, moves, _reach(data))
         found[j] = int((losses + 2 * np.log1p(np.arange(len(losses)))).argmin())
         for part, move in zip(X, moves, strict=True):
-            part[:, :, own] = _shifted(move, found[j])
+            part[:, :, own] = _later(move, found[j])
     return data.permitted(found)
 
 
@@ -165,5 +165,5 @@ def _marker(rows: int, which: int, count: int) -> Array:
     return np.tile(np.eye(count)[which], (rows, 1))
 
 
-def _shifted(signal: Array, rows: int) -> Array:
+def _later(signal: Array, rows: int) -> Array:
     return np.concatenate([np.zeros((rows, *signal.shape[1:])), signal[: len(signal) - rows]])

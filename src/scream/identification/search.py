@@ -7,6 +7,7 @@ the disturbances, so that a hum or a drift is predicted, and yet is no part of t
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -22,11 +23,12 @@ Progress = Callable[[str, int, int], None]
 
 _MORE_STATES = 12  # beyond one for each output, for the plant and its disturbances together
 _PATIENCE = 2  # an oscillation takes two states, and the first alone may gain nothing
+_NEAR = 20.0  # of score: a fit that stays this far behind the best is of no interest
 _GLANCE, _FINISH = 4, 40  # steps for each of several starts, and for the best of them
 
 
 def search(data: Likelihood, progress: Progress, least: int = 1) -> Fit:
-    """The best predictor. Its plant has as many states as the logs support, and at least `least` are tried."""
+    """The best predictor. Its plant has as many states as the logs support; the search is more patient below `least`."""
     p, m = data.logs[0].y.shape[1], data.logs[0].u.shape[1]
     most = max(least, p, min(max(p + _MORE_STATES, least + _PATIENCE), largest_order(data.rows, m + p)))
     fits: list[Fit] = []
@@ -34,7 +36,7 @@ def search(data: Likelihood, progress: Progress, least: int = 1) -> Fit:
         progress("trying orders", n - p + 1, most - p + 1)
         fits.append(fit)
         best = min(fits, key=_score)
-        if n >= max(least, len(best.predictor.A) + _PATIENCE):
+        if n >= len(best.predictor.A) + _PATIENCE * (1 if n >= least else 3):
             break
 
     def price(fit: Fit) -> float:
@@ -81,26 +83,27 @@ def with_order(data: Likelihood, found: Predictor, order: int) -> Predictor:
 
 
 def at_delays(data: Likelihood, fit: Fit, delays: tuple[int, ...], steps: int = _FINISH) -> Fit:
-    """`fit`, made again with other dead times."""
+    """`fit`, made again with other dead times. It is given up if it will not come near."""
     old = fit.predictor
     if old.order == len(old.A):
         start = regression.completed(data, old.F, old.C, delays, whitener(fit.covariance))
     else:
         start = data.levelled(old._replace(delays=delays))
-    return data.improve(start, steps)
+    return data.improve(start, steps, fit.score + _NEAR)
 
 
 def _by_order(data: Likelihood, most: int) -> Iterator[Fit]:
     """The best predictor of each size, from a state for each output up to `most`, with every state in the plant."""
     first = regression.first_delays(data)
     subspace = functools.cache(lambda delays: regression.Subspace(data, delays, most))
-    fit = None
+    fit, goal = None, math.inf
     for n in range(len(data.usual_step), most + 1):
         weight = whitener(fit.covariance) if fit else np.diag(1 / data.usual_step)
         starts = list(_grown(data, fit, weight) if fit else _first_order(data, first, weight))
         for delays in dict.fromkeys([first, fit.predictor.delays if fit else first]):
             starts.append(regression.completed(data, *subspace(delays).dynamics(n), delays, weight))
-        fit = _with_best_delays(data, _best_of(data, starts))
+        fit = _with_best_delays(data, _best_of(data, starts, goal=goal))
+        goal = min(goal, fit.score + _NEAR)
         yield fit
 
 
@@ -108,8 +111,10 @@ def _score(fit: Fit) -> float:
     return fit.score
 
 
-def _best_of(data: Likelihood, starts: Iterable[Predictor], price: Callable[[Fit], float] = _score) -> Fit:
-    return data.improve(min((data.improve(start, _GLANCE) for start in starts), key=price).predictor, _FINISH)
+def _best_of(
+    data: Likelihood, starts: Iterable[Predictor], price: Callable[[Fit], float] = _score, goal: float = math.inf
+) -> Fit:
+    return data.improve(min((data.improve(start, _GLANCE) for start in starts), key=price).predictor, _FINISH, goal)
 
 
 def _time_scales(data: Likelihood) -> Array:

@@ -13,7 +13,7 @@ from scipy import fft, special
 from scream._checks import Array
 from scream.identification import regression, search
 from scream.identification.likelihood import RESOLUTION, Coordinates, Fit, Likelihood
-from scream.identification.predictor import Predictor, inverse_root
+from scream.identification.predictor import Predictor, inverse_root, shifted
 
 _STANDARD_ERRORS = 3.0  # how far out the possible plants lie
 _WILDEST = 100.0  # a standard error for what the logs say nothing of; the parameters are of about one
@@ -61,7 +61,7 @@ def neighbours(data: Likelihood, fit: Fit) -> list[Predictor]:
     return [each for each in found if each is not None]
 
 
-def feedback(data: Likelihood, fit: Fit) -> tuple[bool, Array]:
+def feedback(data: Likelihood, fit: Fit, lags: tuple[int, ...]) -> tuple[bool, Array]:
     """Whether the inputs answer the outputs' surprises, and for each input the share of its own surprises that do.
 
     A test signal's jumps can hide the answers, so the rows in which an input moves least are also asked by themselves.
@@ -69,7 +69,7 @@ def feedback(data: Likelihood, fit: Fit) -> tuple[bool, Array]:
     skipped, past = data.skipped(fit.predictor.delays), regression.lookback(data.logs, _FEEDBACK_PAST)
     own, surprises, now, moves = [], [], [], []
     for i, (log, aligned) in enumerate(zip(data.logs, data.aligned(fit.predictor.delays), strict=True)):
-        u, errors = log.u[skipped:], aligned.y - fit.predictor.states(aligned, i) @ fit.predictor.C.T
+        u, errors = log.u[skipped:], shifted(aligned.y - fit.predictor.states(aligned, i) @ fit.predictor.C.T, lags)
         own.append(np.column_stack([regression.windows(u, past), np.ones(len(u) - past)]))
         surprises.append(np.hstack([regression.windows(errors, past), errors[past:]]))
         now.append(u[past:])
@@ -79,6 +79,20 @@ def feedback(data: Likelihood, fit: Fit) -> tuple[bool, Array]:
     shares = np.array([_explained(u[:, j], X, more, rounding[j]) for j in range(u.shape[1])])
     quiet = (_explained(u[rows, j], X[rows], more[rows], rounding[j]) for j, rows in enumerate(calm.T))
     return bool(shares.any() or any(quiet)), shares
+
+
+def missed(data: Likelihood, fit: Fit) -> Array:
+    """For each output, the share of its prediction errors that earlier inputs explain. A right model leaves none."""
+    delays, known, errors = fit.predictor.delays, [], []
+    past = regression.lookback(data.logs, max(delays) + _FEEDBACK_PAST)
+    first = max(past, data.skipped(delays))
+    for i, (log, aligned) in enumerate(zip(data.logs, data.aligned(delays), strict=True)):
+        known.append(regression.windows(log.u, past)[first - past :])
+        errors.append((aligned.y - fit.predictor.states(aligned, i) @ fit.predictor.C.T)[first - len(log.y) :])
+    X, rounding = np.vstack(known), (10 * RESOLUTION * data.usual_step) ** 2
+    return np.array(
+        [_explained(e, np.ones((len(X), 1)), X, floor) for e, floor in zip(np.vstack(errors).T, rounding, strict=True)]
+    )
 
 
 def _explained(target: Array, known: Array, more: Array, floor: float) -> float:
