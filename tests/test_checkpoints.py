@@ -1,30 +1,56 @@
 import json
+import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from cases import COST, FIXTURES, PLANT, drive, everything, tones
+from cases import CONTROLLERS, COST, FIXTURES, PLANT, drive, everything, tones
 from numpy.testing import assert_allclose, assert_array_equal
 
 import scream
 
 STORED = FIXTURES / "version-1"
-pytestmark = pytest.mark.filterwarnings("ignore:at step.*fell back")
+TRAINED = FIXTURES / "version-1-trained"
+SELF_TUNING = {"AutoScream", "AutoScreamControl"}  # they have changed since version 1
 
 
-def rewrite(path, **changes):
+def rewrite(path, parts=(), **changes):
     with np.load(path) as stored:
-        arrays = dict(stored)
+        arrays = dict(stored) | dict(parts)
     header = json.loads(arrays["header"].tobytes()) | changes
     np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
 
 
-@pytest.mark.parametrize("name", everything())
+@pytest.mark.parametrize("name", [name for name in everything() if name not in SELF_TUNING])
 def test_version_1_checkpoints_carry_on(name):
     key = name.replace(", ", "-").replace(" ", "-")
     with np.load(STORED / "continuations.npz") as expected:
         assert_allclose(drive(scream.load(STORED / f"{key}.npz"), expected["inputs"]), expected[key], atol=1e-9)
+
+
+@pytest.mark.parametrize("setting", ["plain", "limits", "reference", "sensors", "all"])
+@pytest.mark.parametrize("name", CONTROLLERS)
+def test_long_trained_version_1_checkpoints_carry_on(name, setting):
+    key = f"{name}-{setting}"
+    with pytest.warns(scream.ScreamWarning, match="earlier form") if name in SELF_TUNING else nullcontext():
+        controller = scream.load(TRAINED / f"{key}.npz")
+    with np.load(TRAINED / "continuations.npz") as stored:
+        run = scream.simulate(controller.plant, controller, stored["disturbance"], initial_state=stored[f"{key}/state"])
+        if name in SELF_TUNING:
+            assert run.total_cost < 1.05 * stored[f"{key}/cost"]
+        else:
+            assert_allclose(run.actions, stored[f"{key}/actions"], atol=1e-9)
+
+
+def test_the_first_self_tuning_controller_keeps_its_place_and_its_limits():
+    with pytest.warns(scream.ScreamWarning, match="earlier form"):
+        controller = scream.load(STORED / "AutoScreamControl.npz")
+    with np.load(STORED / "AutoScreamControl.npz") as stored:
+        assert controller.steps == stored["state/loop/now/steps"] > 0
+        assert_array_equal(controller.state, stored["state/loop/state"])
+    assert controller.u_max == 9
 
 
 def test_every_option_survives(tmp_path):
@@ -81,8 +107,11 @@ def test_functions_are_given_again(tmp_path):
         ),
         (lambda path: np.savez(path, A=np.eye(2)), "not a checkpoint"),
         (lambda path: np.savez(path, header=np.array([{}], object)), "not a checkpoint"),
-        (lambda path: rewrite(path, version=2), "newer"),
-        (lambda path: rewrite(path, revision=99), "newer"),
+        (lambda path: rewrite(path, version=3), "newer"),
+        (lambda path: rewrite(path, revisions={"algorithm": 99, "loop": 2}), "newer"),
+        (lambda path: rewrite(path, {"state/loop/action": np.zeros(2)}), "damaged"),
+        (lambda path: rewrite(path, {"state/loop/action": np.array([np.nan])}), "damaged"),
+        (lambda path: rewrite(path, {"state/loop/sensing/gaps": np.zeros(2)}), "damaged"),
         (lambda path: rewrite(path, object={"class": "simulate", "options": {}}), "does not have"),
     ],
 )
@@ -105,3 +134,26 @@ def test_a_kill_during_a_save_leaves_the_old_file_whole(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == -9
     assert path.read_bytes() == before
+
+
+def test_no_flipped_bit_loads_a_wrong_state(tmp_path):
+    path, original, refused = tmp_path / "state.npz", scream.GradientDescent(scream.Ball(3, 1), step_size=0.1), 0
+    drive(original, np.eye(3))
+    scream.save(original, path)
+    sound = path.read_bytes()
+    for at in range(0, len(sound), 7):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :])
+        try:
+            assert pickle.dumps(scream.load(path)) == pickle.dumps(original)
+        except ValueError as error:
+            refused += "state.npz" in str(error) or pytest.fail(str(error))
+    assert refused > len(sound) / 14
+
+
+@pytest.mark.parametrize("make", everything().values(), ids=everything())
+def test_unpickling_from_read_only_buffers(make):
+    original, buffers, inputs = make(), [], tones(9, (0.1, 0.2, 0.3))
+    drive(original, inputs)
+    frame = pickle.dumps(original, 5, buffer_callback=buffers.append)
+    twin = pickle.loads(frame, buffers=[bytes(each.raw()) for each in buffers])
+    assert_array_equal(drive(twin, inputs), drive(original, inputs))

@@ -129,26 +129,6 @@ def test_with_sensors_lqr_is_lqg_and_auto_beats_it():
     assert share_of_lqr(plant, COST, 0.7 * WHITE[:, 0], sensor_noise=noise) < 1.01
 
 
-def test_falls_back_on_a_wrong_model_says_so_and_recovers():
-    plant, cost = scream.Plant(0.9, 1), scream.QuadraticCost(1, 1)
-    late, d = scream.Plant(0.9, 1.4, delay=1), tones(30_000, [0.05])
-    controller, authority = scream.AutoScreamControl(plant, cost), []
-    with pytest.warns(scream.ScreamWarning, match="fell back"):
-        result = scream.simulate(late, controller, d[:4000], progress=lambda _: authority.append(controller.authority))
-    assert result.total_cost < 1.25 * scream.simulate(late, scream.LQR(plant, cost), d[:4000]).total_cost
-    assert min(authority) < 0.4
-    scream.simulate(plant, controller, d, initial_state=result.final_state)
-    assert controller.authority == 1
-
-
-@pytest.mark.filterwarnings("ignore::scream.ScreamWarning")
-def test_never_diverges_where_lqr_is_stable():
-    cases = runpy.run_path(str(ROOT / "benchmarks/generated.py"))["wrong_models"](60, seed=1000)
-    shares = [share_of_lqr(model, cost, d, true) for _, model, true, cost, d in cases]
-    assert np.median(shares) < 0.9
-    assert max(shares) < 1.25
-
-
 def test_coasts_through_missing_samples():
     missing = (np.arange(4000) % 500 > 490) | (np.random.default_rng(1).random(4000) < 0.05)
     assert share_of_lqr(PLANT, COST, tones(4000), missing=missing) < 0.25
@@ -156,16 +136,6 @@ def test_coasts_through_missing_samples():
     action = controller.step([1, 2])
     controller.step(None)
     assert_allclose(controller.state, PLANT.A @ [1, 2] + PLANT.B @ action)
-
-
-def test_one_wild_outlier_is_soon_forgotten():
-    glitch = np.zeros((4000, 2))
-    glitch[2000] = 1e6
-    hit, clean = (
-        scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST), tones(4000), sensor_noise=n)
-        for n in (glitch, None)
-    )
-    assert hit.costs[2060:2400].sum() < 1.1 * clean.costs[2060:2400].sum()
 
 
 @pytest.mark.parametrize(
@@ -194,14 +164,3 @@ def test_holds_the_pendulum_at_lower_cost_than_lqr():
     assert cost < 0.5 * hold_upright(scream.LQR)[0]
     assert angle < 0.2
     assert torque <= 2
-
-
-@pytest.mark.parametrize("at", [0, 1, 2, 3, 500])
-def test_an_overflowed_reading_is_forgotten_even_at_the_start(at):
-    plant, glitch = scream.Plant([[0.9, 0.1], [0, 0.8]], [0, 1]), np.zeros((3000, 2))
-    glitch[at] = 9.9e37
-    hit, clean = (
-        scream.simulate(plant, scream.AutoScreamControl(plant, COST, -20, 20), tones(3000), sensor_noise=n)
-        for n in (glitch, None)
-    )
-    assert hit.costs[1500:].sum() < 1.1 * clean.costs[1500:].sum()

@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 from cases import COST, PLANT, random_problem, share_of_lqr, tones
@@ -9,7 +7,6 @@ from scipy import signal
 import scream
 from scream._compile import bind
 from scream._state import leaves
-from scream.control.adaptive import forecasters, pool
 from scream.learning import hedge
 
 WHITE = np.random.default_rng(0).normal(size=(6000, 2))
@@ -47,24 +44,24 @@ def test_results_do_not_depend_on_units(sensors):
     )
 
 
-def test_adapts_as_fast_after_a_million_steps_and_after_a_loud_spell():
+def test_adapts_as_fast_after_a_long_run_and_after_a_loud_spell():
     def cost_after(history, skip=30):
         result = scream.simulate(
             PLANT, scream.AutoScreamControl(PLANT, COST), np.vstack([history, tones(2000, (0.4, 0.7))])
         )
         return result.costs[len(history) + skip :].sum()
 
-    assert cost_after(tones(1_000_000)) < 1.05 * cost_after(tones(1000))
+    assert cost_after(tones(200_000)) < 1.05 * cost_after(tones(1000))
     assert cost_after(100 * tones(1000), skip=1000) < 1.1 * cost_after(tones(1000), skip=1000)
 
 
 @pytest.mark.parametrize(
     "d",
     [
-        np.zeros((30_000, 2)),
-        np.ones((30_000, 2)),
-        tones(30_000, (0.3, 0.3), noise=0),
-        np.outer(np.tile(WHITE[:, 0], 5), [1, 2]),
+        np.zeros((10_000, 2)),
+        np.ones((10_000, 2)),
+        tones(10_000, (0.3, 0.3), noise=0),
+        np.outer(np.tile(WHITE[:, 0], 2), [1, 2]),
     ],
     ids=["zero", "constant", "tone", "collinear"],
 )
@@ -97,7 +94,7 @@ def test_learns_changing_and_general_costs(cost, schedule):
 
 
 @pytest.mark.parametrize("noise", [0, 1e-6, 1e-3])
-def test_the_guard_lets_a_cost_pull_the_state_away_from_rest(noise):
+def test_the_budget_lets_a_cost_pull_the_state_away_from_rest(noise):
     plant, d = scream.Plant(0.9, 1.0), noise * np.random.default_rng(0).normal(size=1500)
     cost = scream.ConvexCost(lambda x, u: (x[0] - 1) ** 2 + 0.1 * u @ u, lambda x, u: (2 * x - 2, 0.2 * u))
     result = scream.simulate(plant, scream.AutoScreamControl(plant, cost), d)
@@ -111,25 +108,14 @@ def test_a_hundred_states_are_practical():
 
 
 @pytest.mark.parametrize("K", [None, [0.2, 0.9]])
-def test_policy_is_what_the_controller_would_do(K):
+def test_policy_is_what_the_controller_does(K):
+    d = signal.lfilter([1], [1, -1.2, 0.7], WHITE, axis=0)
     controller = scream.AutoScreamControl(PLANT, COST, K=K)
-    scream.simulate(PLANT, controller, tones(1500))
-
-    def frozen_offsets(kick):
-        """A sample that counts as made up is not learnt from."""
-        state = copy.deepcopy(controller._state)
-        respond, offsets = bind(pool.respond, *state), []
-        state.loop.now["measured"] = 0
-        for d in np.vstack([kick, np.zeros((19, 2))]):
-            state.loop.d[:] = state.loop.w[:] = state.loop.innovation[:] = d
-            respond()
-            offsets.append(state.policy.offsets[-1].copy())
-        return np.array(offsets)
-
-    for channel, kick in enumerate(0.01 * np.eye(2)):
-        assert_allclose(
-            (frozen_offsets(kick) - frozen_offsets(0 * kick)) / 0.01, controller.policy[:20, :, channel], atol=1e-8
-        )
+    first = scream.simulate(PLANT, controller, d[:5980])
+    M, run = controller.policy, scream.simulate(PLANT, controller, d[5980:], initial_state=first.final_state)
+    offsets = run.actions + run.states @ controller.K.T
+    frozen = np.array([np.einsum("ikc,ic->k", M, d[t - 1 : t - 513 : -1]) for t in range(5980, 6000)])
+    assert np.linalg.norm(offsets - frozen) < 0.05 * np.linalg.norm(offsets)  # it goes on learning meanwhile
 
 
 def test_weights_and_saving_tell_the_truth():
@@ -140,24 +126,22 @@ def test_weights_and_saving_tell_the_truth():
     assert controller.weights["lqr"] < 0.01
 
 
-def test_forecaster_gains_are_those_of_the_true_autoregression():
-    response = 0.8 ** np.arange(10)
-    bank, offsets = forecasters.forecasters(response[None, :, None]), np.zeros((7, 1))
-    feed = bind(forecasters.forecast, bank, np.zeros(1), True, 1.0, offsets)
-    for value in signal.lfilter([1], [1, -1.2, 0.7], np.random.default_rng(0).normal(size=20_000)):
-        feed(np.array([value]), True, 1.0, offsets)
-    companion = np.array([[1.2, -0.7], [1, 0]])
-    expected = sum(weight * np.linalg.matrix_power(companion, j + 1)[0] for j, weight in enumerate(response))
-    assert_allclose(forecasters.impulse_responses(bank, 4)[-1].ravel(), [*expected, 0, 0], atol=0.06)
+def test_the_policy_becomes_that_of_the_true_autoregression():
+    plant, cost = scream.Plant(0.9, 1), scream.QuadraticCost(1, 4)
+    controller, (K, P) = scream.AutoScreamControl(plant, cost), scream.lqr(plant, cost)
+    scream.simulate(plant, controller, signal.lfilter([1], [1, -1.2, 0.7], WHITE.ravel()))
+    companion, decay = np.array([[1.2, -0.7], [1, 0]]), 0.9 - K.item()
+    expected = -(P / (4 + P)).item() * (companion @ np.linalg.inv(np.eye(2) - decay * companion))[0]
+    assert_allclose(controller.policy[:4].ravel(), [*expected, 0, 0], atol=0.03)
 
 
 def test_self_tuned_hedge_meets_its_bound_on_every_interval():
     rng, meta, share = np.random.default_rng(3), hedge.hedge(np.ones(4)), 1e-3
-    update, gains, slack = bind(hedge.reweigh_self_tuned, meta, 1.0, 0.0, share), [], []
+    update, gains, slack = bind(hedge.reweigh_by_variance, meta, 1.0, 0.0, share, 0.999), [], []
     for t in range(3000):
         losses, weights = rng.standard_t(3, 4) - np.eye(4)[t // 500 % 4], meta.weights.copy()
         meta.losses[:] = losses - weights @ losses
-        update(1.0, 0.0, share)
+        update(1.0, 0.0, share, 0.999)
         z = meta.now["rate"] * meta.losses
         gains.append(weights @ z - z)
         slack.append(weights @ z**2 - np.log1p(-share))

@@ -49,7 +49,8 @@ class Controller(Stateful):
     """
 
     _RESPOND: ClassVar[Callable[..., int]]
-    _ADAPTIVE: ClassVar[bool] = False
+    _ADAPTIVE: ClassVar[bool] = False  # whether it looks for faults, and knows the nominal cost
+    _LAGS_PATHS: ClassVar[bool] = True  # whether it takes each reference for a set point
 
     plant: Plant
     cost: Cost
@@ -105,7 +106,8 @@ class Controller(Stateful):
             outlook(model.plant, self.lookahead, soft),
             probes(model, probed),
         )
-        self._state = ControllerState(loop.loop(model, self._limits, parts, forecasts, adaptive=self._ADAPTIVE), policy)
+        frame = loop.loop(model, self._limits, parts, forecasts, reprices=not self._ADAPTIVE, lags=self._LAGS_PATHS)
+        self._state = ControllerState(frame, policy)
         self._bind()
 
     def _bind(self) -> None:

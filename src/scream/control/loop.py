@@ -56,16 +56,16 @@ class Loop(NamedTuple):
 
 
 def loop(
-    model: Model, limits: Actuator, parts: tuple[Sensing, Outlook, Probes], forecasts: int, *, adaptive: bool
+    model: Model, limits: Actuator, parts: tuple[Sensing, Outlook, Probes], forecasts: int, *, reprices: bool, lags: bool
 ) -> Loop:
-    """An `adaptive` policy follows paths by itself, and knows the nominal cost."""
+    """If the policy `lags` a reference that is a path, the loop looks out for one."""
     (n, m), p = model.plant.B.shape, len(model.plant.y_op)
     return Loop(
         np.array(model.B, order="C"),
         np.array(model.K, order="C"),
         sparse(model.targets),
         np.array(model.steady_offsets(model.K)[0] @ model.targets, order="C"),
-        sparse(np.zeros((0, 0)) if adaptive or model.plant.C is not None else _coasting(model)),
+        sparse(_coasting(model) if lags and model.plant.C is None else np.zeros((0, 0))),
         limits,
         *parts,
         Given(np.zeros(m), np.zeros(forecasts), np.zeros(p, np.int64), scalars(applied=0, forecast=0, priced=0)),
@@ -79,7 +79,7 @@ def loop(
         bump=np.zeros(m),
         no_weights=np.zeros((0, 0)),
         now=scalars(steps=0, handover=0, handover_left=0, priced=0, aimed=0, moving=0, on_path=0, told_of_path=0),
-        reprices=int(not adaptive),
+        reprices=int(reprices),
     )
 
 

@@ -68,6 +68,7 @@ class AutoScreamControl(Controller):
     _RESPOND = respond
     _REVISION = 2
     _ADAPTIVE = True
+    _LAGS_PATHS = False
 
     def __init__(
         self,

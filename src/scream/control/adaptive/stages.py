@@ -81,6 +81,8 @@ def respond(loop: Loop, line: Stages) -> int:
     _predict(line, loop, learning)
     if now["frozen"] != AS_IT_STANDS:
         _protect(line, loop, broken)
+    else:
+        add_scaled(line.learnt, now["authority"] - 1.0, line.learnt)
     for k in range(len(loop.action)):
         loop.offset[k] = loop.actuator.rest[k] + line.asked[k] + line.learnt[k] - law(loop, k)
         news |= line.actuators.news[k] != 0
@@ -134,7 +136,7 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
         clear(line.learnt)
         clear(loop.sensing.expected)
     else:
-        line.pool.now[0]["banned"] = reconsider(line.retreat, page, book)
+        line.pool.now[0]["banned"] = reconsider(line.retreat, page, book, line.now[0]["authority"] < 1.0)
     trying = line.trials.now[0]["running"] != 0 and loop.sensing.now[0]["faulty"] == 0
     if trying and broken:
         trials.ease(line.trials, line.actuators, loop, line.learnt)

@@ -95,6 +95,7 @@ class Baseline(Controller):
     """
 
     _RESPOND = _follow_base
+    _LAGS_PATHS = False
 
     def __init__(
         self,

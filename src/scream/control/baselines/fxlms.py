@@ -89,6 +89,7 @@ class FilteredXLMS(Controller):
     """
 
     _RESPOND = _respond
+    _LAGS_PATHS = False
 
     def __init__(
         self,

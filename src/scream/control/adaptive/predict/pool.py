@@ -18,7 +18,7 @@ from scream.control.adaptive.predict.lattices import Design
 from scream.control.adaptive.predict.shadows import Shadows
 from scream.control.adaptive.predict.true_cost import TrueCost
 from scream.control.loop import Loop
-from scream.learning.hedge import HOPELESS, Hedge, centre_losses, exponentiate, hedge, reweigh_self_tuned
+from scream.learning.hedge import HOPELESS, Hedge, centre_losses, exponentiate, hedge, reweigh_by_variance
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
@@ -37,7 +37,7 @@ FAMILIES = {
     "observers": [f"observer(bandwidth={bandwidth:g})" for bandwidth in BANDWIDTHS],
     "forecasters": [f"forecaster(order={design.order}, window={design.window})" for design in DESIGNS] + ["jumps"],
     "blend": ["blend"],
-    "correctors": [f"corrector(rate={rate:g})" for rate in correctors.RATES],
+    "correctors": [f"corrector(window={window})" for window in correctors.WINDOWS],
 }
 NAMES = tuple(name for family in FAMILIES.values() for name in family)
 # The column at which each family starts. One more, after the members', is the mixture's.
@@ -49,11 +49,12 @@ CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets a
 TIERS = 3
 GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03
 
-LQR_PRIOR = 0.3
-BLEND_PRIOR = 0.2
-BOLDNESS = 1.0
+LQR_PRIOR = 0.1
+BLEND_PRIOR = 0.5
+BOLDNESS = 0.5
 LAG_POWER = -0.25
-SHARE = 1e-4
+SHARE = 3e-4
+FORGETTING = 0.99
 WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
@@ -205,7 +206,7 @@ def _reweigh(pool: Pool) -> None:
         for i in range(MIXTURE):
             meta.losses[i] = min(max((pool.losses[i] - pool.losses[MIXTURE]) / now["unit"], -1e15), most)
         centre_losses(meta)
-        reweigh_self_tuned(meta, pool.boldness, 1e-24, SHARE)  # differences at round-off level move nothing
+        reweigh_by_variance(meta, pool.boldness, 1e-24, SHARE, FORGETTING)  # round-off moves nothing
     if now["banned"] > 0:
         for i in range(MIXTURE):
             meta.scores[i] = meta.scores[i] if pool.tiers[i] >= now["banned"] else 2.0 * HOPELESS

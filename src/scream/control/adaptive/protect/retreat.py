@@ -20,7 +20,7 @@ def retreat() -> Scalars:
 
 
 @kernel
-def reconsider(state: Scalars, page: Ledger, book: Budget) -> int:
+def reconsider(state: Scalars, page: Ledger, book: Budget, held_back: bool) -> int:
     """How many tiers of the pool are left out."""
     now, paid, window = state[0], page.now[0]["recent"], page.window
     now["steps"] += 1.0
@@ -30,7 +30,7 @@ def reconsider(state: Scalars, page: Ledger, book: Budget) -> int:
             worst = j
     if now["steps"] < SETTLING * window:
         return int(now["depth"])
-    if HARM * page.recent[worst] < paid < page.recent[0] and now["depth"] < TIERS:
+    if held_back and HARM * page.recent[worst] < paid < page.recent[0] and now["depth"] < TIERS:
         now["harm"] = (now["harm"] if now["depth"] else 0.0) + paid - page.recent[worst]
         now["depth"], now["world"], now["steps"] = now["depth"] + 1, worst, 0.0
     elif now["depth"] > 0 and now["steps"] * paid >= PATIENCE * window * now["harm"]:

@@ -1,0 +1,143 @@
+"""The theorem of docs/guarantees.md, against loops that share no code with the package."""
+
+import numpy as np
+import pytest
+from cases import COST, PLANT, random_problem, tones
+from numpy.testing import assert_allclose
+
+import scream
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not stabilise possible_plants")
+
+
+def running_costs(true, policy, d, cost, reference=None, noise=None):
+    """The cost so far at each step. With sensors, it is on the reading."""
+    x, last, paid = np.zeros(len(true.A)), np.zeros(len(true.inputs)), []
+    queue = [last] * true.delay
+    for t, w in enumerate(d @ true.E.T):
+        y = x[: len(cost.Q)] if true.C is None else true.C @ x + noise[t]
+        u = policy(t, y)
+        point = np.concatenate([y - (0 if reference is None else reference[t]), u])
+        paid.append(point @ cost.joint @ point + (u - last) @ cost.moves @ (u - last))
+        queue, last = [*queue, u], u
+        x = true.A @ x + true.B @ queue.pop(0) + w
+    return np.cumsum(paid)
+
+
+def worst_ratio(true, controller, base, d, cost, **given):
+    def policy(each):
+        return lambda t, y: each.step(y, reference=given["reference"][t] if "reference" in given else None)
+
+    ours, plain = (running_costs(true, policy(each), d, cost, **given) for each in (controller, base))
+    return (ours[plain > 0] / plain[plain > 0]).max()
+
+
+def search(ratio, d, rng, rounds):
+    """Climbs toward the worst disturbance, by rescaling, flipping and rewriting stretches of it."""
+    worst = ratio(d)
+    for _ in range(rounds):
+        trial, start = d.copy(), rng.integers(len(d))
+        stretch = trial[start : start + rng.choice([1, 3, 10, len(d)])]
+        stretch[:] = rng.choice([0, -1, 3, -3]) * stretch + rng.choice([0, 1]) * rng.normal(size=stretch.shape)
+        if (found := ratio(trial)) > worst:
+            worst, d = found, trial
+    return worst
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_disturbance_that_an_adversary_finds_breaks_the_budget(seed):
+    rng = np.random.default_rng(seed)
+    plant, cost = random_problem(rng, 2, 1 + seed % 2)
+    cost = scream.QuadraticCost(cost.Q, cost.R + np.eye(len(cost.R)), cost.N, moves=0.5 * (seed % 3 == 0))
+    others, budget = plant.variants(gain=[0.6, 1.3], delay=[1]), rng.choice([0.05, 0.25, 1.0])
+    true, bait = [plant, *others][seed], tones(60, (0.3, 0.3), noise=0)
+
+    def ratio(d, allowed=budget):
+        controller = scream.AutoScreamControl(plant, cost, budget=allowed, possible_plants=others, order=8)
+        return worst_ratio(true, controller, scream.LQR(plant, cost), d, cost)
+
+    assert 1 + budget / 2 < search(ratio, bait, rng, 25) <= (1 + budget) * (1 + 1e-9)
+
+
+def test_without_the_budget_the_same_adversary_gets_further():
+    def ratio(d):
+        controller = scream.AutoScreamControl(PLANT, COST, budget=None, possible_plants=[], order=8)
+        return worst_ratio(PLANT, controller, scream.LQR(PLANT, COST), d, COST)
+
+    assert search(ratio, tones(60, (0.3, 0.3), noise=0), np.random.default_rng(0), 25) > 1.3
+
+
+def teasing(steps=400):
+    """Steady spells, each ended by a growing swing the other way."""
+    t = np.arange(steps)
+    return (np.where(t % 40 < 25, 1.0, (-1.0) ** t) * 1.02**t)[:, None]
+
+
+MODEL, WEIGHTS = scream.Plant(0.8, 0.5), scream.QuadraticCost(1, 0.5)
+RESONANT = scream.Plant([[0.8, 0.2, 0], [0, 0, 0.9], [0, -0.9, 0]], [0.5, 0.3, 0], [1, 0, 0])
+
+
+@pytest.mark.parametrize("true", [MODEL, scream.Plant(0.85, 0.8, delay=2), RESONANT], ids=["model", "late", "mode"])
+@pytest.mark.parametrize("base", [None, scream.PID(0.3, 0.03, 0.1)], ids=["K", "PID"])
+@pytest.mark.parametrize("reference", [None, np.repeat([[0.0], [3], [-2], [9]], 100, axis=0)], ids=["rest", "steps"])
+def test_the_budget_holds_against_the_users_base_with_set_points_and_unmodelled_modes(true, base, reference):
+    controller = scream.AutoScreamControl(MODEL, WEIGHTS, base=base, possible_plants=[true])
+    plain = scream.LQR(MODEL, WEIGHTS) if base is None else scream.Baseline(MODEL, WEIGHTS, base)
+    given = {} if reference is None else {"reference": reference}
+    assert 1.1 < worst_ratio(true, controller, plain, teasing(), WEIGHTS, **given) <= 1.25 * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("doubt", [{"gain": 1.5}, {"delay": 1}, {"resonance": 1.2}])
+def test_with_sensors_the_budget_holds_for_the_cost_on_the_readings(doubt):
+    plant = scream.Plant([[0.8, 0.3], [-0.3, 0.8]], [0, 1], [1, 0], C=[1, 0])
+    cost, (true,) = scream.QuadraticCost.on_outputs(plant, 1, 0.5), plant.variants(**doubt)
+    controller = scream.AutoScreamControl(plant, cost, possible_plants=[true])
+    noise = 0.3 * np.random.default_rng(0).normal(size=(400, 1))
+    assert 1.1 < worst_ratio(true, controller, scream.LQR(plant, cost), teasing(), WEIGHTS, noise=noise) <= 1.25 + 1e-9
+
+
+def test_a_plant_near_a_listed_one_keeps_the_weaker_bound():
+    listed, true, K = scream.Plant(0.8, 0.75), scream.Plant(0.8, 0.8), scream.lqr(MODEL, WEIGHTS)[0].item()
+    z = np.exp(1j * np.linspace(0, np.pi, 2000))
+    effects = [np.array([b / (z - 0.8 + b * K), 0.5**0.5 * (z - 0.8) / (z - 0.8 + b * K)]) for b in (0.75, 0.8)]
+    gap = (np.linalg.norm(effects[1] - effects[0], axis=0) / np.linalg.norm(effects[0], axis=0)).max()
+    controller = scream.AutoScreamControl(MODEL, WEIGHTS, possible_plants=[listed])
+    found = worst_ratio(true, controller, scream.LQR(MODEL, WEIGHTS), teasing(), WEIGHTS)
+    assert found <= 1.25 / (1 - gap * (1 + 1.25**0.5)) ** 2 < 1.7
+
+
+def test_old_savings_do_not_pay_for_new_harm():
+    controller = scream.AutoScreamControl(PLANT, COST)
+    left = []
+    scream.simulate(PLANT, controller, tones(20_000), recorder=lambda _: left.append(controller.health.budget_left), every=5000)
+    assert 300 < left[-1] < 1.25 * 1100
+    assert left[-1] == pytest.approx(left[-2], rel=0.3)
+    assert scream.AutoScreamControl(PLANT, COST, budget=None).health.budget_left is None
+
+
+def test_the_budget_costs_next_to_nothing_when_learning_pays():
+    free, guarded = (
+        scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST, budget=b), tones(3000)) for b in (None, 0.25)
+    )
+    assert_allclose(guarded.actions[500:], free.actions[500:], atol=1e-6)
+    assert guarded.total_cost < 1.05 * free.total_cost
+
+
+def test_a_plant_that_the_base_does_not_hold_is_named():
+    with pytest.warns(scream.ScreamWarning, match=r"K does not stabilise possible_plants\[1\]"):
+        scream.AutoScreamControl(PLANT, COST, possible_plants=PLANT.variants(gain=[1.1, 9]))
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"budget": 0}, ValueError),
+        ({"budget": np.nan}, ValueError),
+        ({"possible_plants": [np.eye(2)]}, TypeError),
+        ({"possible_plants": [scream.Plant(1, 1)]}, ValueError),
+        ({"possible_plants": [scream.Plant(PLANT.A, PLANT.B, dt=2)]}, ValueError),
+    ],
+)
+def test_bad_doubts_are_refused(options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        scream.AutoScreamControl(PLANT, COST, **options)

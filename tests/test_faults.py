@@ -1,0 +1,193 @@
+"""Sensors and actuators that fail, models that are wrong, and what the controller says of them."""
+
+import runpy
+import warnings
+
+import numpy as np
+import pytest
+from cases import COST, PLANT, ROOT, share_of_lqr, tones
+from numpy.testing import assert_allclose
+from scipy import linalg
+
+import scream
+
+GENERATED = runpy.run_path(str(ROOT / "benchmarks/generated.py"))
+A, B = np.array([[0.9, 0.1], [0, 0.8]]), np.array([[0.0], [0.5]])
+NAMES = {"states": ["room", "water"], "inputs": ["valve"]}
+PLANTS = {
+    "witnessed": scream.Plant(A, B, [1, 0], **NAMES),
+    "matched": scream.Plant(A, B, B, **NAMES),
+    "late": scream.Plant(A, B, B, delay=2, **NAMES),
+    "sensed": scream.Plant(A, B, B, C=[1, 0], outputs=["room"], **NAMES),
+}
+CHEAP = scream.QuadraticCost(np.diag([1, 0]), 0.02)
+LOAD = 1 + tones(4000, [0.02], noise=0.05)
+
+
+def run(plant, controller, gain=lambda t: 1.0, sensor=lambda t, y: y):
+    """Costs, health every 100 steps, and warnings."""
+    x, queue, costs, reports = np.zeros(2), [np.zeros(1)] * plant.delay, [], []
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        for t, d in enumerate(LOAD):
+            queue.append(controller.step(sensor(t, x.copy() if plant.C is None else plant.C @ x)))
+            costs.append(x[0] ** 2 + 0.02 * queue[-1] @ queue[-1])
+            x = A @ x + gain(t) * B @ queue.pop(0) + plant.E @ d
+            reports += [getattr(controller, "health", None)] * (t % 100 == 0)
+    return np.array(costs), reports, [str(each.message) for each in raised]
+
+
+@pytest.mark.parametrize(("gain", "word"), [(0.0, "dead|weak"), (0.1, "weak"), (-0.1, "reversed|dead")])
+@pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
+def test_a_failed_actuator_is_named_once_winds_nothing_up_and_comes_back(plant, gain, word):
+    def failing(t):
+        return gain if 1000 <= t < 2500 else 1.0
+
+    costs, reports, said = run(plant, scream.AutoScreamControl(plant, CHEAP), failing)
+    plain, sound = run(plant, scream.LQR(plant, CHEAP), failing)[0], run(plant, scream.AutoScreamControl(plant, CHEAP))[0]
+    assert len(said) == 1
+    assert any(f"the actuator valve seems {each}" in said[0] for each in word.split("|"))
+    assert costs[1000:2500].sum() < 2 * plain[1000:2500].sum()
+    during, after = reports[20], reports[-1]
+    assert (during.model_fits, during.authority) == (False, 0)
+    assert "valve" in during.suspected[0]
+    assert during.saving <= 0
+    assert after.authority == 1
+    assert costs[3500:].sum() < 1.1 * sound[3500:].sum()
+
+
+@pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
+def test_half_the_gain_is_no_failure(plant):
+    assert run(plant, scream.AutoScreamControl(plant, CHEAP), lambda t: 0.5 if t > 1000 else 1.0)[2] == []
+
+
+def test_a_load_that_is_cancelled_is_not_taken_for_a_dead_actuator():
+    plant, lowest = PLANTS["matched"], []
+    controller = scream.AutoScreamControl(plant, CHEAP)
+    d = np.repeat([1.0, 5, 25], 1000) + 0.05 * np.random.default_rng(0).normal(size=3000)
+    scream.simulate(plant, controller, d, recorder=lambda _: lowest.append(controller.authority))
+    assert 1 <= lowest[1000:].count(0) <= 8  # it is tried, and soon cleared
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [(lambda y, held: held, "is stuck"), (lambda y, held: -9999.0, "gave a wild reading")],
+    ids=["stuck", "wild"],
+)
+@pytest.mark.parametrize("name", ["witnessed", "sensed"])
+def test_a_failed_sensor_is_named_once_and_ignored_until_it_reads_well(name, fault, says):
+    plant, held = PLANTS[name], [0.0]
+
+    def sensor(t, y):
+        y[0] = held[0] = fault(y[0], held[0]) if 1000 <= t < 2500 else y[0]
+        return y
+
+    costs, reports, said = run(plant, scream.AutoScreamControl(plant, CHEAP), sensor=sensor)
+    assert len(said) == 1
+    assert f"the sensor room {says}" in said[0]
+    uncontrolled = run(plant, scream.LQR(plant, CHEAP), gain=lambda t: 0.0)[0]
+    assert costs[1000:2500].sum() < 1.1 * uncontrolled[1000:2500].sum()
+    assert reports[20].saving <= 0
+    assert costs[3500:].sum() < 1.1 * run(plant, scream.AutoScreamControl(plant, CHEAP))[0][3500:].sum()
+
+
+@pytest.mark.parametrize("kind", [scream.LQR, scream.AutoScreamControl])
+def test_a_reading_outside_its_range_counts_as_missing(kind):
+    plant = scream.Plant(A, B, sensor_min=[-50, -np.inf], **NAMES)
+    told, guarded = kind(plant, CHEAP), kind(plant, CHEAP)
+    for each in (told, guarded):
+        each.step([1.0, 2.0])
+    with pytest.warns(scream.ScreamWarning, match="room is outside its valid range"):
+        guarded.step([-9999.0, 1.0])
+    told.step([None, 1.0])
+    assert_allclose(guarded.state, told.state)
+
+
+def test_the_filter_uses_the_sensors_that_reported():
+    C, noise = np.array([[1.0, 0], [1, 1]]), np.diag([0.1, 0.3])
+    plant = scream.Plant(A, B, C=C, disturbance_covariance=1, sensor_covariance=noise)
+    P = linalg.solve_discrete_are(A.T, C.T, np.eye(2), noise)
+    K = scream.lqr(scream.Plant(A, B), CHEAP)[0]
+    expected = -K @ (P @ C[1] * 2.0 / (C[1] @ P @ C[1] + 0.3))
+    for reading in ([None, 2.0], np.ma.masked_array([7.0, 2.0], [True, False])):
+        assert_allclose(scream.LQR(plant, CHEAP).step(reading), expected)
+    with pytest.raises(ValueError, match="None"):
+        scream.LQR(plant, CHEAP).step([np.nan, 2.0])
+
+
+def test_one_wild_outlier_is_named_and_soon_forgotten():
+    glitch = np.zeros((4000, 2))
+    glitch[2000, 0] = 1e6
+    clean = scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST), tones(4000))
+    with pytest.warns(scream.ScreamWarning, match="x1 gave a wild reading"):
+        hit = scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST), tones(4000), sensor_noise=glitch)
+    assert hit.costs[2000:2400].sum() < 1.1 * clean.costs[2000:2400].sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*wild reading")
+@pytest.mark.parametrize("at", [0, 1, 2, 3, 500])
+def test_an_overflowed_reading_is_forgotten_even_at_the_start(at):
+    plant, glitch = scream.Plant([[0.9, 0.1], [0, 0.8]], [0, 1]), np.zeros((3000, 2))
+    glitch[at] = 9.9e37
+    hit, clean = (
+        scream.simulate(plant, scream.AutoScreamControl(plant, COST, -20, 20), tones(3000), sensor_noise=n)
+        for n in (glitch, None)
+    )
+    assert hit.costs[1500:].sum() < 1.1 * clean.costs[1500:].sum()
+
+
+def test_health_on_the_right_model_and_on_a_wrong_one():
+    plant = PLANTS["witnessed"]
+    (true,) = plant.variants(gain=2)
+    for actual, fits in ((plant, True), (true, False)):
+        controller = scream.AutoScreamControl(plant, CHEAP)
+        scream.simulate(actual, controller, LOAD)
+        report = controller.health
+        assert report.model_fits is fits
+        assert report.saving == pytest.approx(1 - share_of_lqr(plant, CHEAP, LOAD, actual), abs=0.01)
+        assert report.suspected == (() if fits else ("the plant is nearer to one that has about 2 times the gain",))
+
+
+def test_where_the_data_cannot_tell_the_range_of_the_saving_holds_the_truth():
+    plant = PLANTS["matched"]
+    controller, (true,) = scream.AutoScreamControl(plant, CHEAP), plant.variants(gain=2)
+    scream.simulate(true, controller, LOAD)
+    (least, most), truth = controller.health.saving_range, 1 - share_of_lqr(plant, CHEAP, LOAD, true)
+    assert controller.health.model_fits is None
+    assert least - 1e-3 <= truth <= most + 1e-3
+    assert abs(controller.saving - truth) > 0.02
+
+
+def test_a_plant_that_is_only_late_is_not_called_dead():
+    plant = PLANTS["witnessed"]
+    controller = scream.AutoScreamControl(plant, CHEAP)
+    scream.simulate(plant.variants(delay=1)[0], controller, tones(3000, [2.0]))
+    assert controller.health.suspected[0].endswith("acts 1 step later")
+
+
+def test_on_a_wrong_model_it_retreats_to_members_that_still_save_and_then_returns():
+    plant, cost = scream.Plant(0.9, 1), scream.QuadraticCost(1, 1)
+    late, d = scream.Plant(0.9, 1.4, delay=1), tones(8000, [0.05], noise=0.05)
+    controller = scream.AutoScreamControl(plant, cost)
+    result = scream.simulate(late, controller, d)
+    assert result.total_cost < 0.5 * scream.simulate(late, scream.LQR(plant, cost), d).total_cost
+    scream.simulate(plant, controller, np.tile(d, (4, 1)), initial_state=result.final_state)
+    assert (controller.authority, controller.health.suspected) == (1, ())
+
+
+@pytest.mark.filterwarnings("ignore::scream.ScreamWarning")
+def test_wrong_models_cost_little_more_than_lqr():
+    shares = [share_of_lqr(model, cost, d[:2000], true) for _, model, true, cost, d in GENERATED["wrong_models"](40, 1000)]
+    assert np.median(shares) < 0.9
+    assert max(shares) < 1.25
+
+
+def test_an_exact_model_raises_no_alarm():
+    for seed in range(2000, 2084, 4):
+        _, plant, cost, d = GENERATED["scenario"](seed)
+        controller = scream.AutoScreamControl(plant, cost)
+        scream.simulate(plant, controller, d[:2000])
+        assert controller.health.model_fits is not False
+    rng = np.random.default_rng(0)
+    switching = np.where(np.cumsum(rng.random(5000) < 0.02) % 2, 1.0, -1.0)
+    assert share_of_lqr(scream.Plant(0.5, 1), scream.QuadraticCost(1, 0.1), switching) < 0.5

@@ -1,0 +1,191 @@
+"""The solver against DAQP, and the plans against predictive control written out for CVXPY."""
+
+import pickle
+
+import cvxpy as cp
+import daqp
+import numpy as np
+import pytest
+from cases import COST, PLANT, random_problem, rollout, tones, total_cost
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import linalg
+
+import scream
+from scream._compile import bind
+from scream.control.adaptive.plan import planner, solver
+
+WHITE = np.random.default_rng(0).normal(size=(3000, 2))
+
+
+def problem(rng, kind):
+    """Responses, prices, the matrix that they stand for, and limits that some v keeps."""
+    quantities, steps, inputs = rng.integers(1, 5), rng.integers(2, 12), rng.integers(1, 4)
+    responses = rng.normal(size=(quantities, steps, inputs)) * 0.8 ** np.arange(steps)[:, None]
+    if kind == "degenerate":
+        responses = np.concatenate([responses, responses[:1], -2 * responses[:1], 0 * responses[:1]])
+    if kind == "badly scaled":
+        responses *= 10 ** rng.uniform(-8, 8, (quantities, 1, 1))
+    M = np.zeros((steps, len(responses), steps, inputs))
+    for k in range(steps):
+        M[k, :, : k + 1] = responses[:, k::-1]
+    M = M.reshape(-1, steps * inputs)
+    lengths = np.linalg.norm(M, axis=1)
+    room = lengths * rng.exponential(0.5, (2, len(M))) * (rng.random((2, len(M))) > 0.2 * (kind == "degenerate"))
+    centre = M @ rng.normal(size=steps * inputs)
+    lowest, highest = centre - room[0], np.where(rng.random(len(M)) < 0.2, np.inf, centre + room[1])
+    prices = np.full(len(responses), np.inf)
+    if kind == "soft":
+        prices[0], lowest[::quantities] = 10 ** rng.uniform(-2, 4), lowest[::quantities] + 1
+        highest[::quantities] += 1
+    return responses, prices, M, lowest, highest
+
+
+def solved(qp, lowest, highest):
+    qp.lowest[:], qp.highest[:] = lowest, highest
+    bind(solver.solve, qp)()
+    return qp.v.copy()
+
+
+def by_daqp(M, prices, lowest, highest):
+    """A soft row gets a variable of its own."""
+    slack = np.diag(np.resize(prices, len(M)) ** -0.5)
+    rows = np.hstack([M, slack[:, slack.any(axis=0)]])
+    lengths = np.linalg.norm(rows, axis=1)
+    kept, size = lengths > 0, rows.shape[1]
+    bounds = (np.clip(each[kept] / lengths[kept] + ease, -1e30, 1e30) for each, ease in ((highest, 1e-9), (lowest, -1e-9)))
+    v, _, status, _ = daqp.solve(np.eye(size), np.zeros(size), rows[kept] / lengths[kept, None], *bounds, primal_tol=1e-9)
+    assert status == 1
+    return v[: M.shape[1]]
+
+
+@pytest.mark.parametrize("kind", ["plain", "soft", "degenerate", "badly scaled"])
+def test_the_solver_agrees_with_daqp_from_cold_and_from_any_warm_start(kind):
+    rng = np.random.default_rng(len(kind))
+    for _ in range(60):
+        responses, prices, M, lowest, highest = problem(rng, kind)
+        qp, expected = solver.solver(responses, prices, responses.shape[2]), by_daqp(M, prices, lowest, highest)
+        for sign in (1, 1, -1):
+            v = solved(qp, *((lowest, highest) if sign > 0 else (-highest, -lowest)))
+            assert qp.now["status"] <= solver.SOLVED
+            assert_allclose(sign * v, expected, atol=1e-5)
+
+
+def test_a_warm_start_saves_iterations():
+    qp = solver.solver(np.ones((1, 20, 1)), np.array([np.inf]), 1)
+    falling = -np.sqrt(np.arange(1.0, 22))
+    solved(qp, np.full(20, -np.inf), falling[:-1])
+    cold = qp.now["iterations"][0]
+    assert_allclose(solved(qp, np.full(20, -np.inf), falling[1:] + 1), np.diff(falling))
+    assert qp.now["iterations"][0] <= 2 < 20 <= cold
+
+
+def test_limits_that_contradict_each_other_are_split():
+    qp = solver.solver(np.ones((2, 1, 1)), np.full(2, np.inf), 1)
+    assert solved(qp, [3, -np.inf], [np.inf, 1]) == pytest.approx(2, rel=1e-3)
+
+
+def test_a_plan_that_stops_early_says_so_and_keeps_the_limits(monkeypatch):
+    monkeypatch.setattr(planner, "solver", lambda *parts: solver.solver(*parts)._replace(most_iterations=2))
+    controller, statuses = scream.AutoScreamControl(PLANT, COST, -0.5, 0.5, du_max=0.1), set()
+    run = scream.simulate(PLANT, controller, tones(100), recorder=lambda _: statuses.add(controller.health.planner))
+    assert "out of iterations" in statuses
+    assert abs(run.actions).max() <= 0.5
+    assert abs(np.diff(run.actions, axis=0)).max() <= 0.1 + 1e-15
+
+
+def first_move(plant, cost, x, last, d, limits, steps=24):
+    """Textbook predictive control, with LQR's cost-to-go for a disturbance that has ended."""
+    (n, m), P = plant.B.shape, linalg.solve_discrete_are(plant.A, plant.B, cost.Q, cost.R, s=cost.N)
+    X, U = cp.Variable((steps + 1, n)), cp.Variable((steps, m))
+    moves = cp.diff(cp.vstack([last[None], U]))
+    rules = [X[0] == x, X[1:] == X[:-1] @ plant.A.T + U @ plant.B.T + d @ plant.E.T]
+    rules += [limits["u_min"] <= U, limits["u_max"] >= U, cp.abs(moves) <= limits["du_max"]]
+    excess = cp.sum_squares(cp.pos(X[1:] - limits["x_max"]))
+    running = cp.sum_squares(cp.hstack([X[:-1], U]) @ np.linalg.cholesky(cost.joint))
+    cp.Problem(cp.Minimize(running + cp.quad_form(X[-1], P) + limits["violation_cost"] * excess), rules).solve("CLARABEL")
+    return U.value[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["AutoScreamControl", "OffsetFreeMPC"])
+def test_with_a_true_preview_the_action_is_that_of_textbook_predictive_control(kind, seed):
+    rng = np.random.default_rng(seed)
+    (plant, cost), d = random_problem(rng), np.pad(rng.normal(size=(20, 3)), ((0, 10), (0, 0)))
+    limits = {"u_min": -0.6, "u_max": 0.9, "du_max": 0.4, "x_max": 0.5, "violation_cost": 7.0}
+    own = {"bandwidth": 1.0} if kind == "OffsetFreeMPC" else {"budget": None}
+    controller = getattr(scream, kind)(plant, cost, lookahead=24, **limits, **own)
+    x, u = 2 * rng.normal(size=3), np.zeros(2)
+    for t in range(2):
+        expected = first_move(plant, cost, x, u, d[t : t + 24], limits)
+        u = controller.step(x, preview=scream.Preview(disturbance=d[t : t + 24]))
+        assert_allclose(u, expected, atol=1e-5)
+        x = plant.A @ x + plant.B @ u + d[t]
+
+
+def test_limits_that_never_bind_change_nothing():
+    free, limited = (
+        scream.AutoScreamControl(PLANT, COST, **limits)
+        for limits in ({}, {"u_min": -1e3, "du_max": 1e3, "x_max": 1e3, "violation_cost": 1})
+    )
+    assert_allclose(*(scream.simulate(PLANT, each, tones(500)).actions for each in (free, limited)), atol=1e-9)
+    assert (limited.health.planner, limited.health.limits_binding) == ("no limit binds", 0)
+
+
+@pytest.mark.parametrize("extra", [{}, {"delay": 2}, {"C": 2.0}, {"x_op": 20, "u_op": 5}])
+def test_a_soft_limit_is_kept_by_acting_early(extra):
+    plant, cost, d = scream.Plant(0.9, 0.5, **extra), scream.QuadraticCost(0.01, 1), tones(2000, [0.2], noise=0.01)
+    limit = {"y_max": 2.0, "y_violation_cost": 1e3} if "C" in extra else {"x_max": plant.x_op + 1, "violation_cost": 1e3}
+    controller = scream.AutoScreamControl(plant, cost, **limit)
+    run = scream.simulate(plant, controller, d)
+    assert (run.states[500:] - plant.x_op).max() < 1.2
+    assert (run.states[500:] - plant.x_op).min() < -2
+    assert 0.5 < controller.health.limits_binding <= 1
+    unaware = scream.simulate(plant, scream.AutoScreamControl(plant, cost), d, limits=limit)
+    assert run.total_cost < 0.01 * unaware.total_cost
+
+
+def test_moves_and_violations_are_in_the_total():
+    cost, limits = scream.QuadraticCost(np.eye(2), 0, moves=3.0), {"x_min": [-1, -np.inf], "violation_cost": 5}
+    run = scream.simulate(PLANT, scream.AutoScreamControl(PLANT, cost, **limits), tones(300))
+    twin = scream.AutoScreamControl(PLANT, cost, **limits)
+    x, u = rollout(PLANT, lambda _, state: twin.step(state), tones(300))
+    extras = 3 * (np.diff(u[:, 0], prepend=0) ** 2).sum() + 5 * (np.minimum(x[:, 0] + 1, 0) ** 2).sum()
+    assert run.total_cost == pytest.approx(total_cost(x, u, cost) + extras)
+    assert run.violations.sum() > 0
+
+
+def test_an_unstable_plant_that_clipping_loses_is_held():
+    plant, cost = scream.Plant(1.05, 1), scream.QuadraticCost(0.01, 1)
+    d = 0.55 + 0.65 * np.sin(0.1 * np.arange(3000)) * np.minimum(np.arange(3000) / 1000, 1) * 1.5
+    with pytest.raises(scream.DivergenceError):
+        scream.simulate(plant, scream.LQR(plant, cost, u_min=-0.8), np.tile(d, 3))
+    assert abs(scream.simulate(plant, scream.AutoScreamControl(plant, cost, -0.8), d).states).max() < 30
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"u_min": 2, "u_max": 1}, "u_min"),
+        ({"u_max": np.nan}, "u_max"),
+        ({"du_max": -1}, "du_max"),
+        ({"x_min": 1, "x_max": [2, 0], "violation_cost": 1}, "x_min"),
+        ({"x_max": np.nan, "violation_cost": 1}, "x_max"),
+        ({"x_max": 1}, "violation_cost"),
+        ({"x_max": 1, "violation_cost": -1}, "violation_cost"),
+        ({"y_max": 1, "y_violation_cost": 1}, "y_max"),
+    ],
+)
+def test_bad_limits_are_refused_and_change_nothing(limits, message):
+    with pytest.raises(ValueError, match=message):
+        scream.AutoScreamControl(PLANT, COST, **limits)
+    controller = scream.AutoScreamControl(PLANT, COST)
+    scream.simulate(PLANT, controller, tones(20))
+    before = pickle.dumps(controller)
+    with pytest.raises(ValueError, match=message):
+        controller.update(**limits)
+    assert pickle.dumps(controller) == before
+
+
+def test_offset_free_mpc_without_limits_is_the_observer():
+    runs = (kind(PLANT, COST, bandwidth=0.2) for kind in (scream.OffsetFreeMPC, scream.DisturbanceObserver))
+    assert_array_equal(*(scream.simulate(PLANT, each, tones(200)).actions for each in runs))
