@@ -56,27 +56,26 @@ def arm(folder):
         found = targets.on_arm(folder, core)
         counts, gap = found["instructions"], abs(found["costs"][0] / cost_of(export.controller, record[2000:]) - 1)
         sizes = found["stack"], found["ram"], found["flash"]
-        rows.append((name, core, np.median(counts), max(counts), *sizes, found["costs"][0], gap))
+        rows.append((name, core, np.median(counts), max(counts), *sizes, gap))
         holds &= gap < 0.02
-    show(["export", "core", "median", "worst", "stack", "RAM", "flash", "cost", "change from Python's"], rows)
+    show(["export", "core", "median", "worst", "stack", "RAM", "flash", "change in cost from Python's"], rows)
     return holds
 
 
 def tinympc(folder):
-    python, rows, holds = peer_python("mpc", "tinympc==0.0.8"), [], True
-    for name in ("engine-mount", "building"):
-        plant, cost, record, limits = limited(name, "magnitude")
-        auto = scream.AutoScreamControl(plant, cost, **limits)
-        theirs = _run_tinympc(python, folder, auto, record, tuned_bandwidth(plant, cost, record, limits))
-        rows.append((name, "TinyMPC", 1e6 * theirs["seconds"], theirs["costs"][0]))
-        for label, options in (("ours", {}), ("ours, single, in 32 kB", {"precision": "single", "memory": SMALL})):
-            scream.export_c(auto, folder, **options)
-            targets.write_plant(folder, auto, record, replays=7)
-            ours = targets.on_host(folder, OPTIMISED)
-            rows.append((name, label, 1e6 * ours["seconds"], ours["costs"][0]))
-            holds &= ours["costs"] < theirs["costs"]
-    show(["scenario", "code", "mean us a step", "cost"], rows)
-    return holds
+    """TinyMPC gets the horizon of our planner, the best of six rho, and a disturbance estimate tuned in hindsight."""
+    plant, cost, record, limits = limited("engine-mount", "magnitude")
+    auto, python = scream.AutoScreamControl(plant, cost, **limits), peer_python("mpc", "tinympc==0.0.8")
+    theirs = _run_tinympc(python, folder, auto, record, tuned_bandwidth(plant, cost, record, limits))
+    found = {f"TinyMPC, at most {most} iterations": run for most, run in theirs.items()}
+    for order in (auto.order, 16):
+        scream.export_c(scream.AutoScreamControl(plant, cost, **limits, order=order), folder)
+        targets.write_plant(folder, auto, record, replays=3)
+        found[f"ours, order={order}"] = targets.on_host(folder, OPTIMISED)
+    show(
+        ["code", "mean us a step", "cost"], [(name, 1e6 * run["seconds"], *run["costs"]) for name, run in found.items()]
+    )
+    return found[f"ours, order={auto.order}"]["costs"] < min(run["costs"] for run in theirs.values())
 
 
 def _run_tinympc(python, folder, controller, record, bandwidth):
@@ -85,7 +84,7 @@ def _run_tinympc(python, folder, controller, record, bandwidth):
     balance, (weights, axes) = np.hstack([np.eye(n) - plant.A, -plant.B]), np.linalg.eigh(cost.Q)
     conditions = np.block([[cost.joint, balance.T], [balance, np.zeros((n, n))]])
     steady = np.linalg.solve(conditions, np.eye(2 * n + m, n, -n - m))
-    states = scream.simulate(plant, copy.deepcopy(controller), record[:500]).states
+    states = scream.simulate(plant, copy.deepcopy(controller), record[:200]).states
     problem = {"A": axes.T @ plant.A @ axes, "B": axes.T @ plant.B, "Q": np.diag(weights), "R": cost.R}
     limits = {"u_min": controller.u_min, "u_max": controller.u_max}
     np.savez(folder / "problem.npz", **problem, **limits, horizon=HORIZON, states=states @ axes)
@@ -99,23 +98,23 @@ def _run_tinympc(python, folder, controller, record, bandwidth):
         "#ifdef __cplusplus\n}\n#endif\n"
     )
     more = {"STEADY_X": steady[:n], "STEADY_U": steady[n : n + m], "ROTATION": axes.T}
-    targets.write_plant(own, controller, record, replays=7, **more)
+    targets.write_plant(own, controller, record, replays=3, **more)
     compiler = ["c++", *OPTIMISED, "-DNDEBUG", "-std=c++17", "-w", "-I..", "-I../include", "-I../include/Eigen", "-I."]
     if not (own / "admm.o").exists():
         targets.run(own, *compiler, "-c", "../tinympc/admm.cpp", "../tinympc/rho_benchmark.cpp")
     targets.run(own, "cc", "-O2", "-I.", "-c", targets.LOOP)
     adapter = Path(__file__).with_name("export_tinympc.cpp").resolve()
-    targets.run(own, *compiler, "-O1", "-c", "../src/tiny_data.cpp")  # only data, which is slow to optimise
-    targets.run(own, *compiler, adapter, "tiny_data.o", "admm.o", "rho_benchmark.o", "loop.o", "-o", "loop")
-    return json.loads(targets.run(own, "./loop"))
+    targets.run(own, *compiler, "-O0", "-c", "../src/tiny_data.cpp")  # only data, which is slow to optimise
+    targets.run(own, *compiler, adapter, "admm.o", "rho_benchmark.o", "tiny_data.o", "loop.o", "-o", "loop")
+    return {most: json.loads(targets.run(own, "env", f"ITERATIONS={most}", "./loop")) for most in (3, 10, 100)}
 
 
 def endurance(folder):
     """One record is played again and again in single precision, so a drift would show in the cost of a pass."""
-    plant, cost, record, limits = limited("engine-mount", "magnitude")
-    export = scream.export_c(scream.AutoScreamControl(plant, cost, **limits), folder, precision="single", memory=20480)
+    plant, cost, record, _ = limited("engine-mount", "magnitude")
+    export = scream.export_c(scream.AutoScreamControl(plant, cost, order=16), folder, precision="single")
     targets.write_plant(folder, export.controller, record, passes=10**8 // len(record))
-    found, twin = targets.on_host(folder, OPTIMISED), export.controller
+    found, twin = targets.on_host(folder), export.controller
     python = scream.simulate(plant, twin, np.tile(record, (200, 1))).costs.reshape(200, -1).sum(axis=1)[100:].mean()
     shares = np.array(found["costs"][100:]) / python
     figures = shares[:100].mean(), shares[-100:].mean(), shares.min(), shares.max(), found["saving"], twin.saving

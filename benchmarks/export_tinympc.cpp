@@ -1,6 +1,7 @@
 // Offset-free MPC around TinyMPC's generated solver, with the interface of an exported controller.
 // It regulates about the steady state that is best for a low-pass estimate of the disturbance.
 
+#include <cstdlib>
 #include <iostream>
 
 #include "ctl.h"
@@ -18,6 +19,7 @@ static Eigen::Matrix<double, STATES, 1> estimate, predicted;
 void ctl_init(ctl *)
 {
     std::cout.setstate(std::ios::failbit); // the solver prints a line for each solve
+    tiny_solver.settings->max_iter = std::atoi(std::getenv("ITERATIONS"));
     estimate.setZero();
     predicted.setZero();
 }

@@ -137,12 +137,13 @@ def add_path(bank: Lattices, i: int, c: int, longest: int, weight: float, path: 
     """Adds the predictions of the next values, by the design's first `longest` stages: a lattice of that order."""
     start = bank.starts[i]
     order = min(bank.starts[i + 1] - start, longest)
-    reflections, backward, following = bank.reflections[c, start : start + order], bank.delayed[:order], bank.forward
+    reflections, backward = bank.reflections[c, start : start + order], bank.delayed[:order]
     assign(backward, bank.backward[c, start:])
+    predicted = dot(reflections, backward)
     for ahead in range(len(path)):
-        forward = following[0] = dot(reflections, backward)
-        path[ahead] += weight * forward
-        for s in range(order - 1):
-            following[s + 1] = backward[s] - reflections[s] * forward
-            forward -= reflections[s] * backward[s]
-        assign(backward, following)
+        path[ahead] += weight * predicted
+        forward, carried, predicted = predicted, predicted, 0.0
+        for s in range(order):
+            old, reflection, backward[s] = backward[s], reflections[s], carried
+            predicted += reflection * carried
+            forward, carried = forward - reflection * old, old - reflection * forward
