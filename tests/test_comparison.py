@@ -185,6 +185,15 @@ def test_a_refuted_model_is_among_the_warnings():
     assert any("0.5 times the gain" in warning for warning in summary["warnings"])
 
 
+def test_default_covariances_leave_the_result_free_of_the_disturbances_units():
+    def share(units):
+        plant = scream.Plant([[0.9, 0.2], [0, 0.7]], [0, 1], np.diag(units), C=[[1, 0]])
+        scenario = scream.Scenario(plant, COST, tones(400) / units)
+        return scream.compare(scenario, ["auto"], hindsight=False).to_frame().loc["auto", "share_of_lqr"]
+
+    assert share([1e-3, 1e4]) == pytest.approx(share([1.0, 1.0]), rel=1e-6)
+
+
 def test_earnings_are_never_told_as_a_share():
     paid = scream.Scenario(LAG, LAG_COST, tones(300)[:, 0], preview=scream.Preview(price=-50), lookahead=2)
     comparison = scream.compare(paid, ["mpc"], hindsight=False)

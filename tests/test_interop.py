@@ -1,4 +1,5 @@
 import dataclasses
+import pickle
 import subprocess
 import sys
 
@@ -214,6 +215,17 @@ def test_pandas_in_and_out():
 def test_a_labelled_row_is_matched_by_name():
     controller = scream.LQR(PLANT, COST)
     assert controller.step(pd.Series({"x2": 0.0, "x1": 1.0})) == -controller.K[0, 0]
+
+
+@pytest.mark.parametrize("make", CONTROLLERS.values(), ids=CONTROLLERS)
+def test_a_controller_is_unpickled_from_read_only_buffers(make):
+    """As Dask and Ray hand them over."""
+    controller, buffers = make(PLANT, COST), []
+    scream.simulate(PLANT, controller, tones(50))
+    stream = pickle.dumps(controller, protocol=5, buffer_callback=buffers.append)
+    twin = pickle.loads(stream, buffers=[bytes(each) for each in buffers])
+    assert buffers
+    assert_array_equal(*(scream.simulate(PLANT, each, tones(50)).actions for each in (twin, controller)))
 
 
 def test_without_an_extra_its_feature_names_it(tmp_path):

@@ -42,6 +42,29 @@ def test_the_page_renders_in_chromium_and_text_stays_text(comparison, tmp_path):
     assert f"scream-control {scream.__version__}" in page
 
 
+def test_the_page_has_what_an_engineer_decides_from(comparison, tmp_path):
+    comparison.report(tmp_path / "r.html")
+    page, auto = (tmp_path / "r.html").read_text("utf-8"), comparison.controllers["auto"]
+    run, after, before = auto.simulation, auto.controller.margins(), auto.controller.margins(adapted=False)
+    error, u = run.states[:, 1], run.actions[:, 0]
+    for row, figures, digits in (
+        ("auto", [np.sqrt(np.mean(error**2)), abs(error).max()], 4),
+        ("auto", [np.sqrt(np.mean(u**2)), abs(u).max(), abs(np.diff(u, prepend=0)).sum()], 4),
+        ("K alone", [before.gain_up, before.gain_down, before.phase, before.delay, before.peak_sensitivity], 3),
+        ("after learning", [after.gain_up, after.gain_down, after.phase, after.delay, after.peak_sensitivity], 3),
+    ):
+        assert f">{row}</th>" + "".join(f"<td>{each:.{digits}g}</td>" for each in figures) in page
+
+
+def test_the_close_up_is_of_the_worst_stretch():
+    d = tones(2000)
+    d[1234] = 40
+    shocked = scream.compare(scream.Scenario(PLANT, COST, d), [], hindsight=False)
+    steps = charts.signals_and_actions(shocked, close_up=True).axes[0].lines[0].get_xdata()
+    assert len(steps) == charts.CLOSE_UP_STEPS
+    assert steps[20] < 1235 < steps[-20]
+
+
 def test_a_million_steps_stay_small_and_keep_their_peaks(tmp_path):
     d = np.random.default_rng(0).normal(size=(1_000_000, 2))
     d[654_321] = 300

@@ -125,12 +125,11 @@ def _robustness(results: Outcomes) -> Iterator[Part]:
         rows += [[name, *map(_margin, dataclasses.astuple(each))] for name, each in found.items()]
         caption = (
             "On the model, with the loop broken at the plant's inputs, no limit binding, and learning frozen as the "
-            "run left it. Below 0 dB a disturbance is cut, and above it is amplified. The loop is stable between the two factors on its gain."
+            "run left it. Below 0 dB a disturbance is cut, and above it is amplified. The loop is stable between the "
+            "two factors on its gain."
         )
         if outcome.health.limits_binding > _OFTEN:
-            caption += (
-                f" A limit binds in {outcome.health.limits_binding:.0%} of the steps, and these say nothing of those."
-            )
+            caption += f" They miss the {outcome.health.limits_binding:.0%} of the steps in which a limit binds."
         sizes = {name: (angles, abs(S).astype(float)) for name, (angles, S) in curves.items()}
         yield _drawn(heading, caption, charts.sensitivity(scenario, sizes), ("", rows))
 
