@@ -109,14 +109,22 @@ def plain(plant, cost):
         ("control-horizon", "--controller own_methods:plain --controller scream"),
     ],
 )
-def test_experiments_are_seeded_and_drawn_with_the_users_own_methods(cli, name, methods):
+def test_experiments_are_drawn_with_the_users_own_methods(cli, name, methods):
     Path("own_methods.py").write_text(OWN)
-    first, second = (cli("experiment", name, "--quick", "--seeds", 1, "--csv", "r.csv", *methods.split()) for _ in "12")
-    assert first[:2] == (0, second[1])
-    assert ("Fitted exponents" in first[1]) == (name not in ("regression", "control"))
+    status, printed, _ = cli("experiment", name, "--quick", "--seeds", 1, "--csv", "r.csv", *methods.split())
+    assert status == 0
+    assert ("Fitted exponents" in printed) == (name not in ("regression", "control"))
     assert Path(f"{name}.png").stat().st_size > 10_000
     runs = pd.read_csv("r.csv")
     assert np.isfinite(runs[runs["method"] == methods.split()[1]].iloc[:, 2]).sum() >= 2
+
+
+@pytest.mark.parametrize(("name", "methods"), [("path-length", "learners"), ("control-horizon", "controllers")])
+def test_experiments_are_seeded(name, methods):
+    named = {methods: ["bandit-2" if methods == "learners" else "bandit-gpc"]}
+    first, second = (run_experiment(name, 2, quick=True, **named).runs for _ in range(2))
+    pd.testing.assert_frame_equal(first, second)
+    assert first["regret"].is_unique
 
 
 def test_methods_of_the_wrong_kind_are_refused(cli):

@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import scream
-from scream.learning.ensemble import Ensemble
-from scream.learning.mirrors import CustomMirror
+from scream import CustomMirror, Ensemble
 
 RNG = np.random.default_rng(0)
 LOSS = scream.SquaredLoss(RNG.normal(size=(60, 3)), RNG.normal(size=60))

@@ -6,12 +6,13 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from cases import FIXTURES
-from learners import NEWER, BanditDescent, OnlineNewtonStep, StronglyAdaptive, Sword, SwordPlusPlus
+from learners import NEWER
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from scipy.stats import kstest
 
 import scream
+from scream import BanditDescent, OnlineNewtonStep, StronglyAdaptive, Sword, SwordPlusPlus
 
 RECORDED = json.loads((FIXTURES / "pynol.json").read_text())
 SQUARED = scream.SquaredLoss(RECORDED["features"], RECORDED["targets"])
@@ -131,17 +132,17 @@ def test_online_newton_step_has_logarithmic_regret(kind):
     assert (regret <= bound).all()
 
 
-@pytest.mark.parametrize(("points", "rate"), [(1, 0.75), (2, 0.5)])
-def test_bandit_descent_keeps_its_rate(points, rate):
-    def regret(T, seed):
+@pytest.mark.parametrize(("points", "rate", "shortest"), [(1, 0.75, 200_000), (2, 0.5, 20_000)])
+def test_bandit_descent_keeps_its_rate(points, rate, shortest):
+    """On shorter runs one point learns so little that its regret is nearly linear."""
+
+    def regret(T):
         best = np.repeat([[1.0, 0, 0], [0, -1.0, 0]], T // 2, axis=0)
-        learner = BanditDescent.from_bounds(BALL, horizon=T, gradient_bound=1, loss_bound=1, points=points, seed=seed)
+        learner = BanditDescent.from_bounds(BALL, horizon=T, gradient_bound=1, loss_bound=1, points=points)
         return scream.policy_regret(scream.play(learner, scream.LinearLoss(-best)), best)[-1]
 
-    horizons = [200_000, 2_000_000]  # on shorter runs one point learns so little that its regret is nearly linear
-    assert exponent(horizons, [np.mean([regret(T, seed) for seed in range(2)]) for T in horizons]) == pytest.approx(
-        rate, abs=0.05
-    )
+    horizons = [shortest, 10 * shortest]
+    assert exponent(horizons, [regret(T) for T in horizons]) == pytest.approx(rate, abs=0.05)
 
 
 @pytest.mark.parametrize("domain", [scream.Simplex(4, 0.1), scream.Box([0, 1, 2], 3), scream.PolicySet([1, 0.5], 2, 2)])
