@@ -118,6 +118,12 @@ class Controller(Stateful):
             _kernel_price=bind(price, frame.probes, frame.no_weights),
             _kernel_action=frame.action,
         )
+        if self._by_hand:
+            vars(self).update(
+                _kernel_begin=bind(loop.begin, frame, LOST),
+                _kernel_finish=bind(loop.finish, frame),
+                _kernel_undo=[(part, part.copy()) for _, part in leaves(frame, "persistent")],
+            )
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("plant", "cost", *limits.HARD)} | {"K": self._own_gain}
@@ -249,25 +255,28 @@ class Controller(Stateful):
 
     _by_hand = False  # whether Python has a part in each step, which is then `_advance`
     _kernel_action: Array
+    _kernel_begin: Callable[[Array], int]
+    _kernel_finish: Callable[[], None]
+    _kernel_undo: list[tuple[Array, Array]]
     _kernel_price: Callable[[Array], None]
     _kernel_respond: Callable[[], int]
 
     def _advance(self, measured: Array) -> int:
         """A step in which `_interject` runs between sensing and the policy's kernel."""
-        frame = self._state.loop
-        before = [(part, part.copy()) for _, part in leaves(frame, "persistent")]
-        status = int(bind(loop.begin, frame, LOST)(measured))
+        for part, saved in self._kernel_undo:
+            saved[...] = part
+        status = self._kernel_begin(measured)
         if status == loop.REFUSED:
             return status
         try:
             self._interject()
         except BaseException:
-            for part, saved in before:
+            for part, saved in self._kernel_undo:
                 part[...] = saved
-            offers.withdraw(frame)
+            offers.withdraw(self._state.loop)
             raise
         status = max(status, self._kernel_respond())
-        bind(loop.finish, frame)()
+        self._kernel_finish()
         return status
 
     def _interject(self) -> None:
