@@ -54,7 +54,8 @@ def control_regret(result: Simulation, comparator: Simulation | DisturbanceActio
         raise ValueError(
             f"comparator has {len(comparator.costs)} steps and result {len(result.costs)}; run both on one record"
         )
-    if result.account and comparator.account and not np.array_equal(*map(_price, (result.account, comparator.account))):
+    ours, theirs = result.account, comparator.account
+    if ours and theirs and not np.array_equal(_price(ours), _price(theirs)):
         raise ValueError("result and comparator paid different prices; give the comparator price=<the run's>")
     return np.cumsum(result.costs - comparator.costs)
 
