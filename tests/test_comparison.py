@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 
 import scream
 from scream.analysis.hindsight import limited
+from scream.files.problem import account_of
+from scream.models.limits import actuator
 from scream.studies.contenders import contender
 
 LAG, LAG_COST = scream.Plant(0.8, 0.5), scream.QuadraticCost(1, 0.1)
@@ -199,3 +201,23 @@ def test_earnings_are_never_told_as_a_share():
     comparison = scream.compare(paid, ["mpc"], hindsight=False)
     assert comparison.to_dict()["controllers"]["mpc"]["share_of_lqr"] is None
     assert comparison.verdict.startswith("mpc costs -")
+
+
+def test_the_two_clairvoyants_agree_where_no_limit_binds():
+    """One is dynamic programming, and the other a quadratic program."""
+    plant, ahead = scream.Plant(0.8, 0.5, x_op=20, u_op=3), scream.Preview(price=tones(200)[:, 1])
+    cost = scream.QuadraticCost(1, 0.1, moves=0.4)
+    scenario = scream.Scenario(plant, cost, tones(200)[:, 0], reference=21, preview=ahead, lookahead=1)
+    free = scream.compare(scenario, []).hindsight["clairvoyant"].simulation
+    solved = limited.clairvoyant_within(account_of(scenario), actuator(plant, {}), free)
+    assert_allclose(solved.actions, free.actions, atol=1e-6)
+
+
+def test_a_convex_cost_is_compared_too():
+    cost = scream.ConvexCost(lambda x, u: x @ x + 0.1 * u @ u, lambda x, u: (2 * x, 0.2 * u))
+    first, second = (
+        scream.compare(scream.Scenario(LAG, each, tones(60)[:, 0], base=scream.PID(0.2)), [], hindsight=False).to_dict()
+        for each in (cost, LAG_COST)
+    )
+    assert first["verdict"] == second["verdict"]
+    assert first["verdict"].startswith("Your PID costs")

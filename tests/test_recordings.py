@@ -1,6 +1,7 @@
 """Logs as instruments and programs write them."""
 
 import datetime
+import re
 import tracemalloc
 
 import numpy as np
@@ -345,6 +346,18 @@ def test_a_wav_file_has_silence_at_0_and_full_scale_at_1(read, tmp_path, samples
     (tmp_path / "x.wav").write_bytes((tmp_path / "x.wav").read_bytes()[: -samples.itemsize])
     with pytest.raises(ValueError, match="cannot be read"):
         read(None, "", "x.wav", dt=2, unit="ms")
+
+
+@pytest.mark.parametrize("name", ["x.wav", "x.npy", "x.parquet"])
+def test_a_binary_files_rows_and_columns_are_counted_from_1(read, tmp_path, name):
+    samples = np.float32([[0.5, 0.25], [0.125, np.nan]])
+    wavfile.write(tmp_path / "x.wav", 1, samples)
+    np.save(tmp_path / "x.npy", samples)
+    pd.DataFrame(samples, columns=["a", "b"]).to_parquet(tmp_path / "x.parquet")
+    second = {"x.wav": "2", "x.npy": "x[2]", "x.parquet": "b"}[name]
+    assert read(None, "columns = [1]", name) == [0.5, 0.125]
+    with pytest.raises(ValueError, match=re.escape(f"{name}, row 2, column '{second}'")):
+        read(None, f'columns = ["{second}"]', name)
 
 
 def test_no_flipped_bit_in_an_archives_header_changes_its_numbers(read, tmp_path):

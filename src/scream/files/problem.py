@@ -15,7 +15,7 @@ from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.files.signals import Noise, Signal
 from scream.models import limits
-from scream.models.costs import QuadraticCost
+from scream.models.costs import QuadraticCost, nominal_cost
 from scream.models.laws import Base
 from scream.models.plant import Plant
 from scream.models.preview import BOUNDS, Preview
@@ -180,6 +180,11 @@ def with_preview(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: rows for name, rows in fields.items() if "." not in name} | (
         {"preview": Preview(**parts)} if parts else {}
     )
+
+
+def state_weights(scenario: Scenario) -> Array:
+    """Q, or for a convex cost that of the quadratic that stands in for it."""
+    return nominal_cost(scenario.cost, *scenario.plant.B.shape).Q
 
 
 def account_of(scenario: Scenario) -> Account:

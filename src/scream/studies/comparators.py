@@ -1,6 +1,8 @@
 """The rows of a comparison that know the future."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,30 +26,31 @@ def comparators(scenario: Scenario, like: Simulation | None) -> dict[str, Outcom
     books, actuator = account_of(scenario), limits.actuator(scenario.plant, scenario.options)
     sensed = books.plant.C is not None or scenario.sensor_noise is not None
     sight = ("Sees the whole state exactly.",) * sensed
-    found, free, fault = {}, None, "no controller finished"
-    if "price" not in books.signals:  # with one, a run without limits earns without end, and bounds nothing
-        try:
-            fixed, free = _unlimited(scenario, books)
-        except ValueError as error:
-            return {"clairvoyant": Outcome(None, notes=(f"Not computed: {error}.",))}
-        if not books.zones and "reference" not in books.signals:  # a policy on d sees neither
+    priced, found, free, fault = "price" in books.signals, {}, None, "no controller finished"
+    try:
+        free = _unlimited(scenario, books, clairvoyant)
+        if not (books.zones or books.signals):  # a policy on d sees no limit, price or path
+            memory = comparator_memory(books.plant)
+            fixed = _unlimited(scenario, books, partial(best_policy, memory=memory))
             notes = sight + ("Has no actuator limits.",) * (not keeps_limits(actuator, fixed.actions))
-            found["best_fixed_policy"] = Outcome(fixed, {"memory": comparator_memory(books.plant)}, notes=notes)
-        if keeps_limits(actuator, free.actions) and not books.charge(free.states, free.actions).violations.any():
-            return found | {"clairvoyant": Outcome(free, notes=sight)}
-    if guide := like or free:
+            found["best_fixed_policy"] = Outcome(fixed, {"memory": memory}, notes=notes)
+    except ValueError as error:
+        fault = str(error)
+    if free and keeps_limits(actuator, free.actions) and not books.charge(free.states, free.actions).violations.any():
+        return found | {"clairvoyant": Outcome(free, notes=sight)}
+    if scenario.limited and (guide := like or free):
         try:
             return found | {"clairvoyant": Outcome(clairvoyant_within(books, actuator, guide), notes=sight)}
         except (ValueError, ImportError) as error:
             fault = f"{str(error)[0].lower()}{str(error)[1:]}"
-    if free is None:
+    if free is None or priced:  # free of its limits it would earn by selling, and bound nothing of use
         return {"clairvoyant": Outcome(None, notes=(f"Not computed: {fault}.",))}
     note = f"This is a lower bound that ignores the limits, since {fault}."
     return found | {"clairvoyant": Outcome(free, notes=(*sight, note), origin="lower bound")}
 
 
-def _unlimited(scenario: Scenario, books: Account) -> tuple[Simulation, Simulation]:
-    """The best fixed policy and the clairvoyant, with every limit left out."""
+def _unlimited(scenario: Scenario, books: Account, comparator: Callable[..., Simulation]) -> Simulation:
+    """A comparator on the true plant, with every limit left out."""
     true, cost, d = books.plant, scenario.cost, scenario.disturbance
     if len(d) * len(true.A) ** 3 > _MAX_WORK:
         raise ValueError("the plant has too many states for a run of this length")
@@ -55,10 +58,7 @@ def _unlimited(scenario: Scenario, books: Account) -> tuple[Simulation, Simulati
     cost = replaced(cost, Q=np.pad(cost.Q, (0, extra)), N=np.pad(cost.N, ((0, extra), (0, 0))))
     plant = Plant(true.A, true.B, true.E, delay=true.delay, disturbances=true.disturbances)
     targets = np.pad(books.targets[: len(d)], ((0, 0), (0, extra))) if books.reference.size else None
-
-    def charged(run: Simulation) -> Simulation:
-        moved = run.states + true.x_op, run.actions + true.u_op, run.final_state + true.x_op
-        return charged_run(replace(books, zones=[]), *moved, run.disturbance, scenario.cost)
-
-    fixed = best_policy(plant, cost, d, memory=comparator_memory(plant), reference=targets)
-    return charged(fixed), charged(clairvoyant(plant, cost, d, reference=targets))
+    price = books.signals["price"][: len(d)] if "price" in books.signals else None
+    run = comparator(plant, cost, d, reference=targets, price=price)
+    moved = run.states + true.x_op, run.actions + true.u_op, run.final_state + true.x_op
+    return charged_run(replace(books, zones=[]), *moved, run.disturbance, scenario.cost)

@@ -20,7 +20,7 @@ from scream.control.baselines.response import DisturbanceResponseControl
 from scream.control.controller import Controller
 from scream.control.paper.scream import GPC, ScreamControl
 from scream.errors import DivergenceError, collecting
-from scream.files.problem import Scenario, keywords_for
+from scream.files.problem import Scenario, keywords_for, state_weights
 from scream.models.model import Model
 from scream.models.plant import sensors
 from scream.models.preview import Preview
@@ -107,7 +107,7 @@ def _cancels_noise(scenario: Scenario) -> bool:
 def _regulates(scenario: Scenario) -> bool:
     """Whether a controller that knows no prices, soft limits or paths is worth a row."""
     goals = [rows for name, rows in vars(scenario.preview or Preview()).items() if name != "disturbance"]
-    return bool(scenario.cost.Q.any()) and all(rows is None for rows in goals)
+    return bool(state_weights(scenario).any()) and all(rows is None for rows in goals)
 
 
 def _suits_the_paper(scenario: Scenario) -> bool:

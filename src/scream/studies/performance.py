@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scream._checks import Array
-from scream.files.problem import Scenario, account_of
+from scream.files.problem import Scenario, account_of, state_weights
 from scream.models import limits
 from scream.models.plant import sensors
 from scream.simulation.runs import Simulation
@@ -39,7 +39,7 @@ class Watched(NamedTuple):
 
 def watched(scenario: Scenario) -> list[Watched]:
     """The sensors' outputs, and the states that have a limit or a weight that the outputs do not explain."""
-    books, model, Q, steps = account_of(scenario), scenario.plant, scenario.cost.Q, len(scenario.disturbance)
+    books, model, Q, steps = account_of(scenario), scenario.plant, state_weights(scenario), len(scenario.disturbance)
     true, n, found = books.plant, len(Q), []
     bands = limits.bands(model, scenario.soft_limits)
 

@@ -87,6 +87,7 @@ def sweep(
 def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any]:
     try:
         given = json.loads(options)
+        given |= {"budget": None} if given.get("budget") is False else {}  # TOML has no None
         scenario = _under(scenario, given)
         outcome = run_contender(recipe(controller), scenario, given)
         yardsticks = ["lqr", *["base"] * (scenario.base is not None)]

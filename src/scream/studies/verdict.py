@@ -1,6 +1,7 @@
 """Judges a comparison, in words."""
 
 from scream.control.adaptive.health import Health
+from scream.files.problem import state_weights
 from scream.models.laws import PID
 from scream.studies.outcomes import Outcomes, headline, named, runs
 
@@ -19,7 +20,9 @@ def verdict(results: Outcomes) -> str:
     if not yardsticks:
         return f"{'LQR' if name in named(results, 'lqr') else name} costs {costs[name]:.6g}."
     first, *others = yardsticks
-    others *= bool(results.scenario.cost.Q.any())  # or else LQR has nothing to regulate
+    if name in named(results, "base") and first in costs:
+        return f"{base[0].upper()}{base[1:]} costs {_gap(costs[name], costs[first])} LQR."
+    others *= bool(state_weights(results.scenario).any())  # or else LQR has nothing to regulate
     words = [_saving(name, costs[name], yardsticks[first], costs.get(first))]
     words += [f"It costs {_gap(costs[name], costs[each])} {yardsticks[each]}." for each in others if each in costs]
     if rivals := [each for each in named(results, "rival") if each in costs and each != name]:
