@@ -24,6 +24,7 @@ BENCHMARKS = {
     "limits": quality.limits,
     "log-to-loop": logs.log_to_loop,
     "doubts": identification.doubts,
+    "recorded-logs": identification.recorded,
     "learners": learners.main,
     "pynol": beside_pynol.main,
 }

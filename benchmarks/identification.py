@@ -5,7 +5,8 @@ import sys
 import warnings
 
 import numpy as np
-from common import show
+import pandas as pd
+from common import SHARED, show
 from logs import loads, plant, response
 
 import scream
@@ -13,6 +14,7 @@ import scream
 SEEDS = range(1000, 1020)  # the method was designed on those below 1000
 WRONG, RIGHT = 0.3, 0.1  # chordal errors: a gain that is off by a factor of 2 or 1.2, where the gain is 1
 SILENT = 0.02  # at most, of all logs: a wrong model and no warning
+LEAST_FIT = 85  # percent, on the recorded logs
 FREQUENCIES = np.geomspace(2e-3, np.pi, 200)
 
 
@@ -76,3 +78,22 @@ def doubts():
     show(header, zip(EXPERIMENTS, *columns, strict=True))
     if silent.mean() > SILENT:
         sys.exit(f"{silent.mean():.1%} of the models are wrong with no warning; expected at most {SILENT:.0%}")
+
+
+def recorded():
+    """The logs on which docs/identification.md compares the fits with SIPPY's."""
+    if not SHARED.is_dir():
+        print("The recorded logs are skipped: they need ../shared")
+        return
+    sine, step, arm = (pd.read_csv(SHARED / f"data/{name}.csv") for name in ("tclab-sine", "tclab-step", "robot-arm"))
+    with warnings.catch_warnings(action="ignore", category=scream.ScreamWarning):
+        heater = scream.identify(sine.Q1_percent, sine.T1_degC)
+        flexible = scream.identify(arm.u_torque_au, arm.y_accel_au)
+    rows = [
+        ("heater, sine test", len(heater.plant.A), heater.fit[0]),
+        ("the same model on the step test", len(heater.plant.A), heater.validate(step.Q1_percent, step.T1_degC)[0][0]),
+        ("flexible arm", len(flexible.plant.A), flexible.fit[0]),
+    ]
+    show(["log", "order", "fit"], rows)
+    if poor := [row[0] for row in rows if row[2] < LEAST_FIT]:
+        sys.exit(f"A fit below {LEAST_FIT}%: {', '.join(poor)}")

@@ -114,12 +114,12 @@ def loop_cost(true, controller, load, noise):
 
 
 def loop_costs(seed, true, model):
-    """Of LQG and of the default: with the true model, and then with the identified one. The load is a fresh one."""
+    """Of LQG and of the default: with the true model and no doubt of it, and then with the identified one."""
     rng, (p, m) = np.random.default_rng([seed, 1]), (len(true.C), true.B.shape[1])
     load, noise = loads(rng, STEPS, m, true.pace), true.noise * rng.normal(size=(STEPS, p))
     filtering = {"disturbance_covariance": load.var(axis=0), "sensor_covariance": true.noise**2}
     known = scream.Plant(true.A, true.B, true.B, C=true.C, delay=true.delay, **filtering)
-    for plant, possible in ((known, None), (model.plant, model.possible_plants)):
+    for plant, possible in ((known, ()), (model.plant, model.possible_plants)):
         cost = scream.QuadraticCost.on_outputs(plant, 1, EFFORT)
         yield loop_cost(true, scream.LQR(plant, cost), load, noise)
         yield loop_cost(true, scream.AutoScreamControl(plant, cost, possible_plants=possible), load, noise)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import scream
 
@@ -110,3 +111,171 @@ def test_a_disturbance_in_the_log_is_not_taken_for_part_of_the_plant(intruder):
     plant = doubted(U[:, 0], y).plant
     assert_allclose(np.hstack([plant.A, plant.B]), [[0.8, 1]], atol=1e-3)
     assert "a hum or a drift" in doubted(U[:, 0], y, order=3).warnings[-1]
+
+
+def lag(u, delay=0, pole=0.9):
+    """Of steady gain 1."""
+    return signal.lfilter([0] * (delay + 1) + [1 - pole], [1, -pole], u)
+
+
+def draws(seed, rows=600):
+    """A test signal, and white noise."""
+    rng = np.random.default_rng(seed)
+    return rng.choice([-1.0, 1.0], rows // 10).repeat(10), rng.normal(size=rows)
+
+
+def closed_loop(test, noise, pole=0.9, gain=2.0):
+    """A lag, with B = 0.1, under proportional feedback from a noisy reading."""
+    x, u, y = 0.0, np.zeros(len(test)), np.zeros(len(test))
+    for t in range(len(test)):
+        y[t] = x + noise[t]
+        u[t] = test[t] - gain * y[t]
+        x = pole * x + 0.1 * u[t] + 0.3 * noise[-1 - t]
+    return u, y
+
+
+def steps_of(plant, rows=80):
+    """By step, output and input."""
+    m, p = len(plant.inputs), len(plant.outputs)
+    found = signal.dstep((plant.A, plant.B, np.eye(p, len(plant.A)), np.zeros((p, m)), 1), n=rows - plant.delay)[1]
+    return np.pad(np.stack(found, axis=2), ((plant.delay, 0), (0, 0), (0, 0)))
+
+
+def test_each_input_has_its_own_dead_time():
+    (u, noise), (v, _) = draws(0), draws(1)
+    model = scream.identify(np.c_[u, v], lag(u, 40) + 2 * lag(v, 46, 0.7) + 0.02 * noise, dt=0.5)
+    assert model.dead_times.tolist() == [[20, 23]]
+    assert_allclose(steps_of(model.plant)[:, 0].T, [lag(np.ones(80), 40), 2 * lag(np.ones(80), 46, 0.7)], atol=0.02)
+
+
+def test_a_late_output_has_its_own_dead_time_and_the_residual_still_reproduces_the_log():
+    u, noise = draws(2, 400)
+    model = scream.identify(u, np.c_[lag(u, 1), lag(u, 9, 0.8)] + 0.02 * np.c_[noise, noise[::-1]] + [5, 7])
+    assert model.dead_times.tolist() == [[1], [9]]
+    assert model.fit.min() > 95
+    assert_allclose(steps_of(model.plant)[:, :, 0].T, [lag(np.ones(80), 1), lag(np.ones(80), 9, 0.8)], atol=0.02)
+    logged, cost = iter(u), scream.QuadraticCost.on_outputs(model.plant, 1, 1)
+    run = scream.simulate(model.plant, lambda y: next(logged), model.disturbance, cost=cost)
+    assert_allclose(run.states[250:, :2], model.outputs[250:-1], atol=1e-6)
+
+
+def test_an_unstable_pole_is_unbiased_under_feedback_and_sensor_noise():
+    test, noise = draws(3, 2000)
+    u, y = closed_loop(test, 0.2 * noise, pole=1.09, gain=3)
+    regressed = np.linalg.lstsq(np.c_[y[:-1], u[:-1]], y[1:])[0]
+    model = doubted(u, y)
+    assert model.feedback
+    assert abs(regressed[0] - 1.09) > 0.05
+    assert_allclose([model.plant.A.item(), model.plant.B.item()], [1.09, 0.1], atol=0.012)
+
+
+def test_separate_logs_have_their_own_offsets_and_first_states():
+    u, noise = draws(4)
+    y, parts = lag(u, 2) + 0.01 * noise, [slice(30, 150), slice(400, 600), slice(200, 330)]
+    model = scream.identify([u[part] for part in parts], [y[part] + 3 * i for i, part in enumerate(parts)])
+    assert_allclose(steps_of(model.plant).ravel(), lag(np.ones(80), 2), atol=0.01)
+    assert (model.split, model.held_out.sum()) == (84 + 140 + 91, 36 + 60 + 39)
+    with pytest.raises(ValueError, match="log 2: outputs"):
+        scream.identify([u, u], [y, y[:-1]])
+
+
+def test_a_log_that_begins_with_its_step_needs_the_input_before():
+    u, y = np.full(100, 50.0), 20 + 30 * lag(np.ones(100), 3)
+    with pytest.raises(ValueError, match="inputs_before"):
+        scream.identify(u, y)
+    assert_allclose(steps_of(doubted(u, y, inputs_before=0).plant).ravel(), 0.6 * lag(np.ones(80), 3), atol=1e-3)
+
+
+def test_the_possible_plants_surround_the_true_one_and_close_in_as_the_noise_falls():
+    (u, noise), widths = draws(5), []
+    for size in (0.1, 0.01):
+        others = scream.identify(u, lag(u) + size * noise).possible_plants
+        gains = [steps_of(each, 300)[-1].item() for each in others]
+        assert min(gains) < 1 < max(gains)
+        widths.append(np.ptp(gains))
+    assert widths[0] / widths[1] == pytest.approx(10, rel=0.2)
+
+
+TEST, NOISE = draws(6)
+SINE = np.sin(0.2 * np.arange(600))
+
+
+@pytest.mark.parametrize(
+    ("u", "y", "doubt", "experiment"),
+    [
+        (SINE, lag(lag(SINE)) + 0.002 * NOISE, "too little excitation", "two levels at random"),
+        (*closed_loop(0 * TEST, 0.1 * NOISE), "feedback in the log", "with the loop open"),
+        (TEST, lag(TEST * np.where(np.arange(600) < 420, 1, 0.5)) + 0.01 * NOISE, "the fit collapses", "for longer"),
+        (TEST, lag(TEST) + 0.6 * NOISE, "a poor held-out fit", "larger moves"),
+    ],
+    ids=["one sine", "feedback alone", "a change of gain", "noise"],
+)
+def test_a_doubt_names_the_experiment_that_settles_it(u, y, doubt, experiment):
+    assert any(each.startswith(doubt) and experiment in each for each in doubted(u, y).warnings)
+
+
+def test_a_model_that_misses_part_of_the_response_is_doubted(monkeypatch):
+    monkeypatch.setattr("scream.identification.likelihood.MAX_DELAY", 0)
+    monkeypatch.setattr("scream.identification.search._MORE_STATES", 0)
+    u, y = closed_loop(TEST, 0.01 * NOISE, pole=1.05)
+    assert any("a missed response" in each for each in doubted(u, y + 0.5 * lag(u, 4, 0.1)).warnings)
+
+
+def test_progress_is_told_and_blas_has_one_thread():
+    told = []
+    with threadpool_limits(2):
+        scream.identify(
+            TEST,
+            lag(TEST),
+            progress=lambda _, done, total: told.append((done / total, threadpool_info()[0]["num_threads"])),
+        )
+    assert len(told) > 2
+    assert all(0 <= share <= 1 and threads == 1 for share, threads in told)
+
+
+@pytest.fixture
+def identify(cli):
+    pd.DataFrame({"u": TEST, "y": lag(TEST, 2) + 0.02 * NOISE}).to_csv("log.csv")
+    return lambda *more: cli("identify", "log.csv", "--inputs", "u", "--outputs", "y", *more)
+
+
+def test_the_scenario_has_the_pid_and_the_possible_plants_and_nothing_unnamed_is_replaced(identify, tmp_path):
+    for name in ("log.png", "log-residual.csv"):
+        (tmp_path / name).write_text("mine")
+    said = json.loads(identify("log.csv", "--pid", "kp=2, Ti=40, td=0.5", "--json")[1])
+    assert (said["warnings"], said["dead_times"], said["figure"]) == ([], {"y": {"u": 2}}, "log-2.png")
+    assert [(tmp_path / name).read_text() for name in ("log.png", "log-residual.csv")] == ["mine"] * 2
+    scenario = scream.load_scenario("log.toml")
+    assert_allclose(np.hstack([scenario.base.kp, scenario.base.ki, scenario.base.kd]), [2, 0.05, 1])
+    assert len(scenario.controller().possible_plants) == said["possible_plants"] >= 4
+    assert len(scenario.disturbance) == 2 * 599
+
+
+def test_a_warning_is_in_the_table_and_in_the_scenario(cli, tmp_path):
+    pd.DataFrame({"u": SINE, "y": lag(SINE) + 0.01 * NOISE}).to_csv("sine.csv")
+    out = cli("identify", "sine.csv", "--inputs", "u", "--outputs", "y")[1]
+    assert "Warning: too little excitation" in out
+    assert "Settle the warnings" in out
+    assert (tmp_path / "sine.toml").read_text().startswith("# Warning: too little excitation")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        *((["--pid", text], "expected KP,KI,KD") for text in ("1,2,3,4", "ki=1", "kp=1,ki=1,ti=1", "nan", "kp=1,x=2")),
+        (["--pid", "kp=1,ti=0"], "must be positive"),
+        (["--pid", "1", "--pid", "2"], "one for each input"),
+        (["--order", "31"], "order"),
+        (["--plot", "log.csv"], "already an input"),
+    ],
+)
+def test_bad_flags_are_refused_and_nothing_is_written(identify, tmp_path, flags, message):
+    status, _, errors = identify(*flags)
+    assert (status, message in errors) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
+
+
+def test_too_long_a_log_is_refused_before_it_is_parsed(identify, tmp_path, monkeypatch):
+    (tmp_path / "log.csv").write_text("u,y\n" + "1,2\n" * 2_000_001)
+    monkeypatch.delattr(pd, "read_csv")
+    assert "the limit is 2,000,000" in identify()[2]

@@ -24,6 +24,7 @@ _COST_ADVICE = "A starting point, from the signals' spreads in the log. Put in w
 _LIMITS_ADVICE = "Put in the actuators' limits, and take away the #. These are only the extremes of the log."
 _BASE_ADVICE = "The PID that runs today. The budget and the verdict are measured against it."
 _POSSIBLE_ADVICE = "It explains the log nearly as well as the model does, so the budget covers it too."
+_DOUBT_ADVICE = "The log says nothing of wear, or of other operating points. Add what you suspect."
 _EFFORT = 0.1  # what an input's usual move costs, where an output's costs 1
 
 
@@ -57,6 +58,7 @@ def write_identified(
         *_table("[disturbance]", {"file": residual.name, "columns": plant.disturbances}),
         *_table("[plant]", {"time": "discrete", "time_unit": time_unit} | _attributes(plant, keys)),
     ]
+    lines += _table("# [doubt]", {"# gain": [0.7, 1.4]}, _DOUBT_ADVICE)
     for other in model.possible_plants:
         lines += _table("[[possible_plants]]", _attributes(other, ("delay", "A", "B")), _POSSIBLE_ADVICE)
     write_csv(residual, pd.DataFrame(model.disturbance, columns=list(plant.disturbances)))

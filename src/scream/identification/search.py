@@ -28,7 +28,7 @@ _GLANCE, _FINISH = 4, 40  # steps for each of several starts, and for the best o
 
 
 def search(data: Likelihood, progress: Progress, least: int = 1) -> Fit:
-    """The best predictor. Its plant has as many states as the logs support; the search is more patient below `least`."""
+    """The best predictor, with as many states as the logs support. The search is more patient below `least`."""
     p, m = data.logs[0].y.shape[1], data.logs[0].u.shape[1]
     most = max(least, p, min(max(p + _MORE_STATES, least + _PATIENCE), largest_order(data.rows, m + p)))
     fits: list[Fit] = []
