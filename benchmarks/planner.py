@@ -22,7 +22,7 @@ from scream.control.adaptive.plan.solver import UNNEEDED, solve
 from scream.control.baselines.mpc import OffsetFreeMPC
 
 REPLAYS = 3  # a step's time is its least over these, which leaves out the system's interruptions
-STEPS = 1000
+STEPS = 300
 
 
 def limited(name, kind):

@@ -30,10 +30,10 @@ for row in times:
     mpc.x0 = state
     mpc.set_initial_guess()
     for t, d in enumerate(problem["record"]):
-        start = time.perf_counter()
+        start = time.process_time()
         parameters["_p", 0, "w"] = estimate
         action = mpc.make_step(state[:, None]).ravel()
-        row[t] = time.perf_counter() - start
+        row[t] = time.process_time() - start
         total += state @ Q @ state + action @ R @ action
         state, estimate = A @ state + B @ action + E @ d, estimate + problem["bandwidth"] * (E @ d - estimate)
 print(json.dumps({"times": times.min(axis=0).tolist(), "cost": total}))

@@ -58,8 +58,9 @@ def paper(memory, radius=100.0):
 
 
 def step_times(make, plant, cost, d, repeats=3):
-    """Each step's time from Python in the first of several replays, its least over them, and the states met."""
+    """Each step's time from Python in the first of several replays, its least over them, and the readings met."""
     states = scream.simulate(plant, make(plant, cost), d).states
+    states = states if plant.C is None else states @ plant.C.T
     times = np.empty((repeats, len(states)))
     gc.disable()
     for row in times:
@@ -165,7 +166,7 @@ def against_deluca():
     )
 
 
-def growth(steps=600):
+def growth(steps=400):
     """The last column is the step over a product with a dense matrix of as many bytes as the controller holds."""
     auto, rows = scream.AutoScreamControl, []
     auto(*problem(1, 1)[:2])
@@ -184,7 +185,7 @@ def growth(steps=600):
         start = time.process_time()
         new = make(plant, cost)
         setup, size = time.process_time() - start, sum(part.nbytes for _, part in leaves(state_of(new)))
-        step = np.median(step_times(lambda *_, new=new: copy.deepcopy(new), plant, cost, d, 5)[1])
+        step = np.median(step_times(lambda *_, new=new: copy.deepcopy(new), plant, cost, d)[1])
         matrix = np.ones((math.isqrt(size // 8),) * 2)
         product = seconds(functools.partial(np.dot, matrix, matrix[0].copy()), 200)
         rows.append((name, 1e6 * step, size / 1024, setup, step / product))

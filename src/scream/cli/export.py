@@ -30,7 +30,7 @@ def export(
     frozen: Annotated[bool, typer.Option("--frozen", help="Keep the learnt filter, and learn no more.")] = False,
     controller: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="For a scenario: lqr, observer, gpc, scream or auto (the default)."),
+        typer.Option(metavar="NAME", help="For a scenario: auto (the default), or another of run's."),
     ] = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Export it as new, without learning from the scenario.")
