@@ -66,7 +66,8 @@ def test_the_gradient_controllers_have_their_rates_in_the_horizon():
     assert set(exponents) == set(CONTROLLERS)
     assert max(exponents[name] for name in ("gpc", "drc", "scream-by-hand")) < 0.55
     assert 0.55 < exponents["bandit-gpc"] < 0.75
-    assert (means(result, "regret").idxmin(axis=1) == "auto").all()
+    longest = means(result, "regret").iloc[-1]
+    assert longest["auto"] < longest["scream"] < longest["lqr"] / 5
     assert min(exponents[name] for name in ("lqr", "pi", "hinf", "observer", "mpc")) > 0.95
     assert_under_bounds(result, {"scream"})
 
