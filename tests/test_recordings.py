@@ -147,6 +147,14 @@ REFUSALS = {
     "an impossible time": (stamped("10:00:59 | 10:00:99"), T, "row 3.*a time"),
     "a zone that is none": (stamped("0 | 1"), T + '; timezone = "Mars"', "timezone.*Europe/Berlin"),
     "two places": (stamped("2024-01-01 10:00 EST | 2024-01-01 09:00 CST"), T, "CST, EST.*offset"),
+    "the sixtieth minute": (stamped("10:59:00 | 10:60:00"), T, "row 3.*a time"),
+    "the second after a leap second": (stamped("10:00:60 | 10:00:61"), T, "row 3.*a time"),
+    "two summers": (stamped("2024-07-01 10:00 EDT | 2024-07-01 09:00 CDT"), T, "CDT, EDT.*offset"),
+    "a gap in numbers": (stamped("0 | 1 | 2 | 5"), T, "row 5: time has a gap.*in order$"),
+    "an hour's gap in numbers": (stamped("0 | 1 | 2 | 3603"), T + '; time_unit = "s"', "in order$"),
+    "a repeat of the clock": (stamped("10:00:00 | 10:00:01 | 10:00:01 | 10:00:02"), T, "repeats.*in order$"),
+    "a repeat with its remedies": (stamped("0 | 1 | 1 | 2"), T, "in order; or, if this is a simulator's"),
+    "labels that take turns": ("t,tag,d\n0,a,1\n1,b,1\n2,a,1\n3,b,1\n5,a,1\n", T, "time has a gap"),
     "an unknown encoding": ("d\n1\n", 'encoding = "klingon"', "klingon.*cp1252"),
 }
 
@@ -176,8 +184,55 @@ def test_energyplus_weather(read):
         assert read(content, f"columns = [{column}]; interpolate = true", "w.epw", 15, "min") == RAMP
     with pytest.raises(ValueError, match=r"row 5.*99\.9"):
         read(content, "columns = [7]", "w.epw", unit=None)
-    with pytest.raises(ValueError, match="DATA PERIODS"):
-        read("1,2\n", "", "w.epw")
+    for broken in ("1,2\n", "DATA PERIODS,1\n1,2\n", "DATA PERIODS,1,0\n1,2\n", "DATA PERIODS,1,x\n1,2\n"):
+        with pytest.raises(ValueError, match="DATA PERIODS"):
+            read(broken, "", "w.epw")
+
+
+def test_one_row_of_weather_has_its_period(tmp_path):
+    (tmp_path / "w.epw").write_text("DATA PERIODS,1,4\n2001,1,1,1,15,?9,8.5\n")
+    weather = Table(tmp_path / "w.epw", [7])
+    assert (weather.period, weather.numbers([7]).to_numpy().tolist()) == (900, [[8.5]])
+
+
+def test_a_gap_is_measured_in_units_of_time(read):
+    with pytest.raises(ValueError, match="moving by 6 where a step is 2"):
+        read(stamped("0 | 2 | 4 | 10"), T, dt=2)
+
+
+def test_a_gap_of_an_hour_is_no_clock_change_where_the_zone_is_known(read):
+    content = stamped(" | ".join(f"2024-01-01 {hour:02}:00+01:00" for hour in (1, 2, 3, 5, 6, 7)))
+    with pytest.raises(ValueError, match=r"has a gap.*in order$"):
+        read(content, T, unit="h")
+
+
+def test_of_two_rows_without_readings_the_nearer_to_the_step_is_the_sample(table):
+    log = table("t,d\n0,1\n0.8,\n1.1,\n2,3\n3,4\n4,5\n5,6\n", "d", time="t", interpolate=True)
+    assert log.times().tolist() == [0, 1.1, 2, 3, 4, 5]
+
+
+def test_only_a_column_of_times_makes_labels_a_long_form(read):
+    assert read("tag,count,d\na,0,1\nb,0,2\na,1,3\nb,1,4\n", D) == [1, 2, 3, 4]
+
+
+def test_a_sheets_positions_and_rows_count_from_its_corner(read, tmp_path):
+    pd.DataFrame({"d": RAMP, "e": [1, 2, "x2", 4]}).to_excel(tmp_path / "x.xlsx", index=False, startrow=2, startcol=2)
+    assert read(None, "columns = [3]", "x.xlsx") == RAMP
+    with pytest.raises(ValueError, match="row 6, column 'e'"):
+        read(None, "columns = [4]", "x.xlsx")
+
+
+def test_an_archive_gives_its_records_fields_and_only_its_numbers(read, tmp_path):
+    np.save(tmp_path / "x.npy", np.rec.fromarrays([np.arange(4), RAMP], names="t,d"))
+    assert read(None, T, "x.npy") == RAMP
+    np.savez(tmp_path / "x.npz", d=RAMP, notes=list("abcdef"), cube=np.ones((9, 2, 2)), gain=2.0)
+    assert read(None, "", "x.npz") == RAMP
+
+
+def test_parquets_names_are_kept_and_their_levels_joined(read, tmp_path):
+    for columns, name in ((["wind"], "wind"), (pd.MultiIndex.from_tuples([("wind", "mean")]), "wind mean")):
+        pd.DataFrame(RAMP, columns=columns).to_parquet(tmp_path / "x.parquet")
+        assert Table(tmp_path / "x.parquet").names == [name]
 
 
 @pytest.mark.parametrize("time", ["", '; time = "when"'])
@@ -216,6 +271,7 @@ def test_a_simulators_events_are_left_out(read, stamps, keys, kept):
 
 
 BERLIN = {"timezone": "Europe/Berlin"}
+WITH_OFFSET = BERLIN | {"time_format": "%d.%m.%Y %H:%M %z"}
 TIMES = [  # stamps, the step in seconds, and keys
     ("7000000 | 7010000 | 7020000", 0.01, {"time_unit": "us"}),
     ("1700000000000000001 | 1700000000000000101 | 1700000000000000201", 1e-7, {"time_unit": "ns"}),
@@ -245,6 +301,9 @@ TIMES = [  # stamps, the step in seconds, and keys
     ("2023-10-29 01:00 CEST | 2023-10-29 02:00 CEST | 2023-10-29 02:00 CET", 3600, {}),
     ("Sun Mar 12 01:00:00 PST 2023 | Sun Mar 12 03:00:00 PDT 2023 | Sun Mar 12 04:00:00 PDT 2023", 3600, BERLIN),
     ("29.10.2023 02:00 +02:00 | 29.10.2023 02:00 GMT+1 | 28.10.2023 22:30 -0330", 3600, {}),
+    ("01.02.2024 05:30 +05:30 | 01.02.2024 01:00 +00:00 | 01.02.2024 07:45 +05:45", 3600, {}),
+    ("29.10.2023 02:00 +0200 | 29.10.2023 02:00 +0100 | 29.10.2023 03:00 +0100", 3600, WITH_OFFSET),
+    ("26.03.2023 01:00 +0000 | 26.03.2023 02:00 +0000 | 26.03.2023 03:00 +0000", 3600, WITH_OFFSET),
     ("2023-10-29T02:00+02:00 | 2023-10-29T02:00+01:00 | 2023-10-29T02:00Z", 3600, BERLIN),
     ("2023-10-29 02:00 | 2023-10-29 02:00 | 2023-10-29 03:00", 3600, BERLIN),
     ("29.10.2023 02:30 | 29.10.2023 02:00 | 29.10.2023 02:30", 1800, BERLIN),
