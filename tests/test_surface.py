@@ -1,10 +1,13 @@
 """The public names, and the direction of imports."""
 
 import ast
+import graphlib
 import inspect
+import re
 import subprocess
 import sys
 
+import pytest
 import typer.main
 from cases import FIXTURES, ROOT
 
@@ -51,9 +54,28 @@ def surface(module=scream, prefix="scream"):
             yield from (f"scream {name} {option}" for parameter in command.params for option in parameter.opts)
 
 
-def test_the_public_surface_is_as_released():
-    """Lines may be added to the file. None may go, or change in a way that breaks a caller."""
+def test_the_public_surface_is_as_listed():
     assert list(surface()) == (FIXTURES / "surface.txt").read_text().splitlines()
+
+
+def parameters(line):
+    """Its name, and its positional and keyword parameters, each with whether it may be left out."""
+    name, bracket, rest = line.partition("(")
+    found = ast.parse(f"def f({re.sub('<.*?>', '...', rest) if bracket else ')'}: ...").body[0].args
+    optional = [False] * (len(found.args) - len(found.defaults)) + [True] * len(found.defaults)
+    positional = [(each.arg, given) for each, given in zip(found.args, optional, strict=True)]
+    keywords = {each.arg: given is not None for each, given in zip(found.kwonlyargs, found.kw_defaults, strict=True)}
+    return name, (positional, dict(positional) | keywords)
+
+
+@pytest.mark.parametrize("release", ["surface-1.txt"])
+def test_every_call_that_a_release_took_is_still_taken(release):
+    today = dict(map(parameters, surface()))
+    for name, (positional, named) in map(parameters, (FIXTURES / release).read_text().splitlines()):
+        assert name in today
+        assert [each for each, _ in today[name][0][: len(positional)]] == [each for each, _ in positional], name
+        assert named.keys() <= today[name][1].keys(), name
+        assert all(optional or named.get(each) is False for each, optional in today[name][1].items()), name
 
 
 def test_type_checkers_see_the_same_names():
@@ -64,24 +86,35 @@ def test_type_checkers_see_the_same_names():
     )
 
 
-def test_imports_point_one_way():
-    def rank(parts):
-        return LAYERS.index(parts[0]) if parts and parts[0] in LAYERS else -1
-
-    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__main__.py"}:
+def imports():
+    """Each module's imports of the package's other modules, those inside functions too."""
+    paths = {".".join(path.relative_to(SOURCE).with_suffix("").parts): path for path in SOURCE.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items() if not name.startswith("__")}
+    found = {name: set() for name in paths}
+    for name, path in paths.items():
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for alias in node.names:
-                    target = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
-                    if target.startswith("scream."):
-                        assert rank(target.split(".")[1:]) <= rank(path.relative_to(SOURCE).parts), (
-                            f"{path} imports {target}"
-                        )
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                target = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                if target.startswith("scream."):
+                    target = target.removeprefix("scream.")
+                    found[name] |= {target if target in paths else target.rpartition(".")[0]} & paths.keys()
+    return found
+
+
+def test_imports_point_one_way_and_make_no_circle():
+    def rank(module):
+        folder = module.split(".")[0]
+        return LAYERS.index(folder) if folder in LAYERS else -1
+
+    graph = imports()
+    assert "control.loop" in graph["control.controller"]
+    assert [(name, other) for name in graph for other in graph[name] if rank(other) > rank(name)] == []
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_the_core_loads_no_plotting_table_command_line_or_optional_library():
     script = (
-        "import sys, scream; assert 'numba' not in sys.modules;"
+        "import sys, scream; assert 'llvmlite' not in sys.modules;"
         "scream.AutoScreamControl, scream.AutoScream, scream.simulate, scream.play, scream.load, scream.hindsight;"
         "print(*{name.split('.')[0] for name in sys.modules})"
     )
@@ -98,3 +131,7 @@ def test_the_core_loads_no_plotting_table_command_line_or_optional_library():
         "river",
         "dask",
     } & set(loaded)
+
+
+if __name__ == "__main__":
+    (FIXTURES / "surface.txt").write_text("".join(f"{line}\n" for line in surface()))
