@@ -7,6 +7,7 @@ import export
 import identification
 import learners
 import logs
+import mechanisms
 import planner
 import quality
 import speed
@@ -20,6 +21,8 @@ BENCHMARKS = {
     "recordings": quality.recordings,
     "sensors": quality.sensors,
     "generalisation": quality.generalisation,
+    "alarms": quality.alarms,
+    "mechanisms": mechanisms.main,
     "wrong-models": quality.wrong,
     "limits": quality.limits,
     "log-to-loop": logs.log_to_loop,

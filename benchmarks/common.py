@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import sys
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -17,3 +18,9 @@ def show(header, rows):
             "|",
             flush=True,
         )
+
+
+def require(**claims):
+    """Ends with a failure if any claim, named by its keyword, is false."""
+    if failed := [name.replace("_", " ") for name, holds in claims.items() if not holds]:
+        sys.exit(f"Short: {'; '.join(failed)}")

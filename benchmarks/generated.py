@@ -1,8 +1,7 @@
-"""Seeded scenarios and wrong models. The reports use seeds that the design did not."""
-
-import contextlib
+"""Seeded scenarios and wrong models. The design used even seeds, and the reports use odd ones."""
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.signal import lfilter
 
 import scream
@@ -126,23 +125,32 @@ def wrong_models(count, seed):
         seed += 2
 
 
-def tight_limits(count, seed):
-    """Yields `count` cases of (name, plant, cost, disturbance, limits) that LQR survives, from `seed` on.
+def tight_limits(seed):
+    """A scenario with limits: on the magnitude, the rate, both, or a state.
 
-    A limit on the magnitude, the rate or both lies between 0.5 and 4 times the root mean square that LQR would use.
+    Each lies between 0.5 and 4 times the root mean square that LQR would reach, and that of a state between 0.5 and 2.
     """
-    while count:
-        name, plant, cost, disturbance = scenario(seed)
-        rng, kind = np.random.default_rng([seed, 2]), ("rate", "magnitude", "rate", "both", "rate")[seed // 2 % 5]
-        free = scream.simulate(plant, scream.LQR(plant, cost), disturbance)
-        largest, fastest = (
-            2 ** rng.uniform(-1, 2) * np.sqrt((signal**2).mean(axis=0))
-            for signal in (free.actions, np.diff(free.actions, axis=0))
-        )
-        limits = {} if kind == "rate" else {"u_min": -largest, "u_max": largest}
-        limits |= {} if kind == "magnitude" else {"du_max": fastest}
-        seed += 2
-        with contextlib.suppress(scream.DivergenceError):
-            if scream.simulate(plant, scream.LQR(plant, cost, **limits), disturbance).total_cost < 10 * free.total_cost:
-                yield f"{name}, limited {kind}", plant, cost, disturbance, limits
-                count -= 1
+    name, plant, cost, disturbance = scenario(seed)
+    rng, kind = np.random.default_rng([seed, 2]), ("rate", "magnitude", "state", "both", "rate")[seed // 2 % 5]
+    free = scream.simulate(plant, scream.LQR(plant, cost), disturbance)
+    largest, fastest = (
+        2 ** rng.uniform(-1, 2) * np.sqrt((signal**2).mean(axis=0))
+        for signal in (free.actions, np.diff(free.actions, axis=0))
+    )
+    limits = {"u_min": -largest, "u_max": largest} if kind in ("magnitude", "both") else {}
+    limits |= {"du_max": fastest} if kind in ("rate", "both") else {}
+    if kind == "state":
+        spread = np.sqrt((free.states[:, 0] ** 2).mean())
+        bound = np.append(2 ** rng.uniform(-1, 1) * spread, np.full(len(plant.A) - 1, np.inf))
+        limits = {"x_min": -bound, "x_max": bound, "violation_cost": 100 * free.costs.mean() / spread**2}
+    return f"{name}, limited {kind}", plant, cost, disturbance, limits
+
+
+def structure(seed):
+    """A name, a lightly damped plant of 50 states, its cost, and bursts. In odd pairs of seeds, one sensor sees it."""
+    rng = np.random.default_rng(seed)
+    A = block_diag(*(rotation(angle, rng.uniform(0.005, 0.03)) for angle in rng.uniform(0.05, 2.5, 25)))
+    (B, E, output), sensed = 0.2 * rng.normal(size=(3, 50)), seed // 2 % 2
+    plant = scream.Plant(A, B, B if seed // 4 % 2 else E, C=output if sensed else None)
+    cost = scream.QuadraticCost(np.outer(output, output), 10 ** rng.uniform(-2, 0))
+    return f"{seed}: 50 states, bursts", plant, cost, channel("bursts", rng, 4000)

@@ -4,10 +4,27 @@ import resource
 import warnings
 
 import numpy as np
-from common import SHARED, show
-from generated import scenario, tight_limits, wrong_models
+from common import SHARED, require, show
+from generated import DISTURBANCES, scenario, structure, tight_limits, wrong_models
 
 import scream
+
+UNSEEN = range(169, 336, 2)
+BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
+
+
+def outcome(true, controller, disturbance, **given):
+    """The total cost, infinite if the loop diverged, and the number of warnings."""
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        try:
+            return scream.simulate(true, controller, disturbance, **given).total_cost, len(raised)
+        except scream.DivergenceError:
+            return np.inf, len(raised)
+
+
+def mean(ratios):
+    return np.exp(np.log(ratios).mean())
 
 
 def shares(problem):
@@ -20,7 +37,7 @@ def shares(problem):
 
 
 def spread(name, values, labels):
-    return name, np.median(values), np.exp(np.log(values).mean()), max(values), labels[np.argmax(values)]
+    return name, np.median(values), mean(values), max(values), labels[np.argmax(values)]
 
 
 def recordings():
@@ -29,10 +46,12 @@ def recordings():
         return
     names, rows = ["auto", "observer", "gpc", "scream", "best_fixed_policy", "clairvoyant"], []
     for path in sorted(SHARED.glob("scenarios/*.toml")):
-        found = scream.compare(scream.load_scenario(path)).to_frame()["share_of_lqr"]
+        found = scream.compare(scream.load_scenario(path), names[:4]).to_frame()["share_of_lqr"]
         rows.append((path.stem, *found[names], found["auto"] / found[["lqr", "observer", "gpc"]].min()))
     show(["scenario", *names, "auto / best rival"], rows)
-    print(f"The last column's geometric mean is {np.exp(np.log([row[-1] for row in rows]).mean()):.3f}.")
+    ratios = [row[-1] for row in rows]
+    print(f"The last column's geometric mean is {mean(ratios):.3f}.")
+    require(ahead_of_the_rivals=mean(ratios) < 0.92, never_far_behind=max(ratios) < 1.03)
 
 
 def sensors():
@@ -47,50 +66,54 @@ def sensors():
         sensed = scream.Plant(plant.A, plant.B, plant.E, C=np.eye(1, len(plant.A)), **filtering)
         rows.append((name, *shares(scream.Scenario(sensed, cost, d, sensor_noise=noise))))
     show(["share of LQG's cost", "auto", "observer", "gpc"], rows)
+    require(level_with_the_rivals=all(row[1] < 1.02 * min(row[2:]) for row in rows))
 
 
 def generalisation():
-    cases = [scenario(seed) for seed in range(169, 336, 2)]
+    cases = [scenario(seed) for seed in UNSEEN]
     found, labels = np.array([shares(scream.Scenario(*case[1:])) for case in cases]), [case[0] for case in cases]
     against_rival = found[:, 0] / np.minimum(1, found[:, 1:].min(axis=1))
     rows = [spread("LQR", found[:, 0], labels), spread("the best tuned rival", against_rival, labels)]
     show([f"auto's cost over {len(cases)} scenarios, against", "median", "geometric mean", "worst", "which"], rows)
-    print(f"{(against_rival > 1.05).sum()} cost over 5% more than the best tuned rival.")
+    kinds = [mean(against_rival[[f", {kind}," in label for label in labels]]) for kind in DISTURBANCES]
+    show(DISTURBANCES, [kinds])
+    print("Over 3% behind:", [f"{r:.2f} on {label}" for r, label in zip(against_rival, labels, strict=True) if r > 1.03])
+    require(ahead_of_the_rivals=mean(against_rival) < 0.98, never_far_behind_LQR=found[:, 0].max() < 1.05)
+
+
+def alarms():
+    cases = [*map(scenario, UNSEEN), *map(structure, range(1, 32, 2))]
+    raised = [name for name, plant, cost, d in cases if outcome(plant, scream.AutoScreamControl(plant, cost), d)[1]]
+    print(f"Of {len(cases)} exact models, these raised an alarm: {raised}")
+    require(no_alarm=not raised)
 
 
 def wrong():
     labels, found = [], []
-    for name, model, true, cost, d in wrong_models(240, seed=7001):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", scream.ScreamWarning)
-            ours, lqr = (
-                scream.simulate(true, kind(model, cost), d).total_cost
-                for kind in (scream.AutoScreamControl, scream.LQR)
-            )
+    for name, model, true, cost, d in wrong_models(1000, seed=7001):
+        ours, lqr = (outcome(true, kind(model, cost), d)[0] for kind in (scream.AutoScreamControl, scream.LQR))
         labels.append(name)
         found.append(ours / lqr)
-    show(
-        [f"auto's cost over {len(found)} wrong models, against", "median", "geometric mean", "worst", "which"],
-        [spread("LQR", found, labels)],
-    )
-    over = sorted(round(share, 2) for share in found if share > 1.25)
-    print(f"None diverged. Above 1.05: {sum(share > 1.05 for share in found)}. Above 1.25: {over}.")
+    header = [f"auto's cost over {len(found)} wrong models, against", "median", "geometric mean", "worst", "which"]
+    show(header, [spread("LQR", found, labels)])
+    over = {label: round(share, 3) for label, share in zip(labels, found, strict=True) if share > 1.25}
+    print(f"Diverged: {np.isinf(found).sum()}. Above 1.05: {sum(share > 1.05 for share in found)}. Above 1.25: {over}.")
+    require(within_the_budget=not over)
 
 
 def limits():
+    """MPC holds a plant if it costs less than 100 times what LQR does with no limits."""
     found = {}
-    for name, plant, cost, d, options in tight_limits(240, seed=11_001):
-        comparison = scream.compare(scream.Scenario(plant, cost, d, options=options), ["auto"], hindsight=False)
-        share = comparison.to_dict()["controllers"]["auto"]["share_of_lqr"] or np.inf
-        found.setdefault("rate" if "du_max" in options else "magnitude alone", {})[name] = share
-    rows = [
-        (f"{kind}, {len(cases)} cases", np.median([*cases.values()]), sum(share > 1.05 for share in cases.values()))
-        for kind, cases in found.items()
-    ]
-    show(["limit", "auto's median cost against LQR", "above 1.05"], rows)
-    for name, share in (found["rate"] | found["magnitude alone"]).items():
-        if share > 1.25:
-            print(f"{share:.3g} on {name}")
+    for name, plant, cost, d, given in map(tight_limits, range(11_001, 11_481, 2)):
+        mpc = min(outcome(plant, scream.OffsetFreeMPC(plant, cost, bandwidth=b, **given), d)[0] for b in BANDWIDTHS)
+        if mpc < 100 * outcome(plant, scream.LQR(plant, cost), d)[0]:
+            ours = outcome(plant, scream.AutoScreamControl(plant, cost, **given), d)[0]
+            found.setdefault(name.split()[-1], {})[name] = ours / mpc
+    rows = [spread(f"{kind}, {len(cases)} cases", [*cases.values()], [*cases]) for kind, cases in found.items()]
+    show(["auto's cost against tuned MPC", "median", "geometric mean", "worst", "which"], rows)
+    ratios = np.array([share for cases in found.values() for share in cases.values()])
+    print(f"Diverged: {np.isinf(ratios).sum()}. Above 1.05: {(ratios > 1.05).sum()}. Above 1.25: {(ratios > 1.25).sum()}.")
+    require(none_diverged=np.isfinite(ratios).all(), ahead_of_MPC=mean(ratios) < 1)
 
 
 def soak():
@@ -129,3 +152,4 @@ def soak():
         ],
         rows,
     )
+    require(no_drift=rows[-1][1] < 1.1 * rows[0][1], no_growth=rows[-1][2] < 1.05 * rows[0][2])
