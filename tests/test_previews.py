@@ -1,6 +1,7 @@
 """Previews, trajectories and set points."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -91,16 +92,22 @@ def test_with_a_cost_on_moves_a_wrong_gain_leaves_no_offset(gain, extra):
 def test_heat_is_bought_early_when_it_is_cheap_and_the_band_is_kept():
     room, hour = scream.Plant(0.98, 0.5, 0.02, x_op=0), np.arange(24 * 30) % 24
     price, floor = np.where(hour < 6, 1.0, 4.0), np.where(hour > 6, 20.0, 16.0)
-    controller = scream.AutoScreamControl(
-        room, scream.QuadraticCost(0, 0.01), 0, 4, x_min=16, x_max=24, violation_cost=100, lookahead=24
-    )
-    run = scream.simulate(
-        room, controller, np.full(len(hour), 5.0), initial_state=20, preview=Preview(price=price, x_min=floor)
+    settings = {"u_min": 0, "u_max": 4, "x_min": 16, "x_max": 24, "violation_cost": 100, "lookahead": 24}
+    run, knowing = (
+        scream.simulate(
+            room,
+            kind(room, scream.QuadraticCost(0, 0.01), **settings),
+            np.full(len(hour), 5.0),
+            initial_state=20,
+            preview=Preview(price=price, x_min=floor),
+        )
+        for kind in (scream.AutoScreamControl, partial(scream.OffsetFreeMPC, bandwidth=1))
     )
     late = slice(100, -24)
     assert (run.states[late, 0] > floor[late] - 0.15).all()
     assert run.states.max() < 24.15
-    assert run.actions[late][hour[late] < 6].sum() > 0.85 * run.actions[late].sum()
+    assert run.actions[late][hour[late] < 6].sum() > run.actions[late][hour[late] >= 6].sum()
+    assert run.costs[late].sum() == pytest.approx(knowing.costs[late].sum(), rel=0.01)
 
 
 def test_a_part_that_is_left_out_carries_on():

@@ -132,6 +132,7 @@ def test_with_sensors_lqr_is_lqg_and_auto_beats_it():
 def test_coasts_through_missing_samples():
     missing = (np.arange(4000) % 500 > 490) | (np.random.default_rng(1).random(4000) < 0.05)
     assert share_of_lqr(PLANT, COST, tones(4000), missing=missing) < 0.25
+    assert share_of_lqr(scream.Plant(0.9, 1), scream.QuadraticCost(1, 1), tones(4000, [0.1]), missing=missing) < 0.9
     controller = scream.LQR(PLANT, COST)
     action = controller.step([1, 2])
     controller.step(None)

@@ -22,7 +22,10 @@ REPEAT_AFTER = 1000  # sound steps, before another fault of the same sensor is n
 
 
 class Screen(NamedTuple):
-    """A range is always checked. Wild and stuck sensors are looked for only if `vigilant`."""
+    """A range is always checked. Wild and stuck sensors are looked for only if `vigilant`.
+
+    A sensor with both ends of its range given is never called wild: its owner has said what it can read.
+    """
 
     lowest: Constant
     highest: Constant
@@ -52,7 +55,8 @@ def believe(screen: Screen, i: int, step: int, reading: float, rest: float, inno
         fault = OUT_OF_RANGE
     elif screen.vigilant:
         sensor = screen.sensors[i]
-        far = sensor["heard"] >= ACQUAINTANCE and abs(innovation) > WILD_FACTOR * sensor["peak"]
+        ranged = screen.lowest[i] > -math.inf and screen.highest[i] < math.inf
+        far = not ranged and sensor["heard"] >= ACQUAINTANCE and abs(innovation) > WILD_FACTOR * sensor["peak"]
         # A jump is doubted once. If the next reading is back, or the very same, the sensor was wild.
         doubted = far and sensor["doubted"] == 0
         if sensor["doubted"] and not far and screen.faults[i] == SOUND:

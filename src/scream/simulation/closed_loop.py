@@ -127,7 +127,7 @@ def _parameters(plant: Plant) -> tuple[Any, ...]:
 def _missing(missing: ArrayLike, steps: int, readings: int) -> Any:
     each = np.ndim(missing) == 2 and np.shape(missing) == (steps, readings)
     lost = _checks.series("missing", missing) if each else _checks.vector("missing", missing, steps)[:, None]
-    return np.ascontiguousarray(np.broadcast_to(lost != 0, (steps, readings)))
+    return np.broadcast_to(lost != 0, (steps, readings)).copy()
 
 
 def _expected(preview: Preview | None, model: Plant, steps: int) -> tuple[Array, dict[str, Array]]:

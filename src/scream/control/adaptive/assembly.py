@@ -60,6 +60,7 @@ def stages(
     forecasts: int,
     order: int,
     certified_memory: int,
+    forecasting: bool,
 ) -> Stages:
     members, plans, K = pool(model, forecasts, order), planner(model, limits, soft, lookahead), model.optimum[0]
     m, steps, watch = len(K), plans.paths.shape[1], actuators(model)
@@ -86,4 +87,5 @@ def stages(
         learnt=np.zeros(m),
         asked=np.zeros(m),
         now=counters(),
+        preview_is_feedback=int(forecasting),
     )

@@ -43,8 +43,8 @@ class AutoScreamControl(Controller):
         x_min, x_max, violation_cost: soft limits. Each state costs its `violation_cost` times its squared excess.
         y_min, y_max, y_violation_cost: the same for the sensors' outputs.
         lookahead: how many rows a `Preview` may have.
-        budget: while no limit binds, the cost so far never exceeds 1 + budget times that of K or `base`, for any
-            disturbance, on the model and on each of `possible_plants`. None turns that off.
+        budget: while no limit binds and every reading is believed, the cost so far never exceeds 1 + budget times that
+            of K or `base`, for any disturbance, on the model and on each of `possible_plants`. None turns that off.
         possible_plants: what else the plant may be; see `Plant.variants`. By default: half and twice the gain, a
             step or two more of delay, and modes that are off by 20%.
         base: the `PID` or `LinearController` that runs today, in K's place. The budget and the saving are measured
@@ -110,9 +110,19 @@ class AutoScreamControl(Controller):
         model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead, soft=soft)
         worlds = assembly.possible_worlds(model, base, self.possible_plants)
         self._plants = [each.plant for each in worlds]
-        sizes = {"lookahead": self.lookahead, "forecasts": self.forecasts, "order": self.order}
-        sizes |= {"certified_memory": self.certified_memory}
-        line = assembly.stages(model, worlds, self._limits, soft, base=base, share=self.budget, **sizes)
+        line = assembly.stages(
+            model,
+            worlds,
+            self._limits,
+            soft,
+            base=base,
+            share=self.budget,
+            lookahead=self.lookahead,
+            forecasts=self.forecasts,
+            order=self.order,
+            certified_memory=self.certified_memory,
+            forecasting=self._by_hand,
+        )
         trusting = self.certified_memory > 0 and self.budget is None
         self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft, trusting=trusting)
 

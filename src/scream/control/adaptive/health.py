@@ -68,6 +68,9 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant]) -> Health:
     if figures[MODEL_FITS] == 0.0 and bind(_fits, line)() == 0.0:
         nearest = min(np.flatnonzero(court.testable)[1:], key=lambda j: court.misfits[j])
         suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")
+    if line.retreat["depth"][0]:
+        doubt = difference(model, plants[min(line.retreat["world"][0], len(plants) - 1)])
+        suspected.append(f"bold offsets do harm if the plant {doubt}, so only gentle ones are used")
     return Health(
         model_fits=None if figures[MODEL_FITS] == UNKNOWN else bool(figures[MODEL_FITS]),
         suspected=tuple(suspected),

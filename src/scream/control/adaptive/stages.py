@@ -60,6 +60,7 @@ class Stages(NamedTuple):
     learnt: Scratch  # the part of the action that the budget may scale
     asked: Scratch  # the part that it may not, less the operating point
     now: Scalars
+    preview_is_feedback: int  # whether a forecaster makes it from the readings
 
 
 def counters() -> Scalars:
@@ -118,7 +119,8 @@ def _predict(line: Stages, loop: Loop, learning: bool) -> None:
     for k in range(m):
         ideal = line.feedforward[k] - dot(line.planner.gain[k], loop.sensing.point) + previewed * line.previewed[k]
         # What does not depend on the readings cannot upset a loop, so K gets it too. The user's own base runs as it is.
-        known = 0.0 if len(line.base.signals) > 0 else line.asked[k] + previewed * line.previewed[k]
+        known = line.asked[k] + (0.0 if line.preview_is_feedback else previewed * line.previewed[k])
+        known = 0.0 if len(line.base.signals) > 0 else known
         line.asked[k] = line.base.asked[k] + known
         line.learnt[k] = pooled * line.learnt[k] + (ideal - line.asked[k])
 

@@ -97,6 +97,8 @@ def testify(court: Witnesses, loop: Loop) -> None:
     assign(seen[2 * n : 2 * n + m], point[len(loop.B) :])
     assign(seen[n : 2 * n], seen)
     assign(seen[:n], point)
+    if loop.now[0]["steps"] * m < len(seen) - 2 * n:  # actions from before the start may still be on their way
+        return
     size = court.rest[0]
     for i in range(n):
         if loop.sensing.gaps[i] != PRESENT:
