@@ -49,7 +49,10 @@ def costs(removed):
     def cost(model, true, weights, d, signal):
         keywords = how.get("keywords", {}) | {"forecasts": 0 if signal is None else signal.shape[1]}
         controller = scream.AutoScreamControl(model, weights, **keywords)
-        meta, gone = state_of(controller).policy.pool.meta, np.isin(pool.NAMES, pool.FAMILIES.get(how.get("family"), []))
+        meta, gone = (
+            state_of(controller).policy.pool.meta,
+            np.isin(pool.NAMES, pool.FAMILIES.get(how.get("family"), [])),
+        )
         meta.prior[gone] = 1e-100
         meta.prior[:] = meta.weights[:] = meta.prior / meta.prior.sum()
         return outcome(true, controller, d, forecast=signal)[0]

@@ -77,7 +77,9 @@ def generalisation():
     show([f"auto's cost over {len(cases)} scenarios, against", "median", "geometric mean", "worst", "which"], rows)
     kinds = [mean(against_rival[[f", {kind}," in label for label in labels]]) for kind in DISTURBANCES]
     show(DISTURBANCES, [kinds])
-    print("Over 3% behind:", [f"{r:.2f} on {label}" for r, label in zip(against_rival, labels, strict=True) if r > 1.03])
+    print(
+        "Over 3% behind:", [f"{r:.2f} on {label}" for r, label in zip(against_rival, labels, strict=True) if r > 1.03]
+    )
     require(ahead_of_the_rivals=mean(against_rival) < 0.98, never_far_behind_LQR=found[:, 0].max() < 1.05)
 
 
@@ -112,7 +114,9 @@ def limits():
     rows = [spread(f"{kind}, {len(cases)} cases", [*cases.values()], [*cases]) for kind, cases in found.items()]
     show(["auto's cost against tuned MPC", "median", "geometric mean", "worst", "which"], rows)
     ratios = np.array([share for cases in found.values() for share in cases.values()])
-    print(f"Diverged: {np.isinf(ratios).sum()}. Above 1.05: {(ratios > 1.05).sum()}. Above 1.25: {(ratios > 1.25).sum()}.")
+    print(
+        f"Diverged: {np.isinf(ratios).sum()}. Above 1.05: {(ratios > 1.05).sum()}. Above 1.25: {(ratios > 1.25).sum()}."
+    )
     require(none_diverged=np.isfinite(ratios).all(), ahead_of_MPC=mean(ratios) < 1)
 
 

@@ -73,7 +73,7 @@ def test_an_update_to_the_same_limits_changes_nothing():
     (controller, first), (twin, _) = trained(u_max=1.5), trained(u_max=1.5)
     controller.update(u_max=1.5)
     runs = (scream.simulate(PLANT, each, tones(99), initial_state=first.final_state) for each in (controller, twin))
-    assert_allclose(*(run.actions for run in runs), atol=0.02)
+    assert_allclose(*(run.actions for run in runs), atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", [scream.LQR, scream.AutoScreamControl])
@@ -94,7 +94,9 @@ def test_assigning_to_an_attribute_works_or_raises(kind):
 
 def readings(plant, actions):
     feed = iter(actions)
-    run = scream.simulate(plant, lambda y: [next(feed)], np.zeros(len(actions)), cost=scream.QuadraticCost.on_outputs(plant, 1, 1))
+    run = scream.simulate(
+        plant, lambda y: [next(feed)], np.zeros(len(actions)), cost=scream.QuadraticCost.on_outputs(plant, 1, 1)
+    )
     return run.states @ plant.C[0]
 
 
@@ -119,9 +121,16 @@ def cancelled(make, noise, upstream, path):
 @pytest.mark.parametrize("broadband", [False, True])
 def test_noise_is_cancelled_as_well_as_by_filtered_x_even_a_sample_late(broadband, late):
     source = signal.lfilter(*signal.butter(3, 0.15), WHITE[:, 0]) if broadband else None
-    clean = signal.lfilter([0] * 12 + [0.6], [1, -1, 0.6], source) if broadband else tones(12_000, [0.15, 0.4], 0).sum(1)
+    clean = (
+        signal.lfilter([0] * 12 + [0.6], [1, -1, 0.6], source) if broadband else tones(12_000, [0.15, 0.4], 0).sum(1)
+    )
     noise, path = clean + 0.03 * WHITE[:, 1], np.append([0] * late, SPEAKER)
-    rival = cancelled(lambda *problem, **more: scream.FilteredXLMS(*problem, rate=0.03, **more), noise, source, path)
+    rival = cancelled(
+        lambda *problem, **more: scream.FilteredXLMS(*problem, rate=0.3 if broadband else 0.03, **more),
+        noise,
+        source,
+        path,
+    )
     assert rival > 20
     assert cancelled(scream.AutoScreamControl, noise, source, path) > rival - 1
 
@@ -134,7 +143,9 @@ def test_margins_are_those_of_python_control(adapted):
     z, frequencies = control.tf([1, 0], 1, 0.1), np.geomspace(0.01, np.pi / 0.1, 3000)
     feedback = control.ss(plant.A, plant.B, controller.K, 0, 0.1)(np.exp(0.1j * frequencies))
     # The disturbance enters with the input, so the policy answers whatever the plant got that was not commanded.
-    policy = np.polyval(controller.policy[::-1, 0, 0], 1 / z(np.exp(0.1j * frequencies))) / z(np.exp(0.1j * frequencies))
+    policy = np.polyval(controller.policy[::-1, 0, 0], 1 / z(np.exp(0.1j * frequencies))) / z(
+        np.exp(0.1j * frequencies)
+    )
     loop = (feedback - adapted * policy) / (1 + adapted * policy)
     _, phase, nearest, *_ = control.stability_margins(control.frd(loop, frequencies, smooth=True))
     found = controller.margins(adapted=adapted)

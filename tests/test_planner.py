@@ -52,8 +52,12 @@ def by_daqp(M, prices, lowest, highest):
     rows = np.hstack([M, slack[:, slack.any(axis=0)]])
     lengths = np.linalg.norm(rows, axis=1)
     kept, size = lengths > 0, rows.shape[1]
-    bounds = (np.clip(each[kept] / lengths[kept] + ease, -1e30, 1e30) for each, ease in ((highest, 1e-9), (lowest, -1e-9)))
-    v, _, status, _ = daqp.solve(np.eye(size), np.zeros(size), rows[kept] / lengths[kept, None], *bounds, primal_tol=1e-9)
+    bounds = (
+        np.clip(each[kept] / lengths[kept] + ease, -1e30, 1e30) for each, ease in ((highest, 1e-9), (lowest, -1e-9))
+    )
+    v, _, status, _ = daqp.solve(
+        np.eye(size), np.zeros(size), rows[kept] / lengths[kept, None], *bounds, primal_tol=1e-9
+    )
     assert status == 1
     return v[: M.shape[1]]
 
@@ -102,7 +106,9 @@ def first_move(plant, cost, x, last, d, limits, steps=24):
     rules += [limits["u_min"] <= U, limits["u_max"] >= U, cp.abs(moves) <= limits["du_max"]]
     excess = cp.sum_squares(cp.pos(X[1:] - limits["x_max"]))
     running = cp.sum_squares(cp.hstack([X[:-1], U]) @ np.linalg.cholesky(cost.joint))
-    cp.Problem(cp.Minimize(running + cp.quad_form(X[-1], P) + limits["violation_cost"] * excess), rules).solve("CLARABEL")
+    cp.Problem(cp.Minimize(running + cp.quad_form(X[-1], P) + limits["violation_cost"] * excess), rules).solve(
+        "CLARABEL"
+    )
     return U.value[0]
 
 
@@ -134,7 +140,9 @@ def test_limits_that_never_bind_change_nothing():
 @pytest.mark.parametrize("extra", [{}, {"delay": 2}, {"C": 2.0}, {"x_op": 20, "u_op": 5}])
 def test_a_soft_limit_is_kept_by_acting_early(extra):
     plant, cost, d = scream.Plant(0.9, 0.5, **extra), scream.QuadraticCost(0.01, 1), tones(2000, [0.2], noise=0.01)
-    limit = {"y_max": 2.0, "y_violation_cost": 1e3} if "C" in extra else {"x_max": plant.x_op + 1, "violation_cost": 1e3}
+    limit = (
+        {"y_max": 2.0, "y_violation_cost": 1e3} if "C" in extra else {"x_max": plant.x_op + 1, "violation_cost": 1e3}
+    )
     controller = scream.AutoScreamControl(plant, cost, **limit)
     run = scream.simulate(plant, controller, d)
     assert (run.states[500:] - plant.x_op).max() < 1.2

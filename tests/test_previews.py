@@ -49,7 +49,11 @@ def test_a_forecast_is_trusted_as_far_as_it_is_right(extra):
     plant, useless = scream.Plant(PLANT.A, PLANT.B, **extra), WHITE[::-1]
     blind, exact = cost_with(scream.AutoScreamControl, None, plant)[0], cost_with(scream.LQR, WHITE, plant)[0]
     assert exact < 0.3 * blind
-    for forecast, trust, most in [(WHITE, 1, 1.02 * exact), (WHITE + useless, 0.5, 0.7 * blind), (useless, 0, 1.03 * blind)]:
+    for forecast, trust, most in [
+        (WHITE, 1, 1.02 * exact),
+        (WHITE + useless, 0.5, 0.7 * blind),
+        (useless, 0, 1.03 * blind),
+    ]:
         paid, controller = cost_with(scream.AutoScreamControl, forecast, plant)
         assert paid < most
         assert controller.health.preview_trust == pytest.approx(trust, abs=0.12)

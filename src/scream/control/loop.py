@@ -56,7 +56,13 @@ class Loop(NamedTuple):
 
 
 def loop(
-    model: Model, limits: Actuator, parts: tuple[Sensing, Outlook, Probes], forecasts: int, *, reprices: bool, lags: bool
+    model: Model,
+    limits: Actuator,
+    parts: tuple[Sensing, Outlook, Probes],
+    forecasts: int,
+    *,
+    reprices: bool,
+    lags: bool,
 ) -> Loop:
     """If the policy `lags` a reference that is a path, the loop looks out for one."""
     (n, m), p = model.plant.B.shape, len(model.plant.y_op)

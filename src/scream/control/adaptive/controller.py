@@ -14,7 +14,7 @@ from scream._state import leaves
 from scream._stateful import restore, state_of
 from scream.control import offers
 from scream.control.adaptive import assembly, linear
-from scream.control.adaptive.health import Health, actuator_fault, health
+from scream.control.adaptive.health import FIGURES, Health, actuator_fault, assess, health
 from scream.control.adaptive.predict.lattices import refold
 from scream.control.adaptive.predict.pool import NAMES
 from scream.control.adaptive.protect.worlds import check_plants
@@ -126,6 +126,10 @@ class AutoScreamControl(Controller):
         trusting = self.certified_memory > 0 and self.budget is None
         self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft, trusting=trusting)
 
+    def _bind(self) -> None:
+        super()._bind()
+        self._kernel_assess: Callable[[Array], int] | None = None  # it is compiled when first asked for
+
     @property
     def _line(self) -> Stages:
         found: Stages = self._state.policy
@@ -134,7 +138,10 @@ class AutoScreamControl(Controller):
     @property
     def health(self) -> Health:
         """Whether the model fits, what is suspected, what was saved, and how the budget and the limits stand."""
-        return health(self._state.loop, self._line, self._plants)
+        figures = np.zeros(len(FIGURES))
+        self._kernel_assess = self._kernel_assess or bind(assess, self._state.loop, self._line, figures)
+        self._kernel_assess(figures)
+        return health(self._state.loop, self._line, self._plants, figures.tolist())
 
     @property
     def weights(self) -> dict[str, float]:
@@ -192,8 +199,9 @@ class AutoScreamControl(Controller):
         line: Stages = state_of(twin).policy
         if twin.order != self.order or twin.forecasts != self.forecasts:
             twin._relearn(self._history())
-        for bank in (line.pool.forecasts.lattices, line.motion.forecasts.lattices):
-            bind(refold, bank)()
+        if not np.array_equal(line.pool.forecasts.lattices.response, self._line.pool.forecasts.lattices.response):
+            for bank in (line.pool.forecasts.lattices, line.motion.forecasts.lattices):
+                bind(refold, bank)()
         line.planner.solver.now["size"] = 0
         if line.budget.effects.shape != self._line.budget.effects.shape:  # other worlds: their accounts start anew
             line.budget.slacks[:] = self._line.budget.slacks.min()

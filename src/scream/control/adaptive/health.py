@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scream._checks import Array
-from scream._compile import bind, kernel
+from scream._compile import kernel
 from scream.control.adaptive.plan.solver import STATUSES
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
@@ -58,14 +58,13 @@ class Health:
     preview_trust: float | None
 
 
-def health(loop: Loop, line: Stages, plants: Sequence[Plant]) -> Health:
-    """The model is the first of `plants`."""
-    model, court, out = plants[0], line.witnesses, np.zeros(len(FIGURES))
-    bind(assess, loop, line, out)(out)
-    faults, figures = zip(model.outputs, loop.sensing.screen.faults, strict=True), out.tolist()
+def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[float]) -> Health:
+    """The model is the first of `plants`, and `figures` are from `assess`."""
+    model, court = plants[0], line.witnesses
+    faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
     suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
     suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.actuators.failed)]
-    if figures[MODEL_FITS] == 0.0 and bind(_fits, line)() == 0.0:
+    if figures[MODEL_FITS] == 0.0 and not suspected:
         nearest = min(np.flatnonzero(court.testable)[1:], key=lambda j: court.misfits[j])
         suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")
     if line.retreat["depth"][0]:
@@ -112,16 +111,14 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
 
 @kernel
 def _fits(line: Stages) -> float:
-    court, others, worse, ruled_out = line.witnesses, 0, 0, False
+    """The model is confirmed only when every other plant is ruled out: a witness may be blind to a wrong gain."""
+    court, confirmed = line.witnesses, len(line.witnesses.misfits) > 1
     floor = court.now[0]["floor"]
     for j in range(1, len(court.misfits)):
-        if court.testable[j]:
-            if court.misfits[0] + floor > CLEARLY_BETTER * (court.misfits[j] + floor):
-                return 0.0
-            others += 1
-            worse += court.misfits[0] <= 1e-3 * (court.misfits[j] + floor)
-            ruled_out |= not court.possible[j]
-    return 1.0 if ruled_out and 2 * worse >= others else UNKNOWN
+        if court.testable[j] and court.misfits[0] + floor > CLEARLY_BETTER * (court.misfits[j] + floor):
+            return 0.0
+        confirmed &= not court.possible[j]
+    return 1.0 if confirmed else UNKNOWN
 
 
 def actuator_fault(line: Stages, model: Plant, k: int) -> str:

@@ -14,7 +14,7 @@ from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.certified.stage import Certified, mix
 from scream.control.adaptive.plan.planner import Planner, plan
 from scream.control.adaptive.plan.solver import UNNEEDED
-from scream.control.adaptive.predict import forecasts, motion, trust
+from scream.control.adaptive.predict import forecasts, motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
@@ -132,6 +132,8 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
     if loop.now[0]["steps"] > 0:
         budget.settle(book, loop)
         ledger.enter(page, book, loop, not broken)
+        if loop.now[0]["priced"]:
+            budget.credit(book, true_cost.saving(line.pool.true_cost, loop))
     budget.earn(book, loop, line.asked, line.witnesses.possible)
     ledger.note(page, book, line.planner.watched, loop)
     if broken:

@@ -57,7 +57,9 @@ def _respond(loop: Loop, fx: Canceller) -> int:
             ring[newest] = ring[newest + length] = row_dot(fx.errors, i, fx.states[j])
             power += dot(ring[:length], ring)
     now["power"] = flushed(now["power"] + (power - now["power"]) / POWER_STEPS)
-    for i in range(fx.filtered.shape[1] if power > 0.0 and loop.sensing.now[0]["measured"] else 0):
+    # Until the filter is full, its power is too small to normalise by.
+    now["filled"] = min(now["filled"] + 1, length) if power > 0.0 else 0
+    for i in range(fx.filtered.shape[1] if now["filled"] == length and loop.sensing.now[0]["measured"] else 0):
         error = row_dot(fx.errors, i, loop.sensing.point)
         for j in range(len(fx.taps)):
             add_scaled(fx.taps[j], -fx.rate * error / max(power, now["power"]), fx.filtered[j, i, newest:])
@@ -123,7 +125,7 @@ class FilteredXLMS(Controller):
             filtered=np.zeros((m * count, len(errors), 2 * self.taps)),
             taps=np.zeros((m * count, self.taps)),
             following=np.zeros(size),
-            now=scalars(newest=0, power=0.0),
+            now=scalars(newest=0, filled=0, power=0.0),
             rate=self.rate,
         )
         self._start(model, policy, forecasts=self.forecasts)

@@ -32,7 +32,9 @@ class Filters(NamedTuple):
 def filters(inputs: int, channels: int, signals: int, states: int, wait: int) -> Filters:
     """The signals are the `channels` of the disturbance, and then the user's own `signals`."""
     taps = max(2, max(TAPS, 2 * states) // signals if signals else TAPS // channels)
-    shares = np.array([FEEDBACK / channels] * channels + [1 / signals] * signals if signals else [1 / channels] * channels)
+    shares = np.array(
+        [FEEDBACK / channels] * channels + [1 / signals] * signals if signals else [1 / channels] * channels
+    )
     return Filters(
         rates=np.outer(RATES, shares),
         history=np.zeros((len(shares), 2 * (taps + wait))),

@@ -51,6 +51,12 @@ def compare(cost: TrueCost, loop: Loop) -> None:
 
 
 @kernel
+def saving(cost: TrueCost, loop: Loop) -> float:
+    """What the mixture saved in the last round, in units of the nominal cost."""
+    return float((loop.probes.values[PLAIN] - loop.probes.values[MIXED]) / cost.now[0]["curvature"])
+
+
+@kernel
 def follow(cost: TrueCost, loop: Loop, innovation: Array, feedforward: Array) -> None:
     """Moves LQR's own loop on by a step."""
     sensing, size = loop.sensing, len(cost.following)

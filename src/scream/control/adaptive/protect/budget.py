@@ -78,7 +78,7 @@ def budget(model: Model, worlds: Sequence[World], share: float | None, lag: floa
         pull=np.zeros(size + m),
         change=np.zeros(m),
         following=np.zeros(width),
-        now=scalars(paid=0.0, peak=0.0, drifting=0, tightest=0),
+        now=scalars(paid=0.0, peak=0.0, drifting=0),
         allowance=1 + (share or 0.0),
         caution=caution,
         fading=1 - 1 / (BANK_STEPS[0] + BANK_STEPS[1] * lag),
@@ -100,6 +100,14 @@ def settle(book: Budget, loop: Loop) -> None:
             book.slacks[j] = flushed(book.fading * max(book.slacks[j] - _charge(book, j), 0.0))
             for k in range(len(book.change)):
                 book.effects[j, size + k] += book.change[k]
+
+
+@kernel
+def credit(book: Budget, saving: float) -> None:
+    """The accounts are in the nominal cost. If the true one is another, they get what the model saved beyond that."""
+    surplus = max(saving - (book.plain_costs[0] - book.now[0]["paid"]), 0.0)
+    for j in range(len(book.slacks)):
+        book.slacks[j] += surplus
 
 
 @kernel
@@ -174,10 +182,7 @@ def afford(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
     for k in range(len(offset)):
         whole = limited(limits, k, limits.rest[k] + asked[k] + offset[k], loop.action[k])
         book.change[k] = whole - book.reference_action[k]
-    # The accounts are in the nominal cost. If the true one is another, what the model shows is its doing.
-    excused = max(_charge(book, 0) - book.slacks[0], 0.0) if loop.now[0]["priced"] else 0.0
     for j in range(len(book.slacks)):
-        book.slacks[j] += excused
         short |= book.counting[j] != 0 and not _charge(book, j) <= book.slacks[j]
     if not short:
         return 1.0
@@ -188,5 +193,5 @@ def afford(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
             root = math.sqrt(centre * centre + room)
             most = room / (root + centre) if centre > 0.0 else root - centre
             if not most >= share:
-                share, book.now[0]["tightest"] = most if most > 0.0 else 0.0, j
+                share = most if most > 0.0 else 0.0
     return share

@@ -50,7 +50,7 @@ def trials(model: Model, watch: Actuators) -> Trials:
     sizes = model.scales**2 @ model.G[: len(plant.A)] ** 2
     loudest = (sizes @ np.square(marks)).argmax(axis=0)
     readouts = sizes * np.array(marks)[loudest, :, np.arange(len(inputs))]
-    sums = ("misses", "pushes", "cross", "innocent", "slope", "usual", "left", "withheld", "meant", "change")
+    sums = ("misses", "pushes", "cross", "innocent", "slope", "usual", "left", "withheld", "overlap", "meant", "change")
     return Trials(
         inputs.astype(np.int64),
         readouts,
@@ -104,7 +104,8 @@ def _suspect(lab: Trials, i: int, miss: float, push: float, failed: bool, paid: 
     record["waited"] = min(record["waited"] + 1, int(RETRY_WINDOWS * window))
     if record["waited"] == int(RETRY_WINDOWS * window) and (failed or (mirrored and paid > SURGE * record["innocent"])):
         record["slope"], record["usual"] = slope, max(record["misses"] - slope * record["cross"], 0.0) / window
-        record["steps"], record["changed"], record["left"], record["withheld"] = 1, 0, 0.0, 0.0
+        record["steps"], record["changed"] = 1, 0
+        record["left"] = record["withheld"] = record["overlap"] = 0.0
         clear(lab.ghosts[i, CHANGE])
 
 
@@ -116,11 +117,14 @@ def _try(lab: Trials, watch: Actuators, i: int, left: float, withheld: float, pa
         record["changed"] += 1
         record["left"] += left * left
         record["withheld"] += withheld * withheld
-    unmoved = record["left"] < UNMOVED * record["withheld"]
+        record["overlap"] += left * withheld
+    moved = record["overlap"] / record["withheld"] if record["withheld"] > 0.0 else 0.0
+    gain = 1.0 + record["slope"] + moved
+    unmoved = gain < FAILED and record["left"] - moved * record["overlap"] < UNMOVED * record["withheld"]
     guilty = unmoved and record["changed"] >= FEWEST_STEPS
     innocent = not unmoved and record["left"] > BROKEN * record["changed"] * record["usual"]
     if guilty and not watch.failed[k]:
-        judge(watch, k, 1.0 + record["slope"])
+        judge(watch, k, gain)
     elif innocent:
         judge(watch, k, 1.0)
     if guilty or innocent or record["steps"] > window:

@@ -25,7 +25,6 @@ DOUBTS = (
     (1.0, 0, 0.8),
     (1.0, 0, 1.2),
 )
-RETREATS = (1.0,)  # the parts of a doubt that are tried in turn, until the base holds the plant
 _DENSE = 200  # entries of e, up to which a Lyapunov equation is solved whole
 _DOUBLINGS = 36  # enough for a pole at 1 - 1e-9
 _LONGEST_SERIES = 4  # times the entries of e: a loop that rings for longer is solved whole, too
@@ -41,16 +40,10 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
     """The base is taken to hold the true plant, so a world that it does not hold is not the true one."""
     plant, found = model.plant, []
     for gain, delay, tuning in DOUBTS:
-        for part in RETREATS:
-            A = retuned(plant.A, tuning**part) if len(plant.A) <= _DENSE else plant.A
-            if tuning != 1 and np.array_equal(A, plant.A):
-                break
-            candidate = world(model, base, replaced(plant, A=A, B=gain**part * plant.B, delay=plant.delay + delay))
-            if candidate is not None:
-                found.append(candidate)
-            if candidate is not None or gain == tuning == 1:
-                break
-    return found
+        A = retuned(plant.A, tuning) if len(plant.A) <= _DENSE else plant.A
+        if tuning == 1 or not np.array_equal(A, plant.A):
+            found.append(world(model, base, replaced(plant, A=A, B=gain * plant.B, delay=plant.delay + delay)))
+    return [each for each in found if each is not None]
 
 
 def check_plants(plant: Plant, others: Sequence[Plant]) -> None:
