@@ -154,7 +154,7 @@ REFUSALS = {
     "an hour's gap in numbers": (stamped("0 | 1 | 2 | 3603"), T + '; time_unit = "s"', "in order$"),
     "a repeat of the clock": (stamped("10:00:00 | 10:00:01 | 10:00:01 | 10:00:02"), T, "repeats.*in order$"),
     "a repeat with its remedies": (stamped("0 | 1 | 1 | 2"), T, "in order; or, if this is a simulator's"),
-    "labels that take turns": ("t,tag,d\n0,a,1\n1,b,1\n2,a,1\n3,b,1\n5,a,1\n", T, "time has a gap"),
+    "labels that take turns": ("t,tag,d\n0,a,1\n1,b,1\n2,a,1\n3,b,1\n4,a,1\n6,b,1\n", T, "time has a gap"),
     "an unknown encoding": ("d\n1\n", 'encoding = "klingon"', "klingon.*cp1252"),
 }
 
@@ -209,6 +209,21 @@ def test_a_gap_of_an_hour_is_no_clock_change_where_the_zone_is_known(read):
 def test_of_two_rows_without_readings_the_nearer_to_the_step_is_the_sample(table):
     log = table("t,d\n0,1\n0.8,\n1.1,\n2,3\n3,4\n4,5\n5,6\n", "d", time="t", interpolate=True)
     assert log.times().tolist() == [0, 1.1, 2, 3, 4, 5]
+
+
+def test_a_time_format_reads_typed_numbers_and_whole_fractions(table, tmp_path):
+    pd.DataFrame({"t": [20240131.0, 20240201.0], "d": [1, 2]}).to_parquet(tmp_path / "x.parquet")
+    assert Table(tmp_path / "x.parquet", ["d"], Reading(time="t", time_format="%Y%m%d")).times("d").tolist() == [0, 1]
+    assert table(stamped("00:01.0 | 00:01.5"), "d", time="t", time_format="%M:%S.%f").times().tolist() == [0, 0.5]
+
+
+def test_digits_are_a_position_where_there_is_no_header(table):
+    assert table(rows("{d},7"), "1").numbers(["1"]).iloc[:, 0].tolist() == RAMP
+
+
+def test_a_word_beneath_a_wanted_name_is_never_taken_for_a_unit(read):
+    with pytest.raises(ValueError, match=r"row 2.*'Volt'"):
+        read("d,e\nVolt,5\n1,6\n2,7\n", D)
 
 
 def test_only_a_column_of_times_makes_labels_a_long_form(read):
