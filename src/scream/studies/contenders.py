@@ -154,7 +154,7 @@ def _channel_sizes(scenario: Scenario) -> Any:
     squares = np.zeros_like(probe.disturbance)
     try:
         with collecting():
-            scenario.simulate(probe, recorder=lambda _: np.add(squares, probe.disturbance**2, out=squares))  # type: ignore[arg-type]
+            scenario.simulate(probe, recorder=lambda _: np.add(squares, probe.disturbance**2, out=squares))
     except DivergenceError:
         return np.ones_like(squares)
     sizes = np.sqrt(squares / probe.steps)
