@@ -101,8 +101,8 @@ def kind_of(value: Any, name: str) -> Kind:
     """The kind of a Python value, which `name` stands for in errors."""
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         owner = type(value).__name__
-        fields = zip(value._fields, value, strict=True)
-        return State(owner, tuple((field, kind_of(part, f"{owner}.{field}")) for field, part in fields))
+        parts = zip(value._fields, value, strict=True)
+        return State(owner, tuple((field, kind_of(part, f"{owner}.{field}")) for field, part in parts))
     if isinstance(value, np.ndarray):
         if not value.flags.c_contiguous or not value.ndim:
             raise TypeError(f"{name} must be a C-ordered array with at least one axis")

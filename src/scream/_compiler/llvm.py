@@ -301,7 +301,7 @@ class _Function(Builder):
                 return self.emit(f"icmp ne i8 {loaded}, 0") if kind == "i8" else loaded
             case ir.Constant(value=value):
                 return _literal(expression.kind, value)
-            case ir.Table(kind=Pointer(element=element), values=values):
+            case ir.Table(kind=Pointer(element=Number() as element), values=values):
                 entries = ", ".join(f"{type_of(element)} {_literal(element, value)}" for value in values)
                 return self.module.constant(f"[{len(values)} x {type_of(element)}] [{entries}]")
             case ir.Field():

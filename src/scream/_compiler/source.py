@@ -63,7 +63,7 @@ def _definitions(text: str) -> dict[int, ast.FunctionDef]:
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.FunctionDef):
-            found[min(part.lineno for part in (node, *node.decorator_list))] = node
+            found[min([node.lineno, *(part.lineno for part in node.decorator_list)])] = node
         if isinstance(node, ast.stmt):
             waiting += getattr(node, "body", []) + getattr(node, "orelse", [])
     return found

@@ -28,7 +28,7 @@ class View:
 
     @property
     def size(self) -> Expression:
-        return functools.reduce(times, self.shape, ir.ONE)
+        return functools.reduce(times, (ir.ONE, *self.shape))
 
     def entry(self, position: Expression) -> Expression:
         """The entry at a position of the flattened array. A record stays where it is, behind a pointer."""

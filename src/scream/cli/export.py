@@ -55,7 +55,7 @@ def export(
         if source.endswith(".npz") or zipfile.is_zipfile(source):
             if controller or fresh:
                 raise ValueError("--controller and --fresh are for a scenario; a checkpoint is exported as it is")
-            chosen, title, costs = fitted(load(source), name, precision, limit, frozen=frozen), "", {}
+            chosen, title, costs = fitted(load(source), name, precision, limit, frozen=frozen), "", dict[str, float]()
         else:
             scenario = load_scenario(source)
             chosen, costs = rehearse(
