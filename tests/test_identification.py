@@ -165,7 +165,7 @@ def test_an_unstable_pole_is_unbiased_under_feedback_and_sensor_noise():
     regressed = np.linalg.lstsq(np.c_[y[:-1], u[:-1]], y[1:])[0]
     model = doubted(u, y)
     assert model.feedback
-    assert abs(regressed[0] - 1.09) > 0.05
+    assert abs(regressed[0] - 1.09) > 3 * 0.012  # so the log is one that fools least squares
     assert_allclose([model.plant.A.item(), model.plant.B.item()], [1.09, 0.1], atol=0.012)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scream._checks import MAX_DIMENSION, Array
 from scream.identification.predictor import Log, Predictor, effects, inverse_root, stabilised, whitener
@@ -99,7 +100,7 @@ class Coordinates:
                 slope[own] += J.T @ (e[rows] @ weight.T).ravel()
         return self._basis.T @ gram @ self._basis, slope @ self._basis
 
-    def radius_slopes(self, modes: Array, shapes: Array, which: Array) -> Array:
+    def radius_slopes(self, modes: Array, shapes: Array, which: NDArray[np.bool_]) -> Array:
         """The derivatives of the sizes of some of the predictor's poles, one in each row."""
         centre = self.centre
         left, right = (
@@ -150,7 +151,7 @@ class Likelihood:
 
     def judge(self, predictor: Predictor) -> Fit:
         (p, n), m = predictor.C.shape, len(predictor.delays)
-        sizes = abs(np.linalg.eigvals(predictor.F))
+        sizes = np.asarray(abs(np.linalg.eigvals(predictor.F)), float)
         if sizes.max() > 1 + _RUNAWAY / self.longest:
             return Fit(predictor, math.inf, np.eye(p), math.inf)
         errors = predictor.errors(self.aligned(predictor.delays))
