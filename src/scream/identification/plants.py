@@ -123,9 +123,8 @@ def variant(model: Plant, shaped: Shaped, units: Units) -> Plant:
 def steady_gain(plant: Plant) -> Array:
     """By output and input. It is NaN if the plant does not settle."""
     settles = spectral_radius(plant.A) < 1
-    return (np.linalg.solve(np.eye(len(plant.A)) - plant.A, plant.B) if settles else np.nan * plant.B)[
-        : len(plant.y_op)
-    ]
+    gain = np.linalg.solve(np.eye(len(plant.A)) - plant.A, plant.B) if settles else np.nan * plant.B
+    return np.asarray(gain[: len(plant.y_op)], float)
 
 
 def predictor_of(plant: Plant, *, simulated: bool) -> Predictor:
@@ -161,7 +160,7 @@ def _with_lags(A: Array, B: Array, E: Array, lags: Sequence[int]) -> tuple[Array
     """A late output passes along a line of states, whose end then takes its place among the first states."""
     n, order = len(A), np.arange(len(A) + sum(lags))
     A = np.pad(A, (0, sum(lags)))
-    for i in np.flatnonzero(lags):
+    for i in np.flatnonzero(lags).tolist():
         line = n + sum(lags[:i]) + np.arange(lags[i])
         A[line, [i, *line[:-1]]] = 1.0
         order[[i, line[-1]]] = line[-1], i

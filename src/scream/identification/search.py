@@ -40,7 +40,7 @@ def search(data: Likelihood, progress: Progress, least: int = 1) -> Fit:
             break
 
     def price(fit: Fit) -> float:
-        return fit.score + m * data.lasting(abs(np.linalg.eigvals(fit.predictor.plant().A)))
+        return float(fit.score + m * data.lasting(np.abs(np.linalg.eigvals(fit.predictor.plant().A)).astype(float)))
 
     while starts := list(_handed_over(best.predictor, p)):
         progress("telling the plant from its disturbances", len(best.predictor.A) - best.predictor.order, n - p + 1)

@@ -22,7 +22,7 @@ def draw(model: Identification, time_unit: str | None) -> Figure:
     plant = model.plant
     outputs, inputs = min(len(plant.outputs), 2 * MOST_PANELS), min(len(plant.inputs), MOST_PANELS)
     figure = Figure(figsize=(11.5, 0.9 + 2.1 * (outputs + inputs)), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(5, 2))
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(5, 2))[0]
     logs = list(left.subplots(outputs + inputs, sharex=True))
     steps = list(right.subplots(outputs + inputs, sharex=True))
     for i, (panel, beside) in enumerate(zip(logs[:outputs], steps, strict=False)):
