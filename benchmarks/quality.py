@@ -27,13 +27,10 @@ def mean(ratios):
     return np.exp(np.log(ratios).mean())
 
 
-def shares(problem):
-    """The costs of auto, the observer and GPC, as shares of LQR's."""
-    return (
-        scream.compare(problem, ["observer", "gpc", "auto"], hindsight=False)
-        .to_frame()["share_of_lqr"][["auto", "observer", "gpc"]]
-        .tolist()
-    )
+def shares(problem, rows=("auto", "observer", "gpc")):
+    """Costs as shares of LQR's."""
+    comparison = scream.compare(problem, ["observer", "gpc", "auto"], hindsight="best_fixed_policy" in rows)
+    return comparison.to_frame()["share_of_lqr"][list(rows)].tolist()
 
 
 def spread(name, values, labels):
@@ -71,9 +68,12 @@ def sensors():
 
 def generalisation():
     cases = [scenario(seed) for seed in UNSEEN]
-    found, labels = np.array([shares(scream.Scenario(*case[1:])) for case in cases]), [case[0] for case in cases]
-    against_rival = found[:, 0] / np.minimum(1, found[:, 1:].min(axis=1))
+    names, labels = ("auto", "observer", "gpc", "best_fixed_policy"), [case[0] for case in cases]
+    found = np.array([shares(scream.Scenario(*case[1:]), names) for case in cases])
+    rival = np.minimum(1, found[:, 1:3].min(axis=1))
+    against_rival = found[:, 0] / rival
     rows = [spread("LQR", found[:, 0], labels), spread("the best tuned rival", against_rival, labels)]
+    rows.append(spread("the best fixed policy in hindsight", found[:, 0] / found[:, 3], labels))
     show([f"auto's cost over {len(cases)} scenarios, against", "median", "geometric mean", "worst", "which"], rows)
     kinds = [mean(against_rival[[f", {kind}," in label for label in labels]]) for kind in DISTURBANCES]
     show(DISTURBANCES, [kinds])

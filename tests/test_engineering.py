@@ -147,7 +147,7 @@ def test_margins_are_those_of_python_control(adapted):
         np.exp(0.1j * frequencies)
     )
     loop = (feedback - adapted * policy) / (1 + adapted * policy)
-    _, phase, nearest, *_ = control.stability_margins(control.frd(loop, frequencies, smooth=True))
+    _, phase, *_ = control.stability_margins(control.frd(loop, frequencies, smooth=True))
     found = controller.margins(adapted=adapted)
     assert found.phase == pytest.approx(phase, abs=0.1)
     assert found.peak_sensitivity == pytest.approx(1 / abs(1 + loop).min(), rel=1e-3)

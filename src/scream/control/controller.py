@@ -289,8 +289,8 @@ class Controller(Stateful):
                 warn(f"{at} the sensor {name} {FAULTS[fault]}. It is ignored until it reads well again; check it")
         if frame.now["told_of_path"][0] == self.steps:
             warn(
-                f"{at} the reference moves like a path, but {type(self).__name__} takes each value for a set point, and "
-                "lags. Give LQR a lookahead and step(x, preview=Preview(reference=rows)), or use AutoScreamControl"
+                f"{at} the reference moves like a path, but {type(self).__name__} takes each value for a set point, "
+                "and lags. Give LQR a lookahead and step(x, preview=Preview(reference=rows)), or use AutoScreamControl"
             )
         self._report()
 

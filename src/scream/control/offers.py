@@ -36,7 +36,7 @@ def checked(
     for part, rows in ahead.items():
         if len(rows) > lookahead:
             raise ValueError(
-                f"the preview's {PARTS[part]} has {len(rows)} rows, but lookahead = {lookahead}; raise it, or give fewer"
+                f"the preview's {PARTS[part]} has {len(rows)} rows, but lookahead = {lookahead}; raise it or give fewer"
             )
     _check_room(loop.outlook, ahead)
     if reference is not None:

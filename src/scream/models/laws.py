@@ -127,6 +127,6 @@ def _positions(pid: PID, plant: Plant) -> list[int]:
     known: dict[int | str, int] = {key: i for i, name in enumerate(names) for key in (i, name)}
     if len(chosen) != m or any(each not in known for each in chosen):
         raise ValueError(
-            f"the PID's outputs are {list(chosen)}; expected a reading for each of the {m} inputs, from: {', '.join(names)}"
+            f"the PID's outputs are {list(chosen)}; expected one for each of the {m} inputs, from: {', '.join(names)}"
         )
     return [known[each] for each in chosen]

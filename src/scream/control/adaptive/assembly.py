@@ -32,8 +32,8 @@ def possible_worlds(model: Model, base: Base | None, plants: Sequence[Plant] | N
     own = world(model, law, model.plant)
     if own is None:
         raise ValueError(
-            "base does not stabilise the plant. Check its sign (it acts on reference - reading), its units of time, and "
-            "the model"
+            "base does not stabilise the plant. Check its sign (it acts on reference - reading), its units of time, "
+            "and the model"
             if base
             else "the loop settles too slowly for its cost to be bounded; raise Q, or lengthen dt"
         )

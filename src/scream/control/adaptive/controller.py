@@ -159,7 +159,7 @@ class AutoScreamControl(Controller):
 
     @property
     def authority(self) -> float:
-        """The part of the learnt offset that was applied at the last step: 1, unless the budget or a fault held it back."""
+        """The part of the learnt offset applied at the last step: 1, unless the budget or a fault held it back."""
         return float(self._line.now["authority"][0])
 
     @property

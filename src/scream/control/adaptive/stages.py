@@ -181,7 +181,7 @@ def _plan(line: Stages, loop: Loop, learning: bool) -> None:
 
 @kernel
 def _anchor(line: Stages, loop: Loop) -> None:
-    """Makes the plan start from this step's action. What the paths do not explain of it fades as it has been seen to."""
+    """Makes the plan start from this step's action. What the paths leave of it fades as it has been seen to."""
     now, offsets, residue = line.now[0], line.planner.offsets, line.previewed
     for k in range(len(residue)):
         action = line.asked[k] + line.learnt[k]

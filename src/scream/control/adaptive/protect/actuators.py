@@ -1,4 +1,4 @@
-"""Notices an actuator that is dead, weak or reversed, from its effect along the directions that no disturbance moves."""
+"""Notices an actuator that is dead, weak or reversed, from its effect in directions that no disturbance moves."""
 
 from typing import NamedTuple
 

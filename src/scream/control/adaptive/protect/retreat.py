@@ -5,6 +5,7 @@ loss, but saves nothing. Members of low gain, which tolerate phase error, often 
 """
 
 from scream._compile import kernel
+from scream._linalg import flushed
 from scream._state import Scalars, scalars
 from scream.control.adaptive.predict.pool import TIERS
 from scream.control.adaptive.protect.budget import Budget
@@ -12,11 +13,12 @@ from scream.control.adaptive.protect.ledger import Ledger
 
 HARM = 1.1  # our recent cost over the base's
 PATIENCE = 20.0  # a retreat lasts until the loop has paid this many times the harm, so that trying again is cheap
+PERSISTENCE = 0.5  # windows' worth of harmful steps: the onset of a burst looks harmful for a few
 SETTLING = 3.0  # windows for which a tier is tried before it is judged
 
 
 def retreat() -> Scalars:
-    return scalars(depth=0, world=0, steps=0.0, harm=0.0)
+    return scalars(depth=0, world=0, steps=0.0, evidence=0.0, harm=0.0)
 
 
 @kernel
@@ -30,9 +32,11 @@ def reconsider(state: Scalars, page: Ledger, book: Budget, held_back: bool) -> i
             worst = j
     if now["steps"] < SETTLING * window:
         return int(now["depth"])
-    if held_back and HARM * page.recent[worst] < paid < page.recent[0] and now["depth"] < TIERS:
+    harmful = held_back and HARM * page.recent[worst] < paid < page.recent[0]
+    now["evidence"] = flushed((1.0 - 1.0 / (SETTLING * window)) * now["evidence"] + harmful)
+    if now["evidence"] > PERSISTENCE * window and now["depth"] < TIERS:
         now["harm"] = (now["harm"] if now["depth"] else 0.0) + paid - page.recent[worst]
-        now["depth"], now["world"], now["steps"] = now["depth"] + 1, worst, 0.0
+        now["depth"], now["world"], now["steps"], now["evidence"] = now["depth"] + 1, worst, 0.0, 0.0
     elif now["depth"] > 0 and now["steps"] * paid >= PATIENCE * window * now["harm"]:
         now["depth"], now["steps"] = now["depth"] - 1, 0.0
     return int(now["depth"])
