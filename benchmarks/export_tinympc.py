@@ -1,5 +1,7 @@
 """Generates TinyMPC's code. It runs in TinyMPC's own environment, on problem.npz in the folder that it is given."""
 
+# ruff: noqa: SLF001
+
 import shutil
 import sys
 from pathlib import Path

@@ -161,7 +161,7 @@ def test_the_corrected_constants_bound_sampled_values(seed, W, input_unit):
     gap = 0.0
     for t in range(60):
         policy = Policy(plant, K, M[: t + 1])
-        y, v = policy._truncated(policy._recent(w[:t]))
+        y, v = policy._truncated(policy._recent(w[:t]))  # noqa: SLF001
         assert max(map(np.linalg.norm, (states[t], actions[t], y, v))) <= size
         assert np.linalg.norm(states[t] - y) <= state_gap
         assert np.linalg.norm(actions[t] - v) <= action_gap

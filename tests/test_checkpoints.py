@@ -77,7 +77,7 @@ def test_a_later_algorithm_carries_on_from_the_history(tmp_path, monkeypatch):
     scream.save(controller, tmp_path / "controller")
     scream.save(learner, tmp_path / "learner")
     for kind in (scream.AutoScreamControl, scream.AutoScream):
-        monkeypatch.setattr(kind, "_REVISION", kind._REVISION + 1)
+        monkeypatch.setattr(kind, "_REVISION", 99)
     with pytest.warns(scream.ScreamWarning, match="earlier form"):
         later, later_learner = scream.load(tmp_path / "controller"), scream.load(tmp_path / "learner")
     assert later.steps == 3000

@@ -244,7 +244,7 @@ def from_the_end(state: Bench) -> float:
 
 
 @kernel
-def open_ended(state: Bench) -> float:  # noqa: RET503
+def open_ended(state: Bench) -> float:
     if state.inner.on:
         return 1.0
 

@@ -7,6 +7,7 @@ from scipy import signal
 import scream
 from scream._compile import bind
 from scream._state import leaves
+from scream._stateful import state_of
 from scream.learning import hedge
 
 WHITE = np.random.default_rng(0).normal(size=(6000, 2))
@@ -69,7 +70,7 @@ def test_degenerate_disturbances_wind_nothing_up(d):
     controller = scream.AutoScreamControl(PLANT, COST)
     result = scream.simulate(PLANT, controller, np.vstack([d, tones(3000)]))
     fresh = scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST), tones(3000))
-    assert all(np.isfinite(part).all() for _, part in leaves(controller._state.policy))
+    assert all(np.isfinite(part).all() for _, part in leaves(state_of(controller).policy))
     assert result.costs[-2500:].sum() < 1.1 * fresh.costs[-2500:].sum()
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-import sys
+import inspect
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -26,8 +26,8 @@ def warn(message: str) -> None:
         messages.append(message)
         if silent:
             return
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("scream."):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("scream."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ScreamWarning, stacklevel=level)
 

@@ -111,7 +111,7 @@ class Controller(Stateful):
         self._bind()
 
     def _bind(self) -> None:
-        frame, respond = self._state.loop, bind(type(self)._RESPOND, *self._state)
+        frame, respond = self._state.loop, bind(inspect.getattr_static(self, "_RESPOND"), *self._state)
         vars(self).update(
             _kernel=bind(loop.step, frame, respond, LOST),
             _kernel_respond=respond,
@@ -318,12 +318,12 @@ def frame_of(controller: Controller) -> Loop:
 
 def is_compiled(controller: object) -> bool:
     """Whether a step runs no Python of the user's."""
-    return isinstance(controller, Controller) and type(controller).step is Controller.step and not controller._by_hand
+    return isinstance(controller, Controller) and type(controller).step is Controller.step and not controller._by_hand  # noqa: SLF001
 
 
 def tell_news(controller: Controller) -> None:
     """Issues the warnings of a step whose kernel returned NEWS."""
-    controller._tell()
+    controller._tell()  # noqa: SLF001
 
 
 def _sizes(plant: Plant) -> tuple[object, ...]:

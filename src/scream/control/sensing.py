@@ -41,7 +41,10 @@ def sensing(model: Model, *, vigilant: bool) -> Sensing:
     plant, (size, m), to_channels = model.plant, model.B.shape, model.channels[0]
     p = len(plant.y_op)
     return Sensing(
-        *map(sparse, (np.hstack([model.A, model.B]), sensors(plant), model.G, to_channels)),
+        dynamics=sparse(np.hstack([model.A, model.B])),
+        C=sparse(sensors(plant)),
+        G=sparse(model.G),
+        to_channels=sparse(to_channels),
         spread=np.array(model.spread, order="C"),
         y_op=plant.y_op.copy(),
         screen=screen(plant, vigilant=vigilant),

@@ -41,9 +41,8 @@ def tracker(model: Model, lookahead: int, K: Array) -> Tracker:
     steady -= table.tails[:, :, 0]
     # What a reading leaves of an error.
     left = np.zeros((n, n)) if plant.C is None else np.eye(n) - model.filtered @ model.G @ plant.C
-    return Tracker(
-        table, steady, *map(sparse, (plant.A @ left, plant.E, -K[:, :n] @ left)), np.zeros(n), np.zeros(n), np.zeros(c)
-    )
+    maps = sparse(plant.A @ left), sparse(plant.E), sparse(-K[:, :n] @ left)
+    return Tracker(table, steady, *maps, np.zeros(n), np.zeros(n), np.zeros(c))
 
 
 @kernel

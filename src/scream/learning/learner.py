@@ -190,7 +190,7 @@ def engine(learner: Learner) -> Engine | None:
     """None for a subclass that keeps all its state itself."""
     if "_members" not in vars(learner):
         return None
-    return Engine(learner._members, learner._on_stream, learner._report)
+    return Engine(learner._members, learner._on_stream, learner._report)  # noqa: SLF001
 
 
 def check_learner(name: str, learner: Learner) -> None:

@@ -141,7 +141,8 @@ class Plant(Described):
             raise ValueError(_INSTANT.format("G", "Give a dead_time of one step, or a numerator of lower degree"))
         if not len(A):  # a constant gain is its held input
             A, B, C, D = np.zeros((D.shape[1],) * 2), np.eye(D.shape[1]), D, 0 * D
-        return cls(A, B, dt=dt, **{"E": B, "C": C, "D": D, "delay": delay} | options)
+        found: dict[str, Any] = {"E": B, "C": C, "D": D, "delay": delay}
+        return cls(A, B, dt=dt, **found | options)
 
     @classmethod
     def from_impulse_response(cls, taps: ArrayLike, *, dt: float = 1.0, **options: Any) -> Self:

@@ -92,9 +92,8 @@ def account(
         if band.weights.any():
             bounds = [signals.get(name, bound) for name, bound in zip(names, band, strict=False)]
             limiting.check_order(letter, *bounds)
-            zones.append(
-                Zone(*readout, *(np.broadcast_to(each, (steps, len(band.weights))) for each in bounds), band.weights)
-            )
+            lowest, highest = (np.broadcast_to(each, (steps, len(band.weights))) for each in bounds)
+            zones.append(Zone(*readout, lowest, highest, band.weights))
         elif any(np.isfinite(signals[name]).any() for name in names if name in signals):
             price = "violation_cost" if letter == "x" else "y_violation_cost"
             raise ValueError(f"the preview's limits on {letter} need a price; give {price} among the limits")

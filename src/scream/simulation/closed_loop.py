@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream._sparse import sparse
+from scream._sparse import Sparse, sparse
 from scream.errors import DivergenceError
 from scream.models.limits import Actuator, limited
 from scream.models.plant import Plant, check_plant
@@ -119,9 +119,17 @@ def diverged(t: int) -> DivergenceError:
     return DivergenceError(f"the closed loop diverged: the state passed {_checks.LARGEST:g} at step {t:,}")
 
 
-def _parameters(plant: Plant) -> tuple[Any, ...]:
+def _parameters(plant: Plant) -> tuple[Sparse, Array, Array, Array, Array, Array, Array]:
     C = np.zeros((0, 0)) if plant.C is None else plant.C
-    return sparse(plant.A), *(part.copy() for part in (plant.B, plant.E, C, plant.x_op, plant.u_op, plant.y_op))
+    return (
+        sparse(plant.A),
+        plant.B.copy(),
+        plant.E.copy(),
+        C.copy(),
+        plant.x_op.copy(),
+        plant.u_op.copy(),
+        plant.y_op.copy(),
+    )
 
 
 def _missing(missing: ArrayLike, steps: int, readings: int) -> Any:

@@ -155,7 +155,8 @@ class _Processes:
             return self.submit(job)
 
     def close(self) -> None:
-        for process in (self.pool._processes or {}).values():  # Python 3.11 has no public way to stop them
+        # Python 3.11 has no public way to stop them.
+        for process in (self.pool._processes or {}).values():  # noqa: SLF001
             process.terminate()
         self.pool.shutdown(cancel_futures=True)
 

@@ -182,7 +182,7 @@ class AutoScreamControl(Controller):
         return super()._options() | {name: getattr(self, name) for name in (*names, "certified_memory")}
 
     def _report(self) -> None:
-        for k in np.flatnonzero(self._line.actuators.news):
+        for k in np.flatnonzero(self._line.actuators.news).tolist():
             warn(
                 f"at step {self.steps - 1:,} {actuator_fault(self._line, self.plant, k)}. The controller fell back to "
                 f"{'K' if self.base is None else 'its base'}, and will come back when the actuator does"
@@ -198,7 +198,7 @@ class AutoScreamControl(Controller):
         super()._hand_down(twin, changes)
         line: Stages = state_of(twin).policy
         if twin.order != self.order or twin.forecasts != self.forecasts:
-            twin._relearn(self._history())
+            twin._relearn(self._history())  # noqa: SLF001
         if not np.array_equal(line.pool.forecasts.lattices.response, self._line.pool.forecasts.lattices.response):
             for bank in (line.pool.forecasts.lattices, line.motion.forecasts.lattices):
                 bind(refold, bank)()

@@ -22,7 +22,7 @@ FIGURES = {
     "most_saving": "the most of it",
     "authority": "the part of the learnt offset that was applied at the last step",
     "budget_left": "the least slack, in steps of the base's recent cost; -1 if there is no budget",
-    "limits_binding": "the share of about the last 1,000 steps in which a limit changed the plan",
+    "limits_binding": "the share of about the last 1,000 steps in which a limit changed the action",
     "planner": "0: no limit binds, 1: solved, 2: out of iterations, 3: out of room",
     "preview_trust": "the weight of a previewed disturbance, from 0 to 1; -1 before any is given",
 }
@@ -42,7 +42,7 @@ class Health:
         saving_range: the least and the most of that share, over the plants that are still possible.
         authority: the part of the learnt offset that was applied at the last step.
         budget_left: the least slack over those plants, in steps of the base's recent cost. None if there is no budget.
-        limits_binding: the share of about the last 1,000 steps in which a limit changed the plan.
+        limits_binding: the share of about the last 1,000 steps in which a limit changed the action.
         planner: "no limit binds", "solved", or why the last solve stopped early: "out of iterations", "out of room".
         preview_trust: the weight, from 0 to 1, of a previewed disturbance in the offset. None before any is given.
     """
@@ -63,7 +63,7 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[
     model, court = plants[0], line.witnesses
     faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
     suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
-    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.actuators.failed)]
+    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.actuators.failed).tolist()]
     if figures[MODEL_FITS] == 0.0 and not suspected:
         nearest = min(np.flatnonzero(court.testable)[1:], key=lambda j: court.misfits[j])
         suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import add_scaled, assign, clear, dot, flushed
+from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_form
 from scream._sparse import row_dot
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.certified.stage import Certified, mix
 from scream.control.adaptive.plan.planner import Planner, plan
-from scream.control.adaptive.plan.solver import UNNEEDED
 from scream.control.adaptive.predict import forecasts, motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
-from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict
+from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict, restrict
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
 from scream.control.adaptive.protect import budget, ledger, trials
 from scream.control.adaptive.protect.actuators import Actuators, inspect
@@ -35,6 +34,7 @@ LEARNING, NO_LEARNING, AS_IT_STANDS = range(3)
 BIAS_BANDWIDTH = 0.05  # of the estimate of a disturbance that E leaves out
 RESIDUE_MEMORY = 0.99
 BINDING_MEMORY = 0.999
+NOTICEABLE = 1e-4  # of the recent cost: a limit at the far end of a plan changes the action by less, and does not count
 
 
 class Stages(NamedTuple):
@@ -74,8 +74,7 @@ def respond(loop: Loop, line: Stages) -> int:
         testify(line.witnesses, loop)
         if loop.sensing.screen.vigilant:
             inspect(line.actuators, line.witnesses, loop)
-            window = line.ledger.window
-            trials.observe(line.trials, line.actuators, loop, line.ledger.now[0]["recent"] / window, window)
+            trials.observe(line.trials, line.actuators, loop, line.ledger)
     for k in range(len(loop.action)):
         broken |= line.actuators.failed[k] != 0
     learning = loop.sensing.now[0]["measured"] != 0 and not broken and not now["frozen"]
@@ -140,10 +139,10 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
         clear(line.learnt)
         clear(loop.sensing.expected)
     else:
-        line.pool.now[0]["banned"] = reconsider(line.retreat, page, book, line.now[0]["authority"] < 1.0)
+        restrict(line.pool, reconsider(line.retreat, page, book, line.now[0]["authority"] < 1.0))
     trying = line.trials.now[0]["running"] != 0 and loop.sensing.now[0]["faulty"] == 0
     if trying and broken:
-        trials.ease(line.trials, line.actuators, loop, line.learnt)
+        trials.ease(line.trials, line.actuators, line.learnt)
     share = budget.afford(book, loop, line.asked, line.learnt)
     for k in range(len(line.learnt)):
         line.learnt[k] = share * line.learnt[k] if share > 0.0 else 0.0
@@ -176,7 +175,8 @@ def _plan(line: Stages, loop: Loop, learning: bool) -> None:
     _anchor(line, loop)
     plan(planner, loop)
     now["counted"] = BINDING_MEMORY * now["counted"] + 1.0
-    now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (planner.solver.now[0]["status"] != UNNEEDED))
+    price = quadratic_form(line.offset_trust.curvature, planner.correction) * line.ledger.window
+    now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (price > NOTICEABLE * line.ledger.now[0]["recent"]))
 
 
 @kernel

@@ -28,7 +28,9 @@ class Ladder(NamedTuple):
 
 def ladder(rungs: int, inputs: int, features: int, radius: float) -> Ladder:
     rates, policies = 0.5 ** np.arange(1, rungs + 1), np.zeros((rungs, inputs, features))
-    return Ladder(rates, policies, np.zeros(features), scalars(peak=0.0), radius, *np.zeros((3, rungs)))
+    return Ladder(
+        np.asarray(rates, float), policies, np.zeros(features), scalars(peak=0.0), radius, *np.zeros((3, rungs))
+    )
 
 
 @kernel

@@ -52,18 +52,21 @@ def certified(model: Model, memory: int) -> Certified:
     """The stage for policies of this memory, or for 0 an empty one."""
     rungs, (n, m), channels = (RUNGS, model.B.shape, len(model.channels[0])) if memory else (0, (0, 0), 0)
     _checks.affordable("the certified mode", memory * m * channels * max(n, rungs), "Lower certified_memory")
-    closed_loop = P = levers = root = np.zeros((0, 0))
+    nothing: Array = np.zeros((0, 0))
+    closed_loop = P = levers = root = nothing
     prior, scales, radius, experts = np.zeros(0), np.zeros(0), 0.0, 0
     if memory:
-        (K, P), root = model.optimum, np.linalg.cholesky(model.curvature).T
-        closed_loop, levers, scales = model.A - model.B @ K, np.linalg.solve(root.T, model.B.T), _scales(model, root)
+        (K, P), root = model.optimum, np.asarray(np.linalg.cholesky(model.curvature).T, float)
+        closed_loop, scales = model.A - model.B @ K, _scales(model, root)
+        levers = np.asarray(np.linalg.solve(root.T, model.B.T), float)
         prior, experts = np.append(np.full(rungs, (1 - POOL_PRIOR) / rungs), POOL_PRIOR), MIXED + 1
         radius = _radius(model, root, scales)
+    P, levers, root, inverse = (np.array(each, float, order="C") for each in (P, levers, root, np.linalg.inv(root)))
     return Certified(
         ladder(rungs, m, memory * channels, radius),
         weights(prior),
         sparse(closed_loop),
-        *(np.array(matrix, float, order="C") for matrix in (P, levers, root, np.linalg.inv(root), scales)),
+        *(P, levers, root, inverse, scales),
         features=np.zeros(memory * channels),
         offsets=np.zeros((experts, m)),
         effects=np.zeros((experts, n)),

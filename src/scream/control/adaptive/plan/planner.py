@@ -12,7 +12,7 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import assign, dot
 from scream._sparse import Sparse, multiply, row_dot, sparse
-from scream._state import Constant, ConstantIndices, Scratch
+from scream._state import Constant, ConstantIndices, Indices, Scratch
 from scream.control.adaptive.plan.solver import Solver, solve, solver
 from scream.control.loop import Loop
 from scream.control.outlook import X_MAX, X_MIN, Lookup, lookup, no_lookup
@@ -54,7 +54,7 @@ class Planner(NamedTuple):
     delay: int
 
 
-def soft_readouts(model: Model, soft: tuple[Band, Band], previewed: bool) -> tuple[Array, Array, Array]:
+def soft_readouts(model: Model, soft: tuple[Band, Band], previewed: bool) -> tuple[Array, Indices, Array]:
     """The fields of `Watched`. With previews, a limit may come wherever there is a price."""
     plant = model.plant
     maps = np.eye(len(plant.A)), plant.C

@@ -52,19 +52,22 @@ def solver(responses: Array, prices: Array, inputs: int) -> Solver:
     scales = np.where(moved, 1 / np.where(moved, lengths, 1.0), 0.0)
     room = steps * inputs + 1 + min(steps * int(np.isfinite(prices).sum()), MOST_SOFT_ROWS) if quantities else 0
     return Solver(
-        np.ascontiguousarray(responses[:, ::-1]).reshape(quantities, steps * inputs),
-        scales.ravel(),
-        (scales**2 / prices).ravel(),
-        *np.zeros((2, scales.size)),
-        np.zeros(room, np.int64),
-        *np.zeros((2, room)),
-        np.zeros(scales.size, np.int64),
-        np.zeros((room, room)),
-        *np.zeros((2, room)),
-        np.zeros(steps * inputs),
-        scalars(size=0, status=UNNEEDED, iterations=0),
-        inputs,
-        4 * room,
+        responses=np.ascontiguousarray(responses[:, ::-1]).reshape(quantities, steps * inputs),
+        scales=scales.ravel(),
+        softness=(scales**2 / prices).ravel(),
+        lowest=np.zeros(scales.size),
+        highest=np.zeros(scales.size),
+        working=np.zeros(room, np.int64),
+        multipliers=np.zeros(room),
+        sides=np.zeros(room),
+        member=np.zeros(scales.size, np.int64),
+        factor=np.zeros((room, room)),
+        pivots=np.zeros(room),
+        aimed=np.zeros(room),
+        v=np.zeros(steps * inputs),
+        now=scalars(size=0, status=UNNEEDED, iterations=0),
+        inputs=inputs,
+        most_iterations=4 * room,
     )
 
 

@@ -16,7 +16,6 @@ from scream._state import Constant, Scalars, Scratch, scalars
 
 WINDOWS = (20, 200)  # in steps for each feature
 RIDGE = 1e-4  # relative to each feature's own variance
-WAKE = 1.0
 UNHEARD_OF = 1e3  # times the energy that a feature had when it was learnt
 
 
@@ -54,7 +53,7 @@ def teach(bank: Correctors, features: Array, label: Array, fade: float) -> None:
         bank.samples[i] = kept * bank.samples[i] + 1.0
         for j in range(count):
             if features[j] ** 2 > powers[j]:  # it cannot wait for its turn, so it is shrunk on the diagonal alone
-                root[j, j] = math.sqrt(root[j, j] ** 2 + WAKE * features[j] ** 2)
+                root[j, j] = math.sqrt(root[j, j] ** 2 + features[j] ** 2)
             powers[j] = flushed(kept * powers[j] + features[j] ** 2)
         # One feature's ridge is renewed in each step, so collinear features never make the triangle singular.
         _shrink(bank, i, turn, RIDGE * powers[turn] * count / bank.samples[i])

@@ -1,4 +1,4 @@
-"""Forecasts of each channel: none, low-pass estimates held constant, autoregressions, and a blend of them all.
+"""Forecasts of each channel: none, levels held constant, autoregressions, and a blend of them all.
 
 The blend is Hedge on the errors one step ahead, for each channel apart. It does not look at the cost, so it also
 serves a planner whose cost is all in its limits and prices.
@@ -18,18 +18,16 @@ from scream.control.adaptive.predict.lattices import Design, Lattices, add_path,
 
 BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
 SHARE = 1e-3  # of the weight returns to all members in each step
-TEMPER = 1.0
-JUMP = 16.0
-SETTLED = 0.01
-NOISE_STEPS = 50.0
 LEVEL_STEPS = 30.0  # over which the size of the errors is measured
-STEADYING = 1.0  # the power of that size by which a sample's weight in the fit is divided
+JUMP = 16.0  # the squared error, in variances, at which a jump is as likely as not
+DRIFT = 1e-4  # of a level between jumps, in a step, relative to the noise's variance
+NOISE_STEPS = 50.0  # over which that variance is measured
 PATH_ORDER = 128  # the stages that a path uses; those beyond hardly matter within a plan's horizon
 NEGLIGIBLE = 0.02  # a weight below which a member is left out of a path
 
 
 class Forecasts(NamedTuple):
-    """Member 0 predicts zero. The low-pass estimates follow, and then the lattices."""
+    """Member 0 predicts zero. The low-pass estimates follow, then a level that jumps, and then the lattices."""
 
     lattices: Lattices
     bandwidths: Constant
@@ -37,8 +35,8 @@ class Forecasts(NamedTuple):
     guesses: Array  # (channel, member): at the next value
     weights: Array  # (channel, member)
     levels: Array  # (channel): the recent mean square of the blend's errors
-    jumps: Scalars
-    offsets: Scratch  # (input, design): each lattice's, over all channels
+    jumps: Scalars  # (channel)
+    offsets: Scratch  # (input, design): each lattice's and then that of the jumps, over all channels
     blend: Scratch  # the blend's offset
     now: Scalars
 
@@ -104,29 +102,28 @@ def _judge(bank: Forecasts, c: int, value: float) -> float:
         return 1.0
     total = 0.0
     for i in range(len(weights)):
-        weights[i] /= (1.0 + TEMPER * (value - guesses[i]) ** 2 / (3.0 * level)) ** 2
+        weights[i] /= (1.0 + (value - guesses[i]) ** 2 / (3.0 * level)) ** 2
         total += weights[i]
     for i in range(len(weights)):
         weights[i] = (1.0 - SHARE) * weights[i] / total + SHARE / len(weights)
-    return float(min(level / before, 1e12) ** STEADYING if before > 0.0 else 1.0)
+    return float(min(level / before, 1e12) if before > 0.0 else 1.0)
 
 
 @kernel
 def _jump(bank: Forecasts, c: int, error: float) -> float:
-    now = bank.jumps[c]
-    square = error * error
+    """The correction of a Kalman filter for a level that is still, but for jumps. Variances are in units of the noise."""
+    now, square = bank.jumps[c], error * error
     if square == 0.0:
         return 0.0
-    usual = now["noise"] * (1.0 + now["doubt"])
-    doubt = now["doubt"] + SETTLED * SETTLED
-    surprise = square / (usual + 1e-12 * square)
-    odds = 1.0 / (1.0 + math.exp(max(0.5 * (JUMP - surprise), -30.0)))
-    gain = odds + (1.0 - odds) * doubt / (1.0 + doubt)
-    now["doubt"] = gain + min(odds * (1.0 - odds) * surprise, 10.0)
+    doubt = now["doubt"] + DRIFT
+    surprise = square / (now["noise"] * (1.0 + now["doubt"]) + 1e-12 * square)
+    jumped = 1.0 / (1.0 + math.exp(max(0.5 * (JUMP - surprise), -30.0)))
+    gain = jumped + (1.0 - jumped) * doubt / (1.0 + doubt)
+    now["doubt"] = gain + min(jumped * (1.0 - jumped) * surprise, JUMP)
     now["heard"] = min(now["heard"] + 1.0, NOISE_STEPS)
-    cut = min(square / (1.0 + doubt), JUMP * now["noise"] + 1e-4 * square)
+    cut = min(square / (1.0 + doubt), JUMP * now["noise"] + DRIFT * square)  # a jump is not noise
     now["noise"] = flushed(now["noise"] + (cut - now["noise"]) / now["heard"])
-    return gain * error
+    return float(gain * error)
 
 
 @kernel

@@ -32,7 +32,7 @@ def labels(model: Model) -> Labels:
         model, np.zeros((model.size, len(entries))), np.eye(len(model.joint))[:, model.costed[entries]] / 2
     )
     wait = min(LONGEST_WAIT, ideal.span(ideal.whole(), LEFT_OUT) + 1)
-    tables = (_table(each, wait) for each in (ideal, pulled))
+    tables = _table(ideal, wait), _table(pulled, wait)
     return Labels(*tables, entries.astype(np.int64), np.zeros((m, wait)), np.zeros(m), np.zeros(wait))
 
 

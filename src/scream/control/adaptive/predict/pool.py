@@ -49,12 +49,11 @@ CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets a
 TIERS = 3
 GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03
 
-LQR_PRIOR = 0.1
-BLEND_PRIOR = 0.5
+LQR_PRIOR, BLEND_PRIOR = 0.1, 0.5  # the blend has weighed the forecasters already
 BOLDNESS = 0.5
-LAG_POWER = -0.25
-SHARE = 3e-4
-FORGETTING = 0.99
+LAG_POWER = -0.25  # a loss that is spread over many steps is less news in each
+SHARE = 3e-4  # of the weight returns to the prior in each step
+FORGETTING = 0.99  # of the variance that sets Hedge's rate
 WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
@@ -160,6 +159,14 @@ def predict(pool: Pool, loop: Loop, feedforward: Array, learning: bool) -> None:
         pool.d[c] = forecasts.next_value(pool.forecasts, c)
     for i in range(len(pool.innovation)):
         loop.sensing.expected[i] = dot(pool.from_channels[i], pool.d)
+
+
+@kernel
+def restrict(pool: Pool, tiers: int) -> None:
+    """Leaves out this many tiers. A filter that learnt from the ringing would keep it up, so it starts again."""
+    if tiers > pool.now[0]["banned"]:
+        clear(pool.filters.taps.ravel())
+    pool.now[0]["banned"] = tiers
 
 
 @kernel

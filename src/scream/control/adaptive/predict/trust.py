@@ -47,8 +47,10 @@ def offset_trust(model: Model, wait: int) -> OffsetTrust:
 
 def path_trust(model: Model, steps: int) -> PathTrust:
     to_channels, leads = model.channels[0] @ sensors(model.plant), min(steps, LEADS)
-    rings, sums = np.zeros((2, leads, len(to_channels), leads)), np.zeros((2, len(to_channels), leads))
-    return PathTrust(sparse(to_channels), *rings, *sums, np.zeros(len(model.plant.A) * (steps > 0)))
+    ring, sums = np.zeros((leads, len(to_channels), leads)), np.zeros((len(to_channels), leads))
+    return PathTrust(
+        sparse(to_channels), ring, ring.copy(), sums, sums.copy(), np.zeros(len(model.plant.A) * (steps > 0))
+    )
 
 
 @kernel

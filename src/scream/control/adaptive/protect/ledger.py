@@ -30,7 +30,8 @@ class Ledger(NamedTuple):
 
 def ledger(worlds: int, inputs: int, lag: float) -> Ledger:
     now = scalars(total=0.0, recent=0.0, violation=0.0)
-    return Ledger(*np.zeros((3, worlds)), np.zeros(inputs), now, RECENT_STEPS[0] + RECENT_STEPS[1] * lag)
+    totals, recent, extras = np.zeros((3, worlds))
+    return Ledger(totals, recent, extras, np.zeros(inputs), now, RECENT_STEPS[0] + RECENT_STEPS[1] * lag)
 
 
 @kernel

@@ -5,7 +5,7 @@ there. e stacks the effects on z and on the action, and then on whatever else th
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -109,13 +109,14 @@ def _doubled(dynamics: Array, weights: Array, action: slice) -> Array | None:
 def _series(dynamics: Array, weights: Array, action: slice) -> Array | None:
     """The coupling as a sum along the response to an action, forward and then back: linear in a delay line's length."""
     forward, backward, cost = sparse.csr_array(dynamics), sparse.csr_array(dynamics.T), sparse.csr_array(weights)
-    effect, pulls, peak = dynamics[:, action], [], np.zeros(1)
+    effect, peak = dynamics[:, action], np.zeros(1)
+    pulls: list[Any] = []
     while (abs(effect).max(axis=0) > 1e-10 * peak).any():
         if len(pulls) == _LONGEST_SERIES * len(dynamics) or not abs(effect).max() < 1e100:
             return None
         peak = np.maximum(peak, abs(effect).max(axis=0))
         pulls.append(cost @ effect)
-        effect = forward @ effect
+        effect = np.asarray(forward @ effect)
     total = np.zeros_like(effect)
     for pull in reversed(pulls):
         total = backward @ (total + pull)
