@@ -49,8 +49,8 @@ def export_c(
     >>> from scream import LQR, Plant, QuadraticCost
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     export = export_c(LQR(Plant(1, 1), QuadraticCost(1, 1)), folder, name="pump", precision="single")
-    >>> [path.name for path in export.files[:2]]
-    ['pump.h', 'pump.c']
+    >>> print(*(path.name for path in export.files[:2]))
+    pump.h pump.c
     """
     check_name(name)
     check_folder(Path(folder), name)

@@ -111,7 +111,7 @@ def _judge(bank: Forecasts, c: int, value: float) -> float:
 
 @kernel
 def _jump(bank: Forecasts, c: int, error: float) -> float:
-    """The correction of a Kalman filter for a level that is still, but for jumps. Variances are in units of the noise."""
+    """A Kalman filter's correction, for a level that is still but for jumps. `doubt` is in units of the noise."""
     now, square = bank.jumps[c], error * error
     if square == 0.0:
         return 0.0
