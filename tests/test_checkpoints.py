@@ -30,6 +30,22 @@ def test_version_1_checkpoints_carry_on(name):
         assert_allclose(drive(scream.load(STORED / f"{key}.npz"), expected["inputs"]), expected[key], atol=1e-9)
 
 
+@pytest.mark.parametrize("name", everything())
+def test_version_2_checkpoints_carry_on(name):
+    key, folder = name.replace(", ", "-").replace(" ", "-"), FIXTURES / "version-2"
+    with np.load(folder / "continuations.npz") as expected:
+        assert_allclose(drive(scream.load(folder / f"{key}.npz"), expected["inputs"]), expected[key], atol=1e-7)
+
+
+def test_a_version_2_checkpoint_keeps_its_plan_its_base_and_its_doubts():
+    controller = scream.load(FIXTURES / "version-2/planning.npz")
+    assert (controller.base.kp, len(controller.possible_plants), controller.y_max) == (0.02, 1, 3)
+    with np.load(FIXTURES / "version-2/continuations.npz") as expected:
+        d, x = 0.1 * expected["inputs"][:, :2], expected["planning/state"]
+        run = scream.simulate(controller.plant, controller, d, initial_state=x)
+        assert_allclose(run.actions, expected["planning/actions"], atol=1e-7)
+
+
 @pytest.mark.parametrize("setting", ["plain", "limits", "reference", "sensors", "all"])
 @pytest.mark.parametrize("name", CONTROLLERS)
 def test_long_trained_version_1_checkpoints_carry_on(name, setting):

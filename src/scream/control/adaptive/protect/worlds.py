@@ -18,13 +18,15 @@ from scream.models.plant import Plant, retuned, sensors
 
 # The default doubts: (actuator gain, further steps of delay, factor on the modes' frequencies).
 DOUBTS = (
-    *((gain, 1, 1.0) for gain in (0.5, 1.0, 2.0)),
+    *((gain, 1, 1.0) for gain in (0.5, 0.7, 1.0, 1.4, 2.0)),  # lateness harms most, and its edge of stability is sharp
     (0.5, 0, 1.0),
     (2.0, 0, 1.0),
     (1.0, 2, 1.0),
     (1.0, 0, 0.8),
     (1.0, 0, 1.2),
 )
+UNEVEN = (1.4, 0.7)  # the gain of one input and of the others, a step late
+_FEW_INPUTS = 4  # past this many, the inputs are doubted only together
 _DENSE = 200  # entries of e, up to which a Lyapunov equation is solved whole
 _DOUBLINGS = 36  # enough for a pole at 1 - 1e-9
 _LONGEST_SERIES = 4  # times the entries of e: a loop that rings for longer is solved whole, too
@@ -38,8 +40,9 @@ class World(NamedTuple):
 
 def default_worlds(model: Model, base: Realised | None) -> list[World]:
     """The base is taken to hold the true plant, so a world that it does not hold is not the true one."""
-    plant, found = model.plant, []
-    for gain, delay, tuning in DOUBTS:
+    plant, m, found = model.plant, len(model.K), []
+    uneven = [(np.where(row, *UNEVEN), 1, 1.0) for row in np.eye(m if 1 < m <= _FEW_INPUTS else 0)]
+    for gain, delay, tuning in (*DOUBTS, *uneven):
         A = retuned(plant.A, tuning) if len(plant.A) <= _DENSE else plant.A
         if tuning == 1 or not np.array_equal(A, plant.A):
             found.append(world(model, base, replaced(plant, A=A, B=gain * plant.B, delay=plant.delay + delay)))
