@@ -187,6 +187,27 @@ def test_auto_scream_stays_quick_after_a_million_rounds_silence_or_an_outlier():
         assert loss_after(*history) < 1.25 * loss_after(*calm)
 
 
+@pytest.mark.parametrize(("dim", "radius", "weight"), [(1, 1, 0), (2, 1000, 0), (8, 1, 0.1), (30, 1, 0)])
+def test_auto_scream_settles_on_a_stream_without_noise_and_stays_there(dim, radius, weight):
+    rng = np.random.default_rng(dim)
+    features = rng.normal(size=(40_000, dim))
+    truth = (radius * rng.uniform(-0.5, 0.5, (2, dim)) / np.sqrt(dim)).repeat([5000, 35_000], axis=0)
+    learner = scream.AutoScream(scream.Ball(dim, radius), switching_weight=weight)
+    run = scream.play(learner, scream.SquaredLoss(features, (features * truth).sum(axis=1)))
+    errors = np.linalg.norm(run.decisions - truth, axis=1) / radius
+    assert max(errors[3000:5000].max(), errors[8000:].max()) < 1e-5
+    assert errors[15_000:].max() < 1e-12
+
+
+@pytest.mark.parametrize(("drop", "rounds"), [(1e-3, 20_000), (1e-20, 110_000)])
+def test_auto_scream_does_not_take_a_drop_in_scale_for_having_settled(drop, rounds):
+    features, targets = drifting(rounds, 1000)
+    dropped, steady = (scream.AutoScream(scream.Ball(4, 1)) for _ in range(2))
+    scream.play(dropped, scream.SquaredLoss(features[:1000] / drop**0.5, targets[:1000] / drop**0.5))
+    ours, usual = (scream.play(each, scream.SquaredLoss(features, targets)).losses for each in (dropped, steady))
+    assert ours[-5000:].sum() < 1.1 * usual[-5000:].sum()
+
+
 def test_auto_scream_acts_ahead_of_a_cycle_that_it_sees_only_in_the_gradients():
     demand = np.exp(np.sin(2 * np.pi * np.arange(8000) / 17) + 0.1 * np.random.default_rng(7).normal(size=8000))
     loss, box = scream.PinballLoss(np.ones(8000), demand, quantile=0.7, switching_cost=0.1), scream.Box([0], [4])

@@ -62,22 +62,19 @@ def test_class_labels_are_kept_whole_and_a_missing_one_is_refused(cli):
     assert "row" in errors
 
 
-def late_error(targets):
-    """The median over the last third. Without noise AutoScream's errors come in bursts, so one round tells little."""
-    regressor, errors = interop.ScreamRegressor(), []
-    for a, y in zip(A, targets, strict=True):
-        errors.append(abs(regressor.predict_one({"a": a}) - y))
-        regressor.learn_one({"a": a}, y)
-    return np.median(errors[2000:])
-
-
 @pytest.mark.parametrize(("offset", "slope"), [(500, 2), (1e9, 2), (0, 1e-8), (-3, 1e8), (0, 0)])
 def test_the_regressor_learns_a_target_of_any_offset_and_unit(offset, slope):
-    assert late_error(offset + slope * A) <= 0.01 * slope
+    regressor = interop.ScreamRegressor()
+    for a in A:
+        regressor.learn_one({"a": a}, offset + slope * a)
+    assert abs(regressor.predict_one({"a": 1}) - offset - slope) <= 0.01 * slope
 
 
 def test_the_regressor_follows_a_jump_far_beyond_its_first_scale():
-    assert late_error(500 * (np.arange(len(A)) > 1000) + 2 * A) <= 500 / 1000
+    regressor = interop.ScreamRegressor()
+    for t, a in enumerate(A):
+        regressor.learn_one({"a": a}, 500 * (t > 1000) + 2 * a)
+    assert regressor.predict_one({"a": 1}) == pytest.approx(502, abs=0.1)
 
 
 def test_the_classifier_grows_for_small_features_but_not_for_separable_ones():

@@ -13,7 +13,7 @@ from scream.learning.learner import CompiledLearner, Round, starting_point
 from scream.learning.pool import FINE, Members
 from scream.learning.projections import region
 from scream.learning.tuned import pool
-from scream.learning.tuned.migration import from_revision_1
+from scream.learning.tuned.migration import from_revision_1, from_revision_2
 
 
 class AutoScream(CompiledLearner):
@@ -31,7 +31,7 @@ class AutoScream(CompiledLearner):
     array([7.])
     """
 
-    _REVISION = 2
+    _REVISION = 3
 
     def __init__(self, domain: Domain, *, switching_weight: float = 0.0, start: ArrayLike | None = None) -> None:
         self._first = starting_point(domain, start)
@@ -62,6 +62,8 @@ class AutoScream(CompiledLearner):
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         if revision == 1:
             from_revision_1(self._state, stored)
+        elif revision == 2:
+            from_revision_2(self._state, stored)
         else:
             super()._migrate(revision, stored, portable)
 

@@ -31,15 +31,15 @@ def curvature(dim: int) -> Curvature:
 
 
 @kernel
-def whiten(model: Curvature, gradient: Array) -> None:
-    """Takes in a gradient of about unit size, and sets `direction`, of about unit size too."""
+def whiten(model: Curvature, gradient: Array, tuning: bool) -> None:
+    """Sets `direction` from a gradient, both of about unit size. The model takes it in only while `tuning`."""
     dim, width = model.moment.shape
     now = model.now[0]
     assign(model.direction, gradient)
     for block in range((dim + width - 1) // width):
         first, stop = block * width, min(block * width + width, dim)
         moment, factor, part = model.moment[first:stop], model.factor[first:stop], gradient[first:stop]
-        for j in range(len(part)):
+        for j in range(len(part) if tuning else 0):
             row, entry = moment[j], part[j]
             for k in range(len(part)):
                 row[k] = flushed(FORGETTING * row[k] + entry * part[k])
@@ -47,4 +47,4 @@ def whiten(model: Curvature, gradient: Array) -> None:
             factorise(factor, moment, RIDGE)
         solve(factor, model.direction[first:stop])
     now["age"] = (now["age"] + 1) % REFRESH
-    normalise(model.meter, model.direction)
+    normalise(model.meter, model.direction, tuning)

@@ -22,10 +22,19 @@ def gauge() -> Gauge:
 
 
 @kernel
-def normalise(meter: Gauge, values: Array) -> float:
-    """Divides `values` by the root mean square of the norms so far, and returns that. It is 0 until one is nonzero."""
+def mean_square(meter: Gauge) -> float:
+    now = meter.now[0]
+    return float(now["energy"] / now["count"]) if now["count"] > 0.0 else 0.0
+
+
+@kernel
+def normalise(meter: Gauge, values: Array, tuning: bool) -> float:
+    """Divides `values` by the root mean square of the norms so far, and returns that. It is 0 until one is nonzero.
+
+    These values count among them only while `tuning`.
+    """
     now, energy, shrink = meter.now[0], dot(values, values), 1.0
-    if energy > 0.0:  # silence says nothing of the size
+    if tuning and energy > 0.0:  # silence says nothing of the size
         if now["count"] > SETTLED and energy > WILD * now["energy"] / now["count"]:
             shrink = math.sqrt(WILD * now["energy"] / now["count"]) / math.sqrt(energy)
             energy = WILD * now["energy"] / now["count"]

@@ -1,4 +1,4 @@
-"""Takes over the state of release 1's AutoScream, whose pool held one descent member for each halving of the step."""
+"""Takes over the state of earlier revisions of AutoScream."""
 
 import math
 from collections.abc import Mapping
@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 
 from scream._checks import Array
+from scream._state import leaves
+from scream._stateful import restore
+from scream.learning.tuned.gauge import mean_square
 from scream.learning.tuned.pool import DESCENT_HALVINGS, SelfTuned
 
 _OLD_HALVINGS = np.arange(20, -1, -1)
 
 
 def from_revision_1(pool: SelfTuned, stored: Mapping[str, Any]) -> None:
-    """Old members merge into the nearest step, and the other families start at the decision, which stays as it was."""
+    """Release 1 held one descent member for each halving of the step.
+
+    They merge into the nearest step, and the other families start at the decision, which stays as it was.
+    """
     dim, kept, meta = len(pool.decision), len(DESCENT_HALVINGS), pool.hedge.meta
 
     def part(name: str, *shape: int) -> Array:
@@ -39,3 +45,10 @@ def from_revision_1(pool: SelfTuned, stored: Mapping[str, Any]) -> None:
     meta.now["variance"] = part("meta/now/variance", 1) / size**2
     pool.meter.now["energy"], pool.meter.now["count"] = energy, count
     pool.now["rounds"] = part("now/rounds", 1)
+    pool.watch.now["latest"] = mean_square(pool.meter)
+
+
+def from_revision_2(pool: SelfTuned, stored: Mapping[str, Any]) -> None:
+    """It lacked only the watch for a calm."""
+    restore(pool, {name: part for name, part in leaves(pool) if name.startswith("watch/")} | dict(stored))
+    pool.watch.now["latest"] = mean_square(pool.meter)

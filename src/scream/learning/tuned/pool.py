@@ -14,8 +14,9 @@ from scream.learning.ageing import Ageing, ageing, reweigh_with_age
 from scream.learning.hedge import centre_losses
 from scream.learning.pool import FINE, REFUSED, charge, mix, settle
 from scream.learning.projections import Region, project
+from scream.learning.tuned.calm import Calm, calm, is_calm
 from scream.learning.tuned.curvature import Curvature, curvature, whiten
-from scream.learning.tuned.gauge import Gauge, gauge, normalise
+from scream.learning.tuned.gauge import Gauge, gauge, mean_square, normalise
 from scream.learning.tuned.optimism import Forecast, forecast, foresee
 
 # A member's step is the diameter, halved so many times.
@@ -41,6 +42,7 @@ class SelfTuned(NamedTuple):
     domain: Region
     hedge: Ageing
     meter: Gauge
+    watch: Calm
     descent: Walkers
     newton: Walkers
     curvature: Curvature
@@ -71,6 +73,7 @@ def self_tuned(domain: Region, diameter: float, start: Array, switching_weight: 
         domain=domain,
         hedge=ageing(prior),
         meter=gauge(),
+        watch=calm(dim),
         descent=walkers(descent, np.where(np.isin(descent, TETHERED), TETHER, 0.0)),
         newton=walkers(newton, np.full(len(newton), TETHER)),
         curvature=curvature(dim),
@@ -102,10 +105,13 @@ def propose(pool: SelfTuned, gradient: Array) -> None:
     """Reweighs the members, and takes their steps short of the projection."""
     pool.now[0]["rounds"] += 1
     assign(pool.gradient, gradient)
-    size = normalise(pool.meter, pool.gradient)
-    if size > 0.0:
+    tuning = not is_calm(pool.watch, gradient, mean_square(pool.meter), pool.decision)
+    size = normalise(pool.meter, pool.gradient, tuning)
+    if not tuning:
+        _gather(pool)
+    elif size > 0.0:
         _reweigh(pool, pool.switching_weight / size)
-    whiten(pool.curvature, pool.gradient)
+    whiten(pool.curvature, pool.gradient, tuning)
     foresee(pool.forecast, pool.gradient)
 
     newton = len(pool.descent.lengths)
@@ -132,6 +138,16 @@ def _walk(family: Walkers, direction: Array, decision: Array, points: Array, pro
         for j in range(len(direction)):
             momentum[j] = flushed(momentum[j] + smoothing * (direction[j] - momentum[j]))
             proposal[j] = point[j] - step * momentum[j] + tether * (decision[j] - point[j])
+
+
+@kernel
+def _gather(pool: SelfTuned) -> None:
+    """Draws every member toward the mixture, which stays put. Reweighing members that lie far apart is a long step."""
+    for j in range(len(pool.decision)):
+        for i in range(len(pool.points)):
+            pool.points[i, j] += TETHER * (pool.decision[j] - pool.points[i, j])
+        for i in range(len(pool.descent.lengths)):
+            pool.descent.momenta[i, j] *= 1.0 - TETHER  # a slow member would push on for thousands of rounds
 
 
 @kernel
