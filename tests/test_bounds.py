@@ -1,5 +1,6 @@
 """Measured regret against every explicit bound, on seeded and adversarial sequences."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,19 +17,19 @@ T, BALL = 2000, scream.Ball(2, 1.0)
 
 def adversary(kind, learner, rng, rounds=T):
     """Gradients of norm 1. All but the first two are chosen after seeing the learner's decision."""
-    gradients, last = [], learner.decision
-    for t in range(rounds):
+    last = learner.decision
+    random, jitter = rng.normal(size=(rounds, 2, len(last))).transpose(1, 0, 2)
+    gradients = 1e-6 * jitter
+    if kind in ("random", "drifting"):
+        gradients += random if kind == "random" else np.cos(np.arange(rounds)[:, None] // 250 * 2 + range(len(last)))
+        return gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+    for gradient in gradients:
         w = learner.decision
-        direction = {
-            "random": rng.normal(size=len(w)),
-            "drifting": np.cos(t // 250 * 2 + np.arange(len(w))),
-            "opposing": w - w.mean() * (len(w) > 2),
-            "reversing": w - last,
-        }[kind] + 1e-6 * rng.normal(size=len(w))
-        gradients.append(direction / np.linalg.norm(direction))
-        learner.update(gradients[-1])
+        gradient += w - last if kind == "reversing" else w - w.mean() if len(w) > 2 else w
+        gradient /= math.sqrt(gradient @ gradient)
+        learner.update(gradient)
         last = w
-    return np.array(gradients)
+    return gradients
 
 
 def comparators(gradients, domain=BALL):

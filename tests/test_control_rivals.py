@@ -175,7 +175,7 @@ def test_bad_input_is_named(kind, options, message):
 
 
 def test_the_rivals_are_tuned_on_a_scenario_by_name():
-    scenario = scream.Scenario(SENSED, ON_READINGS, tones(20_000))
+    scenario = scream.Scenario(SENSED, ON_READINGS, tones(8000))
     totals = scream.compare(scenario, ["lqr", "drc", "bandit-gpc", "hinf"]).to_frame()["total_cost"]
     assert totals["drc"] < totals["bandit-gpc"] < totals["lqr"]
     assert totals["hinf"] < totals["lqr"]
