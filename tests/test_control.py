@@ -192,7 +192,7 @@ def test_divergence_is_an_error():
         (lambda: scream.Plant(np.eye(2), [1, 2, 3]), r"B has shape \(3,\)"),
         (lambda: scream.Plant([[1, np.nan], [0, 1]], [0, 1]), r"A\[0, 1\] is nan"),
         (lambda: scream.Plant([[1, 1], [0]], [0, 1]), "equal length"),
-        (lambda: scream.Plant(np.eye(501), np.ones(501)), "500"),
+        (lambda: scream.Plant(np.eye(1101), np.ones(1101)), "1,100"),
         (lambda: scream.Plant(1, 1, delay=1.5), "delay"),
         (lambda: scream.QuadraticCost([[1e12, 0], [0, -1e-3]], 1), "indefinite"),
         (lambda: scream.QuadraticCost([[1, 1], [0, 1]], 1), "symmetric"),

@@ -46,7 +46,7 @@ def test_examples_in_docstrings():
 def test_the_manual_names_only_what_exists_and_all_that_is_public():
     tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*.py"))
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
+        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", re.sub("```.*?```", "", page.read_text(), flags=re.S)):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
         for name in re.findall(r"`(test_\w+)`", page.read_text()):
             assert f"def {name}(" in tests, f"{page.name} names {name}"

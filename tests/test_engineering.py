@@ -83,7 +83,7 @@ def test_assigning_to_an_attribute_works_or_raises(kind):
     assert controller.step([-50, 0]) == 0.1
     controller.cost = scream.QuadraticCost(np.eye(2), 100)
     assert_allclose(controller.K, scream.lqr(PLANT, controller.cost)[0])
-    for name, value in {"plant": HEATER, "steps": 3, "u_min": 5, "state": 0}.items():
+    for name, value in {"plant": HEATER, "steps": 3, "u_min": 5, "state": 0, "umax": 1}.items():
         with pytest.raises((AttributeError, ValueError)):
             setattr(controller, name, value)
     with pytest.raises(ValueError, match="read-only"):
@@ -161,3 +161,8 @@ def test_simulate_takes_an_adversary_and_a_plant_that_varies():
     run = scream.simulate(plant, scream.LQR(plant(0), WEIGHTS, K=0.25), lambda t, x, u: 1 - u, steps=3)
     assert_allclose(run.states.ravel(), [0, 1, 0.5 - 0.5 + 1.25])
     assert_allclose(run.disturbance.ravel(), 1 - run.actions.ravel())
+
+
+def test_limits_given_as_deviations_are_warned_of():
+    with pytest.warns(scream.ScreamWarning, match="u_op = .* is outside"):
+        scream.AutoScreamControl(scream.Plant(0.9, 1, u_op=30), WEIGHTS, -10, 10)

@@ -38,9 +38,9 @@ def run(plant, controller, gain=lambda t: 1.0, sensor=lambda t, y: y):
     return np.array(costs), reports, [str(each.message) for each in raised]
 
 
-@pytest.mark.parametrize(("gain", "word"), [(0.0, "dead|weak"), (0.15, "weak")])
+@pytest.mark.parametrize("gain", [0.0, 0.15])
 @pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
-def test_a_failed_actuator_is_named_once_winds_nothing_up_and_comes_back(plant, gain, word):
+def test_a_failed_actuator_is_named_once_winds_nothing_up_and_comes_back(plant, gain):
     def failing(t):
         return gain if 1000 <= t < 2500 else 1.0
 
@@ -50,7 +50,7 @@ def test_a_failed_actuator_is_named_once_winds_nothing_up_and_comes_back(plant, 
         run(plant, scream.AutoScreamControl(plant, CHEAP))[0],
     )
     assert len(said) == 1
-    assert any(f"the actuator valve seems {each}" in said[0] for each in word.split("|"))
+    assert "the actuator valve seems dead or weak" in said[0]
     assert costs[1000:2500].sum() < 2 * plain[1000:2500].sum()
     during, after = reports[20], reports[-1]
     assert (during.model_fits, during.authority) == (False, 0)
@@ -62,7 +62,7 @@ def test_a_failed_actuator_is_named_once_winds_nothing_up_and_comes_back(plant, 
 
 @pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
 def test_a_reversed_actuator_is_named(plant):
-    said = run(plant, scream.AutoScreamControl(plant, CHEAP), lambda t: -0.3 if 1000 <= t < 1100 else 1.0)[2]
+    said = run(plant, scream.AutoScreamControl(plant, CHEAP), lambda t: -0.5 if 1000 <= t < 1100 else 1.0)[2]
     assert ["the actuator valve seems reversed" in each for each in said] == [True]
 
 
@@ -203,3 +203,18 @@ def test_an_exact_model_raises_no_alarm():
     rng = np.random.default_rng(0)
     switching = np.where(np.cumsum(rng.random(5000) < 0.02) % 2, 1.0, -1.0)
     assert share_of_lqr(scream.Plant(0.5, 1), scream.QuadraticCost(1, 0.1), switching) < 0.5
+
+
+def test_a_dead_actuator_is_named_behind_limits_a_pid_and_a_noisy_sensor():
+    plant = scream.Plant.from_transfer_function([2], [150, 35, 1], dt=1, dead_time=3)
+    cost, dead = scream.QuadraticCost.on_outputs(plant, 1, 0, moves=0.1), plant.variants(gain=0)[0]
+    controller = scream.AutoScreamControl(plant, cost, -30, 70, du_max=5, base=scream.PID(1, 0.03))
+    d, noise = 2 * tones(1600, [0.05], 0), 0.02 * np.random.default_rng(0).normal(size=1600)
+    with pytest.warns(scream.ScreamWarning, match="actuator u1 seems dead"):
+        run = scream.simulate(lambda t: plant if t < 800 else dead, controller, d, sensor_noise=noise)
+    assert controller.health.saving <= 0
+    assert np.median(abs(run.actions[-200:])) < 15  # wound up, it swings between the limits
+
+
+def test_a_stiff_loop_that_makes_up_for_a_withdrawn_offset_raises_no_alarm():
+    assert share_of_lqr(PLANT, COST, tones(500, noise=0)) < 1

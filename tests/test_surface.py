@@ -62,6 +62,7 @@ def parameters(line):
     """Its name, and its positional and keyword parameters, each with whether it may be left out."""
     name, bracket, rest = line.partition("(")
     found = ast.parse(f"def f({re.sub('<.*?>', '...', rest) if bracket else ')'}: ...").body[0].args
+    found.args = found.posonlyargs + found.args
     optional = [False] * (len(found.args) - len(found.defaults)) + [True] * len(found.defaults)
     positional = [(each.arg, given) for each, given in zip(found.args, optional, strict=True)]
     keywords = {each.arg: given is not None for each, given in zip(found.kwonlyargs, found.kw_defaults, strict=True)}

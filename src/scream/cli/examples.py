@@ -17,7 +17,8 @@ def examples(
         written = shipped.copy_example(name, folder)
         then = f"Make your edits, then: scream run {written[0]}"
         if name in shipped.LOGS:
-            then = f"Next: scream identify {written[0]} --inputs valve --outputs temperature --time time"
+            columns = "--inputs valve --outputs temperature --time time --time-unit s"
+            then = f"Next: scream identify {written[0]} {columns} --pid kp=2.5,ti=60"
         print(f"Wrote {' and '.join(map(str, written))}. {then}")
         return
     for each, spec in shipped.examples().items():

@@ -1,5 +1,6 @@
 """The contract of every controller: call `step` with a measurement, and apply what it returns."""
 
+import difflib
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -232,10 +233,17 @@ class Controller(Stateful):
             self.take_over()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_") or "_state" not in vars(self) or not (name in _SETTINGS or name in self._options()):
+        if name.startswith("_") or "_state" not in vars(self) or (name in vars(self) and not self._is_setting(name)):
             super().__setattr__(name, value)
-        else:
+        elif self._is_setting(name):
             self.update(**{name: value})
+        elif type(self) is self._maker() and (near := difflib.get_close_matches(name, self._options(), 1, 0.8)):
+            raise AttributeError(f"{type(self).__name__} has no setting {name!r}; did you mean {near[0]!r}?")
+        else:
+            super().__setattr__(name, value)
+
+    def _is_setting(self, name: str) -> bool:
+        return name in _SETTINGS or name in self._options()
 
     @classmethod
     def _maker(cls) -> Any:

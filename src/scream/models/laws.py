@@ -21,7 +21,8 @@ class PID(Described):
     ki / kp), so it does not wind up. With several inputs there is one loop for each.
 
     Args:
-        kp, ki, kd: one number, or one for each input. ki is per unit of time, and kd times a unit of time.
+        kp, ki, kd: one number, or one for each input. ki is per unit of time, and kd times a unit of time. From the
+            times of the standard form, ki = kp / ti and kd = kp td.
         filter: the time constant that smooths the derivative. By default, kd / (10 kp).
         outputs: the name, or the position from 0, of the reading that each input controls. By default, the first ones.
 

@@ -64,6 +64,7 @@ def stages(
 ) -> Stages:
     members, plans, K = pool(model, forecasts, order), planner(model, limits, soft, lookahead), model.optimum[0]
     m, steps, watch = len(K), plans.paths.shape[1], actuators(model)
+    book = budget(model, worlds, share, members.lag)
     return Stages(
         pool=members,
         certified=certified(model, certified_memory),
@@ -74,9 +75,9 @@ def stages(
         base=base_law(base, model.plant),
         witnesses=witnesses(model, [each.plant for each in worlds]),
         actuators=watch,
-        trials=trials(model, watch),
+        trials=trials(model, watch, book),
         retreat=retreat(),
-        budget=budget(model, worlds, share, members.lag),
+        budget=book,
         ledger=ledger(len(worlds), m, members.lag),
         planner=plans,
         per_reference=np.ascontiguousarray(model.steady_offsets(K)[0] @ model.targets),

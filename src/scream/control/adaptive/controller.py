@@ -108,6 +108,8 @@ class AutoScreamControl(Controller):
             raise ValueError("forecaster must be a function of d, and needs lookahead=<its rows> and a plant without C")
         self.base, self.forecaster, self._by_hand = base, forecaster, forecaster is not None
         model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead, soft=soft)
+        if (plant.u_op.astype(bool) & ((plant.u_op < self.u_min) | (plant.u_op > self.u_max))).any():
+            warn(f"u_op = {plant.u_op} is outside u_min and u_max. Limits are in u_op's units, not deviations from it")
         worlds = assembly.possible_worlds(model, base, self.possible_plants)
         self._plants = [each.plant for each in worlds]
         line = assembly.stages(

@@ -9,6 +9,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream.control.adaptive.plan.solver import STATUSES
+from scream.control.adaptive.protect.actuators import FAILED
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
 from scream.control.screening import FAULTS
@@ -123,8 +124,8 @@ def _fits(line: Stages) -> float:
 
 def actuator_fault(line: Stages, model: Plant, k: int) -> str:
     gain = line.actuators.gains[k]
-    kind = "reversed" if gain < -0.1 else "dead" if gain < 0.025 else "weak"
-    return f"the actuator {model.inputs[k]} seems {kind}: it has {round(gain, 2) + 0:g} times the effect in the model"
+    kind = "reversed" if gain < -FAILED else "dead or weak"  # a trial measures the gain only roughly
+    return f"the actuator {model.inputs[k]} seems {kind}"
 
 
 def difference(model: Plant, other: Plant) -> str:

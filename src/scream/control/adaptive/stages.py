@@ -74,7 +74,7 @@ def respond(loop: Loop, line: Stages) -> int:
         testify(line.witnesses, loop)
         if loop.sensing.screen.vigilant:
             inspect(line.actuators, line.witnesses, loop)
-            trials.observe(line.trials, line.actuators, loop, line.ledger)
+            trials.observe(line.trials, line.actuators, loop, line.budget, line.ledger)
     for k in range(len(loop.action)):
         broken |= line.actuators.failed[k] != 0
     learning = loop.sensing.now[0]["measured"] != 0 and not broken and not now["frozen"]
@@ -88,7 +88,8 @@ def respond(loop: Loop, line: Stages) -> int:
         news |= line.actuators.news[k] != 0
     if len(line.planner.offsets) > 0 and now["frozen"] != AS_IT_STANDS:
         _plan(line, loop, learning)
-        if not broken:
+        # A trial is short, and needs its action as it is; only soft limits come first.
+        if not broken and (not line.trials.now[0]["running"] or len(line.planner.watched.rows) > 0):
             add_scaled(loop.offset, 1.0, line.planner.correction)
     return NEWS if news else FINE
 

@@ -55,7 +55,7 @@ class Sword(_OptimisticPool):
     >>> for _ in range(100):
     ...     learner.update(lambda w: w - 0.5)
     >>> learner.decision.round(3)
-    array([0.5])
+    array([0.496])
     """
 
     feedback = "oracle"

@@ -115,7 +115,7 @@ def earn(book: Budget, loop: Loop, asked: Array, possible: Indices) -> None:
     """Moves the effects on, and credits each world with this step, as if the base's action `asked` were applied."""
     now, limits, size, point = book.now[0], loop.actuator, len(loop.B), book.point
     if now["drifting"]:
-        _advance(book, 0, book.drift)
+        advance(book, 0, book.drift)
     for i in range(size):
         point[i] = loop.sensing.point[i] + book.drift[i] - (loop.reference[i] if i < len(loop.reference) else 0.0)
     for k in range(len(asked)):
@@ -137,7 +137,7 @@ def earn(book: Budget, loop: Loop, asked: Array, possible: Indices) -> None:
 @kernel
 def _earn(book: Budget, loop: Loop, j: int, asked: Array, run: float) -> None:
     effect, limits, size, clipping = book.effects[j], loop.actuator, len(loop.B), book.change
-    _advance(book, j, effect)
+    advance(book, j, effect)
     own = returned = sparse_form(book.joint, effect)
     clipped = False
     for k in range(len(asked)):
@@ -161,7 +161,8 @@ def _earn(book: Budget, loop: Loop, j: int, asked: Array, run: float) -> None:
 
 
 @kernel
-def _advance(book: Budget, j: int, effect: Array) -> None:
+def advance(book: Budget, j: int, effect: Array) -> None:
+    """Moves an effect in world j on by a step."""
     first, count = book.firsts[j], book.firsts[j + 1] - book.firsts[j]
     multiply(book.following[:count], book.dynamics, effect, first)
     for i in range(count):

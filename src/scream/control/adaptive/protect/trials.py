@@ -16,7 +16,8 @@ from scream._compile import kernel
 from scream._linalg import clear, dot, flushed
 from scream._sparse import multiply, row_dot
 from scream._state import Constant, ConstantIndices, Scalars, Scratch, scalars
-from scream.control.adaptive.protect.actuators import CONVINCING, FAILED, FEWEST_STEPS, Actuators, judge
+from scream.control.adaptive.protect.actuators import CONVINCING, FAILED, FEWEST_STEPS, RECOVERED, Actuators, judge
+from scream.control.adaptive.protect.budget import Budget, advance
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.loop import Loop
 from scream.models.limits import limited
@@ -25,8 +26,9 @@ from scream.models.plant import sensors
 
 SURGE = 2.0  # over what was last found innocent: of the base's cost in every world, and squared, of our own
 UNMOVED = 0.1  # of the energy by which a sound actuator would break the mirror
-BROKEN = 9.0  # times the usual energy of what the mirror leaves
-RETRY_WINDOWS = 4.0
+BROKEN = 9.0  # three standard deviations, squared
+RETRY_WINDOWS = 4.0  # between trials, and before the first
+RISING, FALLING = 0.02, 0.1  # how fast the innocent costs follow the real ones, in a window
 EASING = 0.5  # of a failed input's action: the least push that it is tried with
 _SOUGHT_STEPS = 64  # over which an input's mark on the readings is sought
 ACTION, CHANGE = range(2)
@@ -39,12 +41,15 @@ class Trials(NamedTuple):
     readouts: Constant  # (one of those, reading): the push that would leave such a mark
     ghosts: Array  # (one of those, ACTION or CHANGE, [z; u]): the error of the estimate, if that signal did nothing
     records: Scalars
+    effect: Array  # of a trial's changes on a sound loop, in which the base makes up for much of them
+    meant: Array  # the last action of a trial
+    otherwise: Array  # what it would have been without the trial
     mark: Scratch
     following: Scratch
     now: Scalars
 
 
-def trials(model: Model, watch: Actuators) -> Trials:
+def trials(model: Model, watch: Actuators, book: Budget) -> Trials:
     plant, inputs = model.plant, np.flatnonzero(~watch.readouts.any(axis=1))
     C, marks, ghost = sensors(plant), [], model.B[:, inputs]
     for _ in range(plant.delay + (1 if plant.C is None else _SOUGHT_STEPS)):
@@ -55,22 +60,34 @@ def trials(model: Model, watch: Actuators) -> Trials:
     strongest = np.array(marks)[loudest, :, np.arange(len(inputs))]
     energies = strongest**2 @ sizes
     readouts = sizes * strongest / np.where(energies > 0, energies, 1.0)[:, None]
-    mirror, trial = ("misses", "pushes", "cross", "slope", "usual"), ("left", "withheld", "overlap", "meant", "change")
+    mirror, trial = ("misses", "pushes", "cross", "slope", "usual"), ("left", "withheld", "overlap")
     sums = (*mirror, *trial, "innocent", "calm", "last", "retry")
     return Trials(
         inputs.astype(np.int64),
         readouts,
         np.zeros((len(inputs), 2, len(model.joint))),
-        scalars(**dict.fromkeys(sums, 0.0), steps=0, waited=0, changed=0, held=0).repeat(len(inputs)),
+        scalars(**dict.fromkeys(sums, 0.0), steps=0, waited=0, changed=0, held=0, age=0).repeat(len(inputs)),
+        np.zeros(book.effects.shape[1]),
+        np.zeros(len(model.K)),
+        np.zeros(len(model.K)),
         np.zeros(len(C)),
         np.zeros(model.size),
-        scalars(running=0),
+        scalars(running=0, begun=0),
     )
 
 
 @kernel
-def observe(lab: Trials, watch: Actuators, loop: Loop, page: Ledger) -> None:
+def observe(lab: Trials, watch: Actuators, loop: Loop, book: Budget, page: Ledger) -> None:
     """Opens and closes trials."""
+    size, lab.now[0]["begun"] = len(loop.B), lab.now[0]["running"]
+    if lab.now[0]["running"]:
+        advance(book, 0, lab.effect)
+        for k in range(len(lab.meant)):
+            change = lab.meant[k] - lab.otherwise[k]
+            # A change that the planner or another driver overrode proves nothing.
+            lab.effect[size + k] += change if abs(loop.action[k] - lab.meant[k]) < UNMOVED * abs(change) else 0.0
+    else:
+        clear(lab.effect)
     lab.now[0]["running"] = 0
     for i in range(len(lab.inputs)):
         record, k = lab.records[i], lab.inputs[i]
@@ -78,9 +95,7 @@ def observe(lab: Trials, watch: Actuators, loop: Loop, page: Ledger) -> None:
         record["last"] = loop.sensing.point[len(loop.B) + k]
         push = _mark(lab, loop, i, ACTION, record["last"])
         if record["steps"] > 0:
-            # A change that the planner or another driver overrode proves nothing.
-            made = abs(loop.action[k] - record["meant"]) < UNMOVED * abs(record["change"])
-            withheld = _mark(lab, loop, i, CHANGE, record["change"] if made else 0.0)
+            withheld = _mark(lab, loop, i, CHANGE, lab.effect[size + k])
             _try(lab, watch, i, miss - record["slope"] * push, withheld, page)
         elif loop.sensing.now[0]["measured"]:
             _suspect(lab, i, miss, push, watch.failed[k] != 0, page)
@@ -109,10 +124,12 @@ def _suspect(lab: Trials, i: int, miss: float, push: float, failed: bool, page: 
     record["cross"] = flushed(kept * record["cross"] + miss * push)
     slope = record["cross"] / record["pushes"] if record["pushes"] > 0.0 else 0.0
     mirrored = slope < FAILED - 1.0 and slope * record["cross"] > CONVINCING * record["misses"]
-    if not mirrored or page.recent[0] < record["innocent"]:
-        record["innocent"] = flushed(kept * record["innocent"] + page.recent[0] / window)
-    if not mirrored or paid < record["calm"]:
-        record["calm"] = flushed(kept * record["calm"] + paid / window)
+    # What is innocent rises slowly, since the mirror takes a while to show. At the start it is whatever is seen.
+    starting = record["age"] < RETRY_WINDOWS * window
+    rising, falling = 1.0 if starting else 0.0 if mirrored else RISING, 1.0 if starting else FALLING
+    record["age"] += starting
+    record["innocent"] = _toward(record["innocent"], page.recent[0], rising / window, falling / window)
+    record["calm"] = _toward(record["calm"], paid, rising / window, falling / window)
     surged = least > SURGE * record["innocent"] and paid > SURGE * SURGE * record["calm"]
     record["waited"] = min(record["waited"] + 1, int(RETRY_WINDOWS * window))
     if record["waited"] == int(RETRY_WINDOWS * window) and (failed or (mirrored and surged)):
@@ -122,6 +139,11 @@ def _suspect(lab: Trials, i: int, miss: float, push: float, failed: bool, page: 
         size = max(math.sqrt(2.0 * record["usual"] / UNMOVED), EASING * abs(record["last"]))
         record["retry"] = -math.copysign(size, record["last"])
         clear(lab.ghosts[i, CHANGE])
+
+
+@kernel
+def _toward(level: float, value: float, rising: float, falling: float) -> float:
+    return flushed(level + (value - level) * (rising if value > level else falling))
 
 
 @kernel
@@ -135,17 +157,23 @@ def _try(lab: Trials, watch: Actuators, i: int, left: float, withheld: float, pa
         record["overlap"] += left * withheld
     moved = record["overlap"] / record["withheld"] if record["withheld"] > 0.0 else 0.0
     gain = 1.0 + record["slope"] + moved
-    unmoved = gain < FAILED and record["left"] - moved * record["overlap"] < UNMOVED * record["withheld"]
-    record["held"] = record["held"] + 1 if unmoved else 0  # a plant that is only late soon moves
+    rest = max(record["left"] - moved * record["overlap"], 0.0)
+    clear_cut = BROKEN * rest < record["changed"] * record["withheld"] * (RECOVERED - gain) ** 2
+    low = gain < (RECOVERED if watch.failed[k] else FAILED)
+    unmoved = low and rest < 2.0 * record["changed"] * record["usual"] + UNMOVED * record["withheld"]
+    record["held"] = record["held"] + 1 if unmoved and clear_cut else 0  # a plant that is only late soon moves
     guilty = record["held"] >= FEWEST_STEPS
-    innocent = not unmoved and record["left"] > BROKEN * record["changed"] * record["usual"]
+    innocent = not low and record["left"] > BROKEN * record["changed"] * record["usual"]
     if guilty and not watch.failed[k]:
         judge(watch, k, gain)
     elif innocent:
         judge(watch, k, 1.0)
     if guilty or innocent or record["steps"] > page.window + FEWEST_STEPS:
         record["steps"] = record["waited"] = 0
-        record["innocent"], record["calm"] = page.recent[0], page.now[0]["recent"]
+        if innocent:
+            record["innocent"], record["calm"] = page.recent[0], page.now[0]["recent"]
+        else:  # one that shows nothing is repeated, but not for ever
+            record["calm"] *= 1.0 + UNMOVED
 
 
 @kernel
@@ -161,11 +189,9 @@ def ease(lab: Trials, watch: Actuators, offset: Array) -> None:
 def intervene(lab: Trials, loop: Loop, asked: Array, offset: Array, failed: bool) -> None:
     """Withdraws `offset`, unless it is what tries a `failed` input again, and notes the change that this makes."""
     limits = loop.actuator
-    for i in range(len(lab.inputs)):
-        record, k = lab.records[i], lab.inputs[i]
-        without = limited(limits, k, limits.rest[k] + asked[k], loop.action[k])
-        whole = limited(limits, k, limits.rest[k] + asked[k] + offset[k], loop.action[k])
-        record["meant"] = whole if failed else without
-        record["change"] = whole - without if failed else without - whole
+    for k in range(len(offset)):
+        without, before = limits.rest[k] + asked[k], lab.otherwise[k] if lab.now[0]["begun"] else loop.action[k]
+        lab.meant[k] = limited(limits, k, without + offset[k] if failed else without, loop.action[k])
+        lab.otherwise[k] = limited(limits, k, without if failed else without + offset[k], before)
     if not failed:
         clear(offset)
