@@ -13,7 +13,7 @@ from scream.learning.learner import CompiledLearner, Round, starting_point
 from scream.learning.pool import FINE, Members
 from scream.learning.projections import region
 from scream.learning.tuned import pool
-from scream.learning.tuned.migration import from_revision_1, from_revision_2
+from scream.learning.tuned.migration import from_revision_1
 
 
 class AutoScream(CompiledLearner):
@@ -62,8 +62,6 @@ class AutoScream(CompiledLearner):
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         if revision == 1:
             from_revision_1(self._state, stored)
-        elif revision == 2:
-            from_revision_2(self._state, stored)
         else:
             super()._migrate(revision, stored, portable)
 

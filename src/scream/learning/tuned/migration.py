@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from scream._checks import Array
-from scream._state import leaves
-from scream._stateful import restore
 from scream.learning.tuned.gauge import mean_square
 from scream.learning.tuned.pool import DESCENT_HALVINGS, SelfTuned
 
@@ -45,10 +43,4 @@ def from_revision_1(pool: SelfTuned, stored: Mapping[str, Any]) -> None:
     meta.now["variance"] = part("meta/now/variance", 1) / size**2
     pool.meter.now["energy"], pool.meter.now["count"] = energy, count
     pool.now["rounds"] = part("now/rounds", 1)
-    pool.watch.now["latest"] = mean_square(pool.meter)
-
-
-def from_revision_2(pool: SelfTuned, stored: Mapping[str, Any]) -> None:
-    """It lacked only the watch for a calm."""
-    restore(pool, {name: part for name, part in leaves(pool) if name.startswith("watch/")} | dict(stored))
     pool.watch.now["latest"] = mean_square(pool.meter)
