@@ -9,6 +9,7 @@ from generated import DISTURBANCES, scenario, structure, tight_limits, wrong_mod
 
 import scream
 
+LOST = 100  # times the cost of LQR with no limits: a controller that pays more has lost the plant
 UNSEEN = range(169, 336, 2)
 BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 
@@ -92,32 +93,33 @@ def alarms():
 
 def wrong():
     labels, found = [], []
-    for name, model, true, cost, d in wrong_models(1000, seed=7001):
+    for name, model, true, cost, d in wrong_models(1000, seed=21_001):
         ours, lqr = (outcome(true, kind(model, cost), d)[0] for kind in (scream.AutoScreamControl, scream.LQR))
         labels.append(name)
         found.append(ours / lqr)
     header = [f"auto's cost over {len(found)} wrong models, against", "median", "geometric mean", "worst", "which"]
     show(header, [spread("LQR", found, labels)])
     over = {label: round(share, 3) for label, share in zip(labels, found, strict=True) if share > 1.25}
-    print(f"Diverged: {np.isinf(found).sum()}. Above 1.05: {sum(share > 1.05 for share in found)}. Above 1.25: {over}.")
+    print(f"Lost: {sum(share > LOST for share in found)}. Above 1.05: {sum(share > 1.05 for share in found)}.")
+    print(f"Above 1.25: {over}.")
     require(within_the_budget=not over)
 
 
 def limits():
-    """MPC holds a plant if it costs less than 100 times what LQR does with no limits."""
-    found = {}
+    found, lost = {}, []
     for name, plant, cost, d, given in map(tight_limits, range(11_001, 11_481, 2)):
         mpc = min(outcome(plant, scream.OffsetFreeMPC(plant, cost, bandwidth=b, **given), d)[0] for b in BANDWIDTHS)
-        if mpc < 100 * outcome(plant, scream.LQR(plant, cost), d)[0]:
+        if mpc < (most := LOST * outcome(plant, scream.LQR(plant, cost), d)[0]):
             ours = outcome(plant, scream.AutoScreamControl(plant, cost, **given), d)[0]
-            found.setdefault(name.split()[-1], {})[name] = ours / mpc
+            if ours < max(most, 10 * mpc):
+                found.setdefault(name.split()[-1], {})[name] = ours / mpc
+            else:
+                lost.append(name)
     rows = [spread(f"{kind}, {len(cases)} cases", [*cases.values()], [*cases]) for kind, cases in found.items()]
     show(["auto's cost against tuned MPC", "median", "geometric mean", "worst", "which"], rows)
     ratios = np.array([share for cases in found.values() for share in cases.values()])
-    print(
-        f"Diverged: {np.isinf(ratios).sum()}. Above 1.05: {(ratios > 1.05).sum()}. Above 1.25: {(ratios > 1.25).sum()}."
-    )
-    require(none_diverged=np.isfinite(ratios).all(), ahead_of_MPC=mean(ratios) < 1)
+    print(f"Lost: {lost}. Of the rest, above 1.05: {(ratios > 1.05).sum()}; above 1.25: {(ratios > 1.25).sum()}.")
+    require(none_lost=not lost, ahead_of_MPC=mean(ratios) < 1)
 
 
 def soak():

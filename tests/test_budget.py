@@ -6,6 +6,7 @@ from cases import COST, PLANT, random_problem, tones
 from numpy.testing import assert_allclose
 
 import scream
+from scream._stateful import state_of
 
 
 def running_costs(true, policy, d, cost, reference=None, noise=None):
@@ -156,3 +157,32 @@ def test_a_plant_that_the_base_does_not_hold_is_named():
 def test_bad_doubts_are_refused(options, error):
     with pytest.raises(error, match=next(iter(options))):
         scream.AutoScreamControl(PLANT, COST, **options)
+
+
+@pytest.mark.parametrize("limits", [{"u_min": -0.6, "u_max": 0.4}, {"du_max": 0.1}])
+def test_the_saving_is_against_the_base_behind_the_same_actuator(limits):
+    controller, d = scream.AutoScreamControl(MODEL, WEIGHTS, **limits), tones(1500, [0.2])
+    ours, plain = (scream.simulate(MODEL, each, d).costs for each in (controller, scream.LQR(MODEL, WEIGHTS, **limits)))
+    assert controller.saving == pytest.approx(1 - ours[:-1].sum() / plain[:-1].sum(), abs=1e-9)
+
+
+def test_in_the_background_the_saving_is_what_driving_would_have_saved():
+    driving, watching = (scream.AutoScreamControl(MODEL, WEIGHTS, budget=None) for _ in range(2))
+    d, applied = tones(1500, [0.2]), [None]
+
+    def operator(x):
+        watching.step(x, last_action=applied[-1])
+        applied.append(0.3 - 0.1 * x)
+        return applied[-1]
+
+    scream.simulate(MODEL, driving, d)
+    scream.simulate(MODEL, operator, d, cost=WEIGHTS)
+    assert watching.saving == pytest.approx(driving.saving, abs=1e-6)
+
+
+def test_the_models_own_account_stays_open_when_it_is_ruled_out():
+    model = scream.Plant([[0.9, 0.3], [0, 0.8]], [0, 1], [1, 0])
+    controller = scream.AutoScreamControl(model, COST, possible_plants=model.variants(gain=1.5), budget=0.01)
+    scream.simulate(model.variants(gain=1.5)[0], controller, teasing())
+    assert controller.health.model_fits is False
+    assert state_of(controller).policy.budget.counting.tolist() == [1, 1]

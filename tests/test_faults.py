@@ -218,3 +218,13 @@ def test_a_dead_actuator_is_named_behind_limits_a_pid_and_a_noisy_sensor():
 
 def test_a_stiff_loop_that_makes_up_for_a_withdrawn_offset_raises_no_alarm():
     assert share_of_lqr(PLANT, COST, tones(500, noise=0)) < 1
+
+
+def test_growth_that_no_possible_plant_explains_sends_it_back_to_the_base():
+    """The true plant has a zero at the tone's frequency, so the more the tone is cancelled, the larger it seems."""
+    notched = scream.Plant([[0.5, -1.6, 1], [0, 0, 0], [0, 1, 0]], [1, 1, 0], [1, 0, 0])
+    model, cost = scream.Plant(0.5, 1), scream.QuadraticCost(1, 0.01)
+    controller = scream.AutoScreamControl(model, cost, K=0, possible_plants=[])
+    run = scream.simulate(notched, controller, tones(3000, [0.6], noise=0.01))
+    assert "made the disturbance grow" in controller.health.suspected[0]
+    assert run.costs[-1000:].mean() < 10

@@ -197,3 +197,10 @@ def test_bad_limits_are_refused_and_change_nothing(limits, message):
 def test_offset_free_mpc_without_limits_is_the_observer():
     runs = (kind(PLANT, COST, bandwidth=0.2) for kind in (scream.OffsetFreeMPC, scream.DisturbanceObserver))
     assert_array_equal(*(scream.simulate(PLANT, each, tones(200)).actions for each in runs))
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+def test_a_steady_load_is_planned_for_up_to_the_end_of_the_horizon(delay):
+    plant, cost = scream.Plant(0.9, 0.5, delay=delay), scream.QuadraticCost(0.01, 1)
+    controller = scream.OffsetFreeMPC(plant, cost, bandwidth=1, x_max=1, violation_cost=1e6)
+    assert scream.simulate(plant, controller, np.full(200, 0.5)).states[-1] == pytest.approx(1, abs=1e-4)

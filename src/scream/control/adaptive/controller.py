@@ -155,7 +155,7 @@ class AutoScreamControl(Controller):
         """The share of the cost of K, or of `base`, saved so far: an estimate, whose range is in `health`.
 
         Both have the same actuator, and violations and bills count. While another controller drives, this is what
-        would have been saved.
+        would have been saved, provided that no limit binds.
         """
         return self.health.saving
 

@@ -70,7 +70,8 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[
         suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")
     if line.retreat["depth"][0]:
         doubt = difference(model, plants[min(line.retreat["world"][0], len(plants) - 1)])
-        suspected.append(f"bold offsets do harm if the plant {doubt}, so only gentle ones are used")
+        harm = f"do harm if the plant {doubt}" if line.retreat["world"][0] else "may have made the disturbance grow"
+        suspected.append(f"bold offsets {harm}, so they are left out for now")
     return Health(
         model_fits=None if figures[MODEL_FITS] == UNKNOWN else bool(figures[MODEL_FITS]),
         suspected=tuple(suspected),

@@ -140,7 +140,8 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
         clear(line.learnt)
         clear(loop.sensing.expected)
     else:
-        restrict(line.pool, reconsider(line.retreat, page, book, line.now[0]["authority"] < 1.0))
+        held_back, loudness = line.now[0]["authority"] < 1.0, line.pool.levels[0]["peak_lately"]
+        restrict(line.pool, reconsider(line.retreat, page, book, held_back, loudness))
     trying = line.trials.now[0]["running"] != 0 and loop.sensing.now[0]["faulty"] == 0
     if trying and broken:
         trials.ease(line.trials, line.actuators, line.learnt)
@@ -149,7 +150,7 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
         line.learnt[k] = share * line.learnt[k] if share > 0.0 else 0.0
     if trying:
         trials.intervene(line.trials, loop, line.asked, line.learnt, broken)
-    line.now[0]["authority"] = 0.0 if broken or trying else share
+    line.now[0]["authority"] = 0.0 if broken or line.trials.now[0]["running"] else share
 
 
 @kernel

@@ -190,8 +190,19 @@ def intervene(lab: Trials, loop: Loop, asked: Array, offset: Array, failed: bool
     """Withdraws `offset`, unless it is what tries a `failed` input again, and notes the change that this makes."""
     limits = loop.actuator
     for k in range(len(offset)):
+        if not failed and not limits.lowest[k] < limits.rest[k] + asked[k] < limits.highest[k]:
+            _call_off(lab)  # a base that saturates shows nothing, and needs the planner
+            return
+    for k in range(len(offset)):
         without, before = limits.rest[k] + asked[k], lab.otherwise[k] if lab.now[0]["begun"] else loop.action[k]
         lab.meant[k] = limited(limits, k, without + offset[k] if failed else without, loop.action[k])
         lab.otherwise[k] = limited(limits, k, without if failed else without + offset[k], before)
     if not failed:
         clear(offset)
+
+
+@kernel
+def _call_off(lab: Trials) -> None:
+    lab.now[0]["running"] = 0
+    for i in range(len(lab.inputs)):
+        lab.records[i]["steps"] = 0
