@@ -51,8 +51,9 @@ class Learner(Stateful):
 
     domain: Domain
 
-    def __init__(self, domain: Domain, *, start: ArrayLike | None = None) -> None:
-        self._start(domain, _Alone(starting_point(domain, start), scalars(rounds=0)))
+    def __init__(self, domain: Domain | None = None, *, start: ArrayLike | None = None) -> None:
+        if domain is not None:  # a subclass that keeps all of its own state needs none
+            self._start(domain, _Alone(starting_point(domain, start), scalars(rounds=0)))
 
     @property
     def decision(self) -> Array:

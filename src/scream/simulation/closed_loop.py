@@ -61,7 +61,7 @@ class ClosedLoop:
         if not (same and operating):
             raise ValueError(f"every plant must have the sizes, delay and operating point of {first!r}; got {plant!r}")
         parameters = _parameters(plant)
-        self._take(World(*parameters, *self.world[len(parameters) :]))
+        self._take(World._make((*parameters, *self.world[len(parameters) :])))
 
     def observe(self, t: int) -> Any:
         """What the sensors read: None if the sample is lost, and masked where only some of it is."""

@@ -45,7 +45,9 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
     for gain, delay, tuning in (*DOUBTS, *uneven):
         A = retuned(plant.A, tuning) if len(plant.A) <= _DENSE else plant.A
         if tuning == 1 or not np.array_equal(A, plant.A):
-            found.append(world(model, base, replaced(plant, A=A, B=gain * plant.B, delay=plant.delay + delay)))
+            found.append(
+                world(model, base, replaced(plant, A=A, B=np.asarray(gain) * plant.B, delay=plant.delay + delay))
+            )
     return [each for each in found if each is not None]
 
 
