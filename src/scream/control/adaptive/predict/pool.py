@@ -49,7 +49,7 @@ CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets a
 TIERS = 3
 GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03
 
-LQR_PRIOR, BLEND_PRIOR = 0.1, 0.5  # the blend has weighed the forecasters already
+LQR_PRIOR, BLEND_PRIOR = 0.1, 0.2  # with more on the blend, Hedge is slow to leave it on a plant of another gain
 BOLDNESS = 0.5
 LAG_POWER = -0.25  # a loss that is spread over many steps is less news in each
 SHARE = 3e-4  # of the weight returns to the prior in each step
