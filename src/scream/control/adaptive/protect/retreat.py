@@ -31,6 +31,8 @@ def reconsider(state: Scalars, page: Ledger, book: Budget, held_back: bool, loud
     for j in range(len(page.recent)):
         if book.counting[j] and page.recent[j] < page.recent[worst]:
             worst = j
+    if now["depth"] > 0 and now["world"] == 0:  # a runaway's cost peaks after it is stopped
+        now["harm"] = max(now["harm"], paid)
     now["clock"] += 1.0
     if now["clock"] >= window:  # on a plant like none of the worlds, only this shows the harm
         now["growing"] = now["growing"] + 1 if loudness > GROWTH * now["before"] > 0.0 else 0
