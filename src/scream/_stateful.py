@@ -5,8 +5,11 @@ functions below, which keeps them off the public surface.
 """
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cache
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -18,12 +21,17 @@ from scream.errors import warn
 D = TypeVar("D", bound="Described")
 
 
-class Described(ABC):
-    """An object that can be made again from its class and its arguments."""
+class Described:
+    """An object that can be made again from its class and its arguments.
 
-    @abstractmethod
+    Each of the constructor's arguments is the attribute of its name, or else is in `_given`.
+    """
+
+    _given: Mapping[str, Any] = MappingProxyType({})
+
     def _options(self) -> dict[str, Any]:
-        """The constructor's keyword arguments."""
+        names = _arguments(built_in(type(self)))
+        return {name: self._given[name] if name in self._given else getattr(self, name) for name in names}
 
 
 class Snapshot(NamedTuple):
@@ -34,7 +42,7 @@ class Snapshot(NamedTuple):
     portable: dict[str, Array]
 
 
-class Stateful(Described):
+class Stateful(Described, ABC):
     """An object whose progress is a named tuple of arrays, `_state`."""
 
     # Raise this when the meaning or layout of the algorithm's state changes. Older checkpoints then go to `_migrate`.
@@ -79,6 +87,16 @@ class Stateful(Described):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes, _state=_copied(attributes["_state"]))  # the pickle's buffers may be read-only
         self._bind()
+
+
+def built_in(kind: type) -> Any:
+    """The package's own class that `kind` is or extends: a user's subclass may take other arguments."""
+    return next(each for each in kind.__mro__ if each.__module__.startswith("scream."))
+
+
+@cache
+def _arguments(kind: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters)
 
 
 def options_of(thing: Described) -> dict[str, Any]:

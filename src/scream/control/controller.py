@@ -12,7 +12,7 @@ from scream import _checks
 from scream._checks import Array, signal
 from scream._compile import bind
 from scream._state import leaves
-from scream._stateful import Snapshot, Stateful, state_of
+from scream._stateful import Snapshot, Stateful, built_in, state_of
 from scream.control import loop, migrations, offers
 from scream.control.loop import Loop
 from scream.control.outlook import X_MIN, outlook
@@ -87,7 +87,7 @@ class Controller(Stateful):
         self.u_min, self.u_max, self.du_max = (_checks.frozen(bound.copy()) for bound in self._limits[1:])
         self.lookahead = _checks.count("lookahead", lookahead, least=0, most=MAX_LOOKAHEAD)
         model = Model(plant, cost, K, None if soft is None else limits.watched(plant, soft))
-        self.plant, self.cost, self._own_gain = plant, cost, model.own_gain
+        self.plant, self.cost, self._given = plant, cost, {**self._given, "K": model.own_gain}
         self._quadratic, self._reading = isinstance(cost, QuadraticCost), plant.y_op.shape
         return model
 
@@ -125,9 +125,6 @@ class Controller(Stateful):
                 _kernel_finish=bind(loop.finish, frame),
                 _kernel_undo=[(part, part.copy()) for _, part in leaves(frame, "persistent")],
             )
-
-    def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("plant", "cost", *limits.HARD)} | {"K": self._own_gain}
 
     def _revisions(self) -> dict[str, int]:
         return super()._revisions() | {"loop": loop.REVISION}
@@ -222,8 +219,7 @@ class Controller(Stateful):
         options = self._options()
         if unknown := changes.keys() - options.keys():
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}; choose from: {', '.join(options)}")
-        twin = object.__new__(self._maker())
-        self._maker().__init__(twin, **options | changes)
+        twin = built_in(type(self))(**options | changes)
         if _sizes(twin.plant) != _sizes(self.plant):
             raise ValueError(f"plant is {twin.plant!r}, but what was learnt fits {self.plant!r}; make a new controller")
         self._hand_down(twin, changes)
@@ -237,18 +233,13 @@ class Controller(Stateful):
             super().__setattr__(name, value)
         elif self._is_setting(name):
             self.update(**{name: value})
-        elif type(self) is self._maker() and (near := difflib.get_close_matches(name, self._options(), 1, 0.8)):
+        elif type(self) is built_in(type(self)) and (near := difflib.get_close_matches(name, self._options(), 1, 0.8)):
             raise AttributeError(f"{type(self).__name__} has no setting {name!r}; did you mean {near[0]!r}?")
         else:
             super().__setattr__(name, value)
 
     def _is_setting(self, name: str) -> bool:
         return name in _SETTINGS or name in self._options()
-
-    @classmethod
-    def _maker(cls) -> Any:
-        """The built-in class whose constructor takes `_options`; a user's subclass may take other arguments."""
-        return next(kind for kind in inspect.getmro(cls) if kind.__module__.startswith("scream."))
 
     def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
         """Gives `twin`, which was made with the changes, all of the progress that still fits it."""

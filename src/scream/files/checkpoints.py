@@ -114,11 +114,12 @@ def _encode(value: Any, key: str, arrays: dict[str, Any]) -> Any:
         return [_encode(each, f"{key}/{i}", arrays) for i, each in enumerate(value)]
     if not isinstance(value, Described):
         return {"supplied": "function"} if callable(value) else value
-    name, options = type(value).__name__, options_of(value)
-    if any(map(callable, options.values())) and not isinstance(value, Stateful):
+    name = type(value).__name__
+    if not isinstance(value, Stateful) and any(map(callable, options_of(value).values())):
         return {"supplied": name}
     if getattr(scream, name, None) is not type(value):
         raise TypeError(f"save cannot store your own class {name}; use pickle for that")
+    options = options_of(value)
     return {"class": name, "options": {part: _encode(each, f"{key}/{part}", arrays) for part, each in options.items()}}
 
 

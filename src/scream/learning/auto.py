@@ -9,7 +9,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
 from scream.learning.domains import Domain, geometry
-from scream.learning.learner import CompiledLearner, Round, starting_point
+from scream.learning.learner import CompiledLearner, Round
 from scream.learning.pool import FINE, Members
 from scream.learning.projections import region
 from scream.learning.tuned import pool
@@ -34,7 +34,7 @@ class AutoScream(CompiledLearner):
     _REVISION = 3
 
     def __init__(self, domain: Domain, *, switching_weight: float = 0.0, start: ArrayLike | None = None) -> None:
-        self._first = starting_point(domain, start)
+        self._begin_at(domain, start)
         self.switching_weight = _checks.number("switching_weight", switching_weight, zero=True, most=_checks.LARGEST)
         shape = region(geometry(domain))
         self._start(domain, pool.self_tuned(shape, domain.diameter, self._first, self.switching_weight))
@@ -55,9 +55,6 @@ class AutoScream(CompiledLearner):
             return FINE
 
         return staged
-
-    def _options(self) -> dict[str, Any]:
-        return {"domain": self.domain, "switching_weight": self.switching_weight, "start": self._first}
 
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         if revision == 1:

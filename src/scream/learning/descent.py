@@ -1,7 +1,7 @@
 """Single descent learners on the unary loss."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,9 +37,6 @@ class MirrorDescent(MirrorPool):
         self.step_size = _checks.number("step_size", step_size, most=_checks.LARGEST)
         self.mirror = mirror
         self._fill(domain, mirror, start, np.array([self.step_size]), horizon, gradient_bound)
-
-    def _options(self) -> dict[str, Any]:
-        return self._given | {"step_size": self.step_size, "mirror": self.mirror}
 
 
 class GradientDescent(MirrorDescent):
@@ -82,6 +79,3 @@ class GradientDescent(MirrorDescent):
         D, P = domain.diameter, _checks.number("path_length", path_length, zero=True)
         step_size = math.sqrt(D * (D + 2 * P) / (G * (G + 2 * weight) * T))
         return cls(domain, step_size=step_size, horizon=T, gradient_bound=G)
-
-    def _options(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._options().items() if name != "mirror"}

@@ -53,9 +53,6 @@ class Ball(Domain):
         self.center = frozen(_checks.vector("center", 0.0 if center is None else center, self.dim, fill=True))
         self.diameter = 2 * self.radius
 
-    def _options(self) -> dict[str, Any]:
-        return {"dim": self.dim, "radius": self.radius, "center": self.center}
-
 
 class Box(Domain):
     """The points between `lower` and `upper`, entry by entry. One of them may be a single number.
@@ -77,9 +74,6 @@ class Box(Domain):
         if self.diameter == 0:
             raise ValueError("lower equals upper, which leaves nothing to decide; widen the box")
 
-    def _options(self) -> dict[str, Any]:
-        return {"lower": self.lower, "upper": self.upper}
-
 
 class Simplex(Domain):
     """The vectors that sum to one, with every entry at least `floor`.
@@ -96,9 +90,6 @@ class Simplex(Domain):
         if self.floor * self.dim >= 1:
             raise ValueError(f"floor = {floor} leaves no room in the simplex; expected less than 1 / {dim}")
         self.diameter = math.sqrt(2) * (1 - self.floor * self.dim)
-
-    def _options(self) -> dict[str, Any]:
-        return {"dim": self.dim, "floor": self.floor}
 
 
 class PolicySet(Domain):
@@ -121,9 +112,6 @@ class PolicySet(Domain):
         )
         self.diameter = 2 * math.sqrt(min(self.rows, self.columns)) * float(np.linalg.norm(self.radii))
 
-    def _options(self) -> dict[str, Any]:
-        return {"radii": self.radii, "rows": self.rows, "columns": self.columns}
-
 
 class CustomDomain(Domain):
     """A convex set given by your own Euclidean `projection`. Learners on it are stepped from Python.
@@ -143,9 +131,6 @@ class CustomDomain(Domain):
         """The nearest point of the domain."""
         nearest = self.projection(_checks.vector("point", point, self.dim))
         return _checks.vector("the projection's result", nearest, self.dim)
-
-    def _options(self) -> dict[str, Any]:
-        return {"dim": self.dim, "projection": self.projection, "diameter": self.diameter}
 
 
 def check_domain(domain: Domain) -> None:

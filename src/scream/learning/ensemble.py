@@ -56,6 +56,9 @@ class Ensemble(Learner):
         self._start(self.members[0].domain, state)
         self._gather()
 
+    def _options(self) -> dict[str, Any]:
+        raise TypeError("save cannot store an Ensemble, whose parts are in Python; use pickle for that")
+
     def _view(self) -> Members:
         return Members(*self._state[:4])
 

@@ -53,7 +53,7 @@ class Learner(Stateful):
 
     def __init__(self, domain: Domain | None = None, *, start: ArrayLike | None = None) -> None:
         if domain is not None:  # a subclass that keeps all of its own state needs none
-            self._start(domain, _Alone(starting_point(domain, start), scalars(rounds=0)))
+            self._start(domain, _Alone(self._begin_at(domain, start).copy(), scalars(rounds=0)))
 
     @property
     def decision(self) -> Array:
@@ -85,6 +85,11 @@ class Learner(Stateful):
     def propose(self, gradient: Any) -> ArrayLike:
         """For your own learner: the next decision, before it is projected. The built-in learners do not call it."""
         raise NotImplementedError(f"{type(self).__name__} must define propose(gradient), the next decision")
+
+    def _begin_at(self, domain: Domain, start: ArrayLike | None) -> Array:
+        self._first = starting_point(domain, start)
+        self._given = {"start": self._first}
+        return self._first
 
     def _start(self, domain: Domain, state: Any) -> None:
         self.domain, self._state, self._shape = domain, state, (domain.dim,)
@@ -122,9 +127,6 @@ class Learner(Stateful):
     def _on_stream(self, stream: Stream) -> Callable[[int], int] | None:
         """A bound kernel that takes round t of `stream`, if it would do exactly what `update` does."""
         return None
-
-    def _options(self) -> dict[str, Any]:
-        raise TypeError(f"save cannot store a {type(self).__name__}, whose parts are in Python; use pickle for that")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_members"}

@@ -10,7 +10,7 @@ from scream._state import leaves
 from scream.learning import descents, entropic
 from scream.learning.descents import Descents
 from scream.learning.domains import Domain, geometry
-from scream.learning.learner import CompiledLearner, Round, starting_point
+from scream.learning.learner import CompiledLearner, Round
 from scream.learning.mirrors import CustomMirror, Mirror, mirror_step, norm_of
 from scream.learning.pool import Members, report_promises
 from scream.learning.projections import region
@@ -30,11 +30,11 @@ class MirrorPool(CompiledLearner):
         gradient_bound: float | None,
         **settings: Any,
     ) -> None:
-        norm, first = norm_of(mirror, domain), starting_point(domain, start)
+        norm, first = norm_of(mirror, domain), self._begin_at(domain, start)
         if mirror == "entropic" and not (first > 0).all():
             raise ValueError("start must be above 0 in every entry: entropic descent never leaves a zero")
         promised = checked_promises(horizon, gradient_bound)
-        self._mirror, self._given = mirror, {"domain": domain, "start": first} | promised
+        self._mirror, self._given = mirror, {**self._given, **promised}
         pool = descents.descents(region(geometry(domain)), first, step_sizes, norm=norm, **promised, **settings)
         self._start(domain, entropic.entropic(pool) if mirror == "entropic" else pool)
 

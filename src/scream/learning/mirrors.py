@@ -54,9 +54,6 @@ class CustomMirror(Described):
             raise ValueError(f"norm must be the order of a norm, at least 1; got {norm}")
         self.divergence = None if divergence is None else _checks.number("divergence", divergence)
 
-    def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("gradient", "step", "norm", "divergence")}
-
 
 Mirror: TypeAlias = Literal["euclidean", "entropic"] | CustomMirror
 

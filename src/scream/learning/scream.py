@@ -1,7 +1,7 @@
 """Algorithm 1, with its anytime, doubling and lazy forms, and Ader."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 from numpy.typing import ArrayLike
 
@@ -120,10 +120,6 @@ class Scream(MirrorPool):
             gradient_bound=G,
         )
 
-    def _options(self) -> dict[str, Any]:
-        names = ("step_sizes", "meta_rate", "switching_weight", "mirror", "anytime", "doubling", "episode")
-        return self._given | {name: getattr(self, name) for name in names}
-
 
 class Ader(MirrorPool):
     """The ensemble that ignores switching: Algorithm 1 with a switching weight of zero.
@@ -157,6 +153,3 @@ class Ader(MirrorPool):
         return cls(
             domain, step_sizes=twin.step_sizes, meta_rate=twin.meta_rate, horizon=horizon, gradient_bound=gradient_bound
         )
-
-    def _options(self) -> dict[str, Any]:
-        return self._given | {"step_sizes": self.step_sizes, "meta_rate": self.meta_rate}

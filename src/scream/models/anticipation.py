@@ -6,12 +6,14 @@ adds `kick @ s` to z' and 2 [z; u]' `slope @ s` to the cost, a*_t is the sum ove
 """
 
 import numpy as np
+from scipy import sparse
 
 from scream._checks import Array
 from scream.models.model import Model
 
 LONGEST = 8192  # steps of a response
 _MOST_ENTRIES = 2_000_000
+_SPARSE = 0.05  # A is multiplied as a sparse matrix if less than this share of it is not zero, as in a delay line
 
 
 class Anticipation:
@@ -27,10 +29,12 @@ class Anticipation:
         self._costate = self._decay @ (P @ kick) + slope[:size] - K.T @ slope[size:]
 
     def response(self, steps: int) -> Array:
-        blocks, readout = [self._first], self._readout
+        A, B, K = self._model.A, self._model.B, self._model.optimum[0]
+        moving = sparse.csr_array(A) if np.count_nonzero(A) < _SPARSE * A.size else A
+        blocks, readout = [self._first], self._readout.T
         for _ in range(steps - 1):
-            blocks.append(readout @ self._costate)
-            readout = readout @ self._decay
+            blocks.append(readout.T @ self._costate)
+            readout = moving @ readout - B @ (K @ readout)
             readout[abs(readout) < 1e-150] = 0.0  # subnormal numbers are slow
         return np.ascontiguousarray(np.transpose(blocks, (2, 0, 1)))
 

@@ -1,7 +1,7 @@
 """What a step costs. A cost sees errors: x minus the reference, and u minus the operating point."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,9 +61,6 @@ class QuadraticCost(Described):
     def _point(self, x: ArrayLike, u: ArrayLike) -> Array:
         return np.concatenate([_checks.vector("x", x, len(self.Q)), _checks.vector("u", u, len(self.R))])
 
-    def _options(self) -> dict[str, Any]:
-        return {"Q": self.Q, "R": self.R, "N": self.N, "moves": self.moves}
-
 
 class ConvexCost(Described):
     """Any convex cost, as `value(x, u)` and `gradient(x, u)`, which returns the gradients in x and in u.
@@ -88,10 +85,10 @@ class ConvexCost(Described):
             raise TypeError("value and gradient must be functions of (x, u)")
         if nominal is not None:
             _checks.instance("nominal", nominal, QuadraticCost, "scream.QuadraticCost(Q, R)")
-        self._value, self._gradient, self.nominal = value, gradient, nominal
+        self._given, self.nominal = {"value": value, "gradient": gradient}, nominal
 
     def value(self, x: ArrayLike, u: ArrayLike) -> float:
-        found = self._value(_checks.vector("x", x), _checks.vector("u", u))
+        found = self._given["value"](_checks.vector("x", x), _checks.vector("u", u))
         return float(_checks.vector("the cost's value", found, 1)[0])
 
     def gradient(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array]:
@@ -99,9 +96,6 @@ class ConvexCost(Described):
         state, action = _checks.vector("x", x), _checks.vector("u", u)
         both = gradients_at(self, np.concatenate([state, action])[None], len(state))[0]
         return both[: len(state)], both[len(state) :]
-
-    def _options(self) -> dict[str, Any]:
-        return {"value": self._value, "gradient": self._gradient, "nominal": self.nominal}
 
 
 Cost: TypeAlias = QuadraticCost | ConvexCost

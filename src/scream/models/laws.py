@@ -1,7 +1,7 @@
 """Controllers that run today, described so that they can take K's place."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,9 +45,6 @@ class PID(Described):
             raise ValueError(f"filter = {self.filter} must be at least 0: it is a time constant")
         self.outputs = None if outputs is None else (outputs,) if isinstance(outputs, int | str) else tuple(outputs)
 
-    def _options(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 class LinearController(Described):
     """s' = A s + B e and u - u_op = C s + D e, where e = reference - reading, at the plant's `dt`.
@@ -64,9 +61,6 @@ class LinearController(Described):
         self.B = frozen(_checks.matrix("B", np.reshape(B, (len(self.A), -1)) if np.ndim(B) == 1 else B, len(self.A)))
         self.C = frozen(_checks.matrix("C", C, None, len(self.A)))
         self.D = frozen(_checks.matrix("D", D, len(self.C), self.B.shape[1]))
-
-    def _options(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 Base: TypeAlias = PID | LinearController

@@ -22,7 +22,6 @@ from scream.control.adaptive.stages import Stages, respond
 from scream.control.controller import Controller
 from scream.control.outlook import DISTURBANCE
 from scream.errors import warn
-from scream.models import limits
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.laws import Base
 from scream.models.margins import Margins
@@ -178,10 +177,6 @@ class AutoScreamControl(Controller):
         They are those of the loop with its learning frozen as it stands, or without `adapted` those of K or `base`.
         """
         return linear.margins(self, adapted)
-
-    def _options(self) -> dict[str, Any]:
-        names = ("forecasts", *limits.SOFT, "lookahead", "budget", "possible_plants", "base", "forecaster", "order")
-        return super()._options() | {name: getattr(self, name) for name in (*names, "certified_memory")}
 
     def _report(self) -> None:
         for k in np.flatnonzero(self._line.actuators.news).tolist():

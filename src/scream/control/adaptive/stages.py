@@ -12,7 +12,7 @@ from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_fo
 from scream._sparse import row_dot
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.certified.stage import Certified, mix
-from scream.control.adaptive.plan.planner import Planner, plan
+from scream.control.adaptive.plan.planner import Planner, idealise, plan
 from scream.control.adaptive.predict import forecasts, motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict, restrict
@@ -26,7 +26,7 @@ from scream.control.adaptive.protect.trials import Trials
 from scream.control.adaptive.protect.witnesses import Witnesses, testify
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
-from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE, anticipate
+from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, meet_disturbance
 
 # Values of `frozen`: with NO_LEARNING the budget and the planner still work; AS_IT_STANDS is linear.
@@ -142,14 +142,11 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
     else:
         held_back, loudness = line.now[0]["authority"] < 1.0, line.pool.levels[0]["peak_lately"]
         restrict(line.pool, reconsider(line.retreat, page, book, held_back, loudness))
-    trying = line.trials.now[0]["running"] != 0 and loop.sensing.now[0]["faulty"] == 0
-    if trying and broken:
-        trials.ease(line.trials, line.actuators, line.learnt)
-    share = budget.afford(book, loop, line.asked, line.learnt)
-    for k in range(len(line.learnt)):
-        line.learnt[k] = share * line.learnt[k] if share > 0.0 else 0.0
-    if trying:
-        trials.intervene(line.trials, loop, line.asked, line.learnt, broken)
+    share = budget.ration(book, loop, line.asked, line.learnt)
+    if line.trials.now[0]["running"] and loop.sensing.now[0]["faulty"] == 0:
+        trials.intervene(line.trials, line.actuators, loop, line.asked, line.learnt)
+        budget.ration(book, loop, line.asked, line.learnt)
+        trials.commit(line.trials, loop, line.asked, line.learnt)
     line.now[0]["authority"] = 0.0 if broken or line.trials.now[0]["running"] else share
 
 
@@ -168,12 +165,7 @@ def _plan(line: Stages, loop: Loop, learning: bool) -> None:
             line.bias[i] = flushed(line.bias[i] + BIAS_BANDWIDTH * (left - line.bias[i]))
     for i in range(len(planner.bias)):
         planner.bias[i] = share * row_dot(loop.sensing.G, i, line.bias)
-    for step in range(len(planner.offsets)):
-        offset = planner.offsets[step]
-        clear(offset)
-        anticipate(planner.ideal, planner.paths, 0, len(planner.paths), step, offset)
-        add_part(line.tracker, view, REFERENCE, step, offset)
-        add_part(line.tracker, view, PRICE, step, offset)
+    idealise(planner, line.tracker, view)
     _anchor(line, loop)
     plan(planner, loop)
     now["counted"] = BINDING_MEMORY * now["counted"] + 1.0

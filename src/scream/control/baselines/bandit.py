@@ -1,6 +1,6 @@
 """A disturbance-action policy that is learnt from the value of each step's cost alone."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -121,7 +121,3 @@ class BanditGPC(GradientController):
             exploration=self.exploration,
         )
         self._start(model, policy, probed=1)
-
-    def _options(self) -> dict[str, Any]:
-        names = ("memory", "step_size", "exploration", "radii", "seed")
-        return super()._options() | {name: getattr(self, name) for name in names}

@@ -79,9 +79,6 @@ class LQR(Controller):
         model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead)
         self._start(model, tracker(model, self.lookahead, model.K))
 
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"lookahead": self.lookahead}
-
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         restore(self._state.loop, stored, "loop/")  # without previews it had no state of its own
 
@@ -110,9 +107,6 @@ class Baseline(Controller):
         self.base = base
         self._start(self._prepare(plant, cost, None, u_min, u_max, du_max), base_law(base, plant))
 
-    def _options(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._options().items() if name != "K"} | {"base": self.base}
-
 
 class DisturbanceObserver(Controller):
     """LQR, plus the action that would be optimal if a low-pass estimate of the disturbance stayed constant.
@@ -136,6 +130,3 @@ class DisturbanceObserver(Controller):
         self.bandwidth = _checks.number("bandwidth", bandwidth, most=1)
         model = self._prepare(plant, cost, K, u_min, u_max, du_max)
         self._start(model, LowPass(self.bandwidth, np.ascontiguousarray(model.steady_offsets(model.K)[1])))
-
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"bandwidth": self.bandwidth}

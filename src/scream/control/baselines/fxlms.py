@@ -1,6 +1,6 @@
 """Filtered-x NLMS, the standard of active noise and vibration control (Widrow; Burgess; Elliott and Nelson)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -129,7 +129,3 @@ class FilteredXLMS(Controller):
             rate=self.rate,
         )
         self._start(model, policy, forecasts=self.forecasts)
-
-    def _options(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("rate", "taps", "forecasts")}
-        return {name: value for name, value in super()._options().items() if name != "K"} | own

@@ -1,7 +1,7 @@
 """The gain that is best against the worst disturbance, from the Riccati equation of a zero-sum game."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -124,6 +124,3 @@ class HInfinity(Controller):
     def level(self) -> float:
         """The bound on the gain from the disturbance to the root of the cost."""
         return float(self._state.policy.value[0])
-
-    def _options(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._options().items() if name != "K"} | {"slack": self.slack}

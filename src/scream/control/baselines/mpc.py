@@ -1,6 +1,6 @@
 """Offset-free model predictive control: what an engineer with limits would use today."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +11,11 @@ from scream._compile import kernel
 from scream._linalg import assign, dot, flushed
 from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, Scratch
-from scream.control.adaptive.plan.planner import Planner, plan, planner
+from scream.control.adaptive.plan.planner import Planner, idealise, plan, planner
 from scream.control.controller import Controller
 from scream.control.loop import FINE, Loop
-from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE, anticipate
+from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, carry_error, meet_disturbance, tracker
-from scream.models import limits
 from scream.models.costs import Cost
 from scream.models.plant import Plant, sensors
 
@@ -54,14 +53,12 @@ def _respond(loop: Loop, mpc: Receding) -> int:
             plans.paths[c, step] = row_dot(mpc.to_channels, c, mpc.error) if previewed else 0.0
         if previewed:
             carry_error(mpc.tracker, view, step + 1, mpc.error)
-    for step in range(len(plans.offsets)):
-        offset = plans.offsets[step]
-        for k in range(len(offset)):
-            offset[k] = loop.feedforward[k] + (dot(mpc.steady_offset[k], mpc.estimate) if step else loop.offset[k])
-        if step > 0:
-            anticipate(plans.ideal, plans.paths, 0, len(plans.paths), step, offset)
-            add_part(mpc.tracker, view, REFERENCE, step, offset)
-            add_part(mpc.tracker, view, PRICE, step, offset)
+    idealise(plans, mpc.tracker, view)
+    for k in range(len(loop.offset)):
+        steady = loop.feedforward[k] + dot(mpc.steady_offset[k], mpc.estimate)
+        for step in range(1, len(plans.offsets)):
+            plans.offsets[step, k] += steady
+        plans.offsets[0, k] = loop.feedforward[k] + loop.offset[k]
     plan(plans, loop)
     for k in range(len(loop.offset)):
         loop.offset[k] += plans.correction[k]
@@ -111,7 +108,3 @@ class OffsetFreeMPC(Controller):
             bandwidth=self.bandwidth,
         )
         self._start(model, policy, soft=soft)
-
-    def _options(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("bandwidth", *limits.SOFT, "lookahead")}
-        return {name: value for name, value in super()._options().items() if name != "K"} | own

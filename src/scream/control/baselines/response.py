@@ -89,6 +89,3 @@ class DisturbanceResponseControl(GradientController):
 
     def _descent(self) -> Any:
         return self._state.policy.learning
-
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {name: getattr(self, name) for name in ("memory", "step_size", "radii")}

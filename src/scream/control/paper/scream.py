@@ -63,10 +63,10 @@ class ScreamControl(_DisturbanceAction):
         self.step_sizes = frozen(tuning.checked_step_sizes(step_sizes))
         self.meta_rate = tuning.checked_meta_rate(meta_rate)
         self.switching_weight = _checks.number("switching_weight", switching_weight, zero=True)
-        self._settings = {"meta_rate": self.meta_rate, "switching_weight": self.switching_weight}
-        self._settings |= tuning.checked_promises(horizon, gradient_bound)
+        self._given = promised = tuning.checked_promises(horizon, gradient_bound)
         model = self._prepare(plant, cost, K, u_min, u_max, du_max)
-        self._learn(model, memory, _checks.array("radii", radii), self.step_sizes, True, **self._settings)
+        rates = {"meta_rate": self.meta_rate, "switching_weight": self.switching_weight}
+        self._learn(model, memory, _checks.array("radii", radii), self.step_sizes, True, **rates, **promised)
 
     @classmethod
     def from_bounds(
@@ -117,10 +117,6 @@ class ScreamControl(_DisturbanceAction):
         """Hedge's weight on each step size."""
         return np.array(self._state.policy.pool.meta.weights)
 
-    def _options(self) -> dict[str, Any]:
-        own = {"memory": self.memory, "step_sizes": self.step_sizes, "radii": self.radii}
-        return super()._options() | own | self._settings
-
 
 class GPC(_DisturbanceAction):
     """The gradient perturbation controller of Agarwal et al. (2019): one gradient-descent learner on M.
@@ -148,8 +144,3 @@ class GPC(_DisturbanceAction):
         self.truncated = bool(truncated)
         model = self._prepare(plant, cost, K, u_min, u_max, du_max)
         self._learn(model, memory, radii, np.array([self.step_size]), self.truncated)
-
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {
-            name: getattr(self, name) for name in ("memory", "step_size", "radii", "truncated")
-        }

@@ -15,7 +15,7 @@ from scream._state import Scratch
 from scream.learning import descents, tuning
 from scream.learning.descents import Descents
 from scream.learning.domains import Domain, Simplex, check_domain, geometry, shrunk
-from scream.learning.learner import CompiledLearner, Round, starting_point
+from scream.learning.learner import CompiledLearner, Round
 from scream.learning.pool import FINE, REFUSED, Members
 from scream.learning.projections import region
 from scream.learning.sampling import Generator, draw_direction, generator
@@ -64,7 +64,7 @@ class BanditDescent(CompiledLearner):
         seed: int = 0,
         start: ArrayLike | None = None,
     ) -> None:
-        self._first, room = starting_point(domain, start), _room(domain)
+        first, room = self._begin_at(domain, start), _room(domain)
         self.step_sizes = frozen(tuning.checked_step_sizes(step_sizes))
         self.meta_rate = tuning.checked_meta_rate(meta_rate)
         self.exploration = _checks.number("exploration", exploration)
@@ -76,7 +76,7 @@ class BanditDescent(CompiledLearner):
         self.points, self.seed = _checks.count("points", points, most=2), _checks.count("seed", seed, least=0)
         inner, dim = shrunk(domain, self.exploration / room), domain.dim
         pool = descents.descents(
-            region(geometry(inner)), inner.project(self._first), self.step_sizes, meta_rate=self.meta_rate
+            region(geometry(inner)), inner.project(first), self.step_sizes, meta_rate=self.meta_rate
         )
         state = Explorer(
             pool=pool,
@@ -139,10 +139,6 @@ class BanditDescent(CompiledLearner):
 
     def _stream_round(self, stream: Stream) -> Callable[[int], int]:
         return bind(_learn_from_stream, self._state, stream, 0)
-
-    def _options(self) -> dict[str, Any]:
-        names = ("domain", "step_sizes", "meta_rate", "exploration", "points", "seed")
-        return {name: getattr(self, name) for name in names} | {"start": self._first}
 
 
 def _room(domain: Domain) -> float:

@@ -1,7 +1,7 @@
 """The strongly adaptive learner: one member for each of the geometric intervals that cover this round."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from scream._compile import bind, kernel
 from scream._linalg import add_scaled, assign, dot, flushed, in_range
 from scream._state import Constant, Scalars
 from scream.learning.domains import Domain, geometry
-from scream.learning.learner import CompiledLearner, Round, starting_point
+from scream.learning.learner import CompiledLearner, Round
 from scream.learning.pool import REFUSED, Members, Promises, check_promises, clock, mix, promises, report_promises
 from scream.learning.projections import Region, project, region
 
@@ -51,7 +51,7 @@ class StronglyAdaptive(CompiledLearner):
     """
 
     def __init__(self, domain: Domain, *, gradient_bound: float, start: ArrayLike | None = None) -> None:
-        first = starting_point(domain, start)
+        first = self._begin_at(domain, start).copy()
         self.gradient_bound = _checks.number("gradient_bound", gradient_bound, most=_checks.LARGEST)
         _checks.affordable("the pool", LEVELS * domain.dim, "Use a smaller decision")
         rates, only_first = np.minimum(0.5, 2 ** (-np.arange(LEVELS) / 2)), np.eye(1, LEVELS).ravel()
@@ -88,9 +88,6 @@ class StronglyAdaptive(CompiledLearner):
 
     def _report(self) -> None:
         report_promises(self._state.promised, self._state.now)
-
-    def _options(self) -> dict[str, Any]:
-        return {"domain": self.domain, "gradient_bound": self.gradient_bound, "start": self._state.start}
 
 
 @kernel

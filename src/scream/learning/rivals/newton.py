@@ -1,7 +1,7 @@
 """Online Newton step."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from scream._linalg import add_scaled, assign, dot, in_range, product
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.learning.cholesky import add_outer, factorise, solve, solve_lower
 from scream.learning.domains import Domain, check_domain, geometry
-from scream.learning.learner import CompiledLearner, Round, starting_point
+from scream.learning.learner import CompiledLearner, Round
 from scream.learning.pool import FINE, REFUSED, Members
 from scream.learning.projections import Region, project, region
 
@@ -55,7 +55,7 @@ class OnlineNewtonStep(CompiledLearner):
     """
 
     def __init__(self, domain: Domain, *, curvature: float, ridge: float, start: ArrayLike | None = None) -> None:
-        self._first = starting_point(domain, start)
+        self._begin_at(domain, start)
         dim, shape = _checks.count("the domain's dim", domain.dim, most=MAX_SIZE), geometry(domain)
         self.curvature = _checks.number("curvature", curvature, most=_checks.LARGEST)
         self.ridge = _checks.number("ridge", ridge, most=_checks.LARGEST)
@@ -102,9 +102,6 @@ class OnlineNewtonStep(CompiledLearner):
             return FINE
 
         return staged
-
-    def _options(self) -> dict[str, Any]:
-        return {"domain": self.domain, "curvature": self.curvature, "ridge": self.ridge, "start": self._first}
 
 
 @kernel

@@ -12,7 +12,7 @@ from scream._checks import Array, frozen
 from scream._compile import bind
 from scream.learning import tuning
 from scream.learning.domains import Domain, check_domain, geometry
-from scream.learning.learner import CompiledLearner, Round, checked_oracle, starting_point
+from scream.learning.learner import CompiledLearner, Round, checked_oracle
 from scream.learning.pool import FINE
 from scream.learning.projections import region
 from scream.learning.rivals import optimistic
@@ -24,9 +24,9 @@ class _OptimisticPool(CompiledLearner):
         self, domain: Domain, step_sizes: ArrayLike, rate: float, start: ArrayLike | None, price: float, hinted: bool
     ) -> None:
         self.step_sizes = frozen(tuning.checked_step_sizes(step_sizes))
-        self.meta_rate, self._first = tuning.checked_meta_rate(rate), starting_point(domain, start)
+        self.meta_rate, first = tuning.checked_meta_rate(rate), self._begin_at(domain, start)
         shape = region(geometry(domain))
-        state = optimistic.optimistic(shape, self._first, self.step_sizes, self.meta_rate, price, hinted=hinted)
+        state = optimistic.optimistic(shape, first, self.step_sizes, self.meta_rate, price, hinted=hinted)
         self._start(domain, state)
 
     def _descend(self, out: Array, origins: Array, gradients: ArrayLike) -> None:
@@ -35,9 +35,6 @@ class _OptimisticPool(CompiledLearner):
 
     def _conclude(self) -> Callable[..., Any]:
         return bind(optimistic.conclude, self._state, self._first, self._first)
-
-    def _options(self) -> dict[str, Any]:
-        return {"domain": self.domain, "step_sizes": self.step_sizes, "meta_rate": self.meta_rate, "start": self._first}
 
 
 class Sword(_OptimisticPool):
@@ -99,9 +96,6 @@ class Sword(_OptimisticPool):
     def _stream_round(self, stream: Stream) -> Callable[[int], int]:
         return bind(optimistic.learn_from_stream, self._state, stream, 0)
 
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"small_loss": self.small_loss}
-
 
 class SwordPlusPlus(_OptimisticPool):
     """Sword++, from Zhao, Zhang, Zhang and Zhou, *Adaptivity and Non-stationarity* (JMLR 2024).
@@ -148,9 +142,6 @@ class SwordPlusPlus(_OptimisticPool):
             return FINE
 
         return staged
-
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"correction": self.correction}
 
 
 def _checked(domain: Domain, horizon: int, bound: float, smoothness: float) -> tuple[float, int, float, float]:

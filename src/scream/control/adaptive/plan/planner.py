@@ -10,12 +10,13 @@ import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import assign, dot
+from scream._linalg import assign, clear, dot
 from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, ConstantIndices, Indices, Scratch
 from scream.control.adaptive.plan.solver import Solver, solve, solver
 from scream.control.loop import Loop
-from scream.control.outlook import X_MAX, X_MIN, Lookup, lookup, no_lookup
+from scream.control.outlook import PRICE, REFERENCE, X_MAX, X_MIN, Lookup, Outlook, anticipate, lookup, no_lookup
+from scream.control.tracker import Tracker, add_part
 from scream.models.anticipation import Anticipation
 from scream.models.limits import Actuator, Band
 from scream.models.model import Model
@@ -101,6 +102,17 @@ def planner(model: Model, limits: Actuator, soft: tuple[Band, Band], lookahead: 
         d=np.zeros(kick.shape[1]),
         delay=delay,
     )
+
+
+@kernel
+def idealise(planner: Planner, tracker: Tracker, view: Outlook) -> None:
+    """Sets the offsets that the paths, and the references and prices in view, call for."""
+    for step in range(len(planner.offsets)):
+        offset = planner.offsets[step]
+        clear(offset)
+        anticipate(planner.ideal, planner.paths, 0, len(planner.paths), step, offset)
+        add_part(tracker, view, REFERENCE, step, offset)
+        add_part(tracker, view, PRICE, step, offset)
 
 
 @kernel

@@ -56,7 +56,9 @@ def teach(bank: Correctors, features: Array, label: Array, fade: float) -> None:
                 root[j, j] = math.sqrt(root[j, j] ** 2 + features[j] ** 2)
             powers[j] = flushed(kept * powers[j] + features[j] ** 2)
         # One feature's ridge is renewed in each step, so collinear features never make the triangle singular.
-        _shrink(bank, i, turn, RIDGE * powers[turn] * count / bank.samples[i])
+        clear(row)
+        row[turn] = math.sqrt(RIDGE * powers[turn] * count / bank.samples[i])
+        _rotate_in(root, row, turn, 1.0)
         assign(row[:count], features)
         for k in range(len(label)):
             row[count + k] = label[k] - features[k]
@@ -75,14 +77,6 @@ def correction(bank: Correctors, i: int, k: int, features: Array) -> float:
     for j in range(len(features)):
         total += coefficients[j] * features[j] if scale * features[j] ** 2 <= bank.powers[i, j] else 0.0
     return total
-
-
-@kernel
-def _shrink(bank: Correctors, i: int, j: int, weight: float) -> None:
-    """Adds `weight` times the square of coefficient j to what member i minimises."""
-    clear(bank.row)
-    bank.row[j] = math.sqrt(weight)
-    _rotate_in(bank.roots[i], bank.row, j, 1.0)
 
 
 @kernel

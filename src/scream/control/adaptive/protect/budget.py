@@ -175,7 +175,16 @@ def _charge(book: Budget, j: int) -> float:
 
 
 @kernel
-def afford(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
+def ration(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
+    """Scales `offset` to what can be paid for, and returns that share."""
+    share = _affordable(book, loop, asked, offset)
+    for k in range(len(offset)):
+        offset[k] = share * offset[k] if share > 0.0 else 0.0
+    return share
+
+
+@kernel
+def _affordable(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
     """The largest share of `offset`, up to 1, that every possible world can pay for."""
     if book.caution == 0.0:
         return 1.0

@@ -1,9 +1,9 @@
 """Tests an actuator whose failure could pass for a disturbance, by a short experiment.
 
 A dead input and a load that is being cancelled leave the same record: the recovered disturbance mirrors the input.
-So when it surges with that signature, and no possible plant explains that, the offset is withdrawn. A real load does
-not follow, and the mirror breaks within a step or two. If it holds, the input has no effect. A failed input is tried
-again with a steady push.
+So when it surges with that signature, and no possible plant explains that, the action is changed: the offset is
+withdrawn, and if that is too little to show, a steady push is added. A real load does not follow, and the mirror breaks
+within a step or two. If it holds, the input has no effect. A failed input is tried again in the same way.
 """
 
 import math
@@ -29,7 +29,7 @@ UNMOVED = 0.1  # of the energy by which a sound actuator would break the mirror
 BROKEN = 9.0  # three standard deviations, squared
 RETRY_WINDOWS = 4.0  # between trials, and before the first
 RISING, FALLING = 0.02, 0.1  # how fast the innocent costs follow the real ones, in a window
-EASING = 0.5  # of a failed input's action: the least push that it is tried with
+EASING = 0.5  # of the action: the least change that an input is tried with
 _SOUGHT_STEPS = 64  # over which an input's mark on the readings is sought
 ACTION, CHANGE = range(2)
 
@@ -61,7 +61,7 @@ def trials(model: Model, watch: Actuators, book: Budget) -> Trials:
     energies = strongest**2 @ sizes
     readouts = sizes * strongest / np.where(energies > 0, energies, 1.0)[:, None]
     mirror, trial = ("misses", "pushes", "cross", "slope", "usual"), ("left", "withheld", "overlap")
-    sums = (*mirror, *trial, "innocent", "calm", "last", "retry")
+    sums = (*mirror, *trial, "innocent", "calm", "last", "push")
     return Trials(
         inputs.astype(np.int64),
         readouts,
@@ -136,8 +136,6 @@ def _suspect(lab: Trials, i: int, miss: float, push: float, failed: bool, page: 
         record["slope"], record["usual"] = slope, max(record["misses"] - slope * record["cross"], 0.0) / window
         record["steps"], record["changed"], record["held"] = 1, 0, 0
         record["left"] = record["withheld"] = record["overlap"] = 0.0
-        size = max(math.sqrt(2.0 * record["usual"] / UNMOVED), EASING * abs(record["last"]))
-        record["retry"] = -math.copysign(size, record["last"])
         clear(lab.ghosts[i, CHANGE])
 
 
@@ -164,6 +162,7 @@ def _try(lab: Trials, watch: Actuators, i: int, left: float, withheld: float, pa
     record["held"] = record["held"] + 1 if unmoved and clear_cut else 0  # a plant that is only late soon moves
     guilty = record["held"] >= FEWEST_STEPS
     innocent = not low and record["left"] > BROKEN * record["changed"] * record["usual"]
+    innocent &= clear_cut or not watch.failed[k]  # a load that drifts breaks the mirror too, but not in step
     if guilty and not watch.failed[k]:
         judge(watch, k, gain)
     elif innocent:
@@ -177,28 +176,33 @@ def _try(lab: Trials, watch: Actuators, i: int, left: float, withheld: float, pa
 
 
 @kernel
-def ease(lab: Trials, watch: Actuators, offset: Array) -> None:
-    """Sets the offset, which is otherwise zero, that tries the failed inputs again."""
-    for i in range(len(lab.inputs)):
-        k = lab.inputs[i]
-        if lab.records[i]["steps"] > 0 and watch.failed[k]:
-            offset[k] = lab.records[i]["retry"]
-
-
-@kernel
-def intervene(lab: Trials, loop: Loop, asked: Array, offset: Array, failed: bool) -> None:
-    """Withdraws `offset`, unless it is what tries a `failed` input again, and notes the change that this makes."""
-    limits = loop.actuator
+def intervene(lab: Trials, watch: Actuators, loop: Loop, asked: Array, offset: Array) -> None:
+    """Replaces `offset` by the pushes of the open trials, and notes what the action would have been."""
+    limits, failed = loop.actuator, False
+    for k in range(len(offset)):
+        failed |= watch.failed[k] != 0
     for k in range(len(offset)):
         if not failed and not limits.lowest[k] < limits.rest[k] + asked[k] < limits.highest[k]:
             _call_off(lab)  # a base that saturates shows nothing, and needs the planner
             return
     for k in range(len(offset)):
-        without, before = limits.rest[k] + asked[k], lab.otherwise[k] if lab.now[0]["begun"] else loop.action[k]
-        lab.meant[k] = limited(limits, k, without + offset[k] if failed else without, loop.action[k])
-        lab.otherwise[k] = limited(limits, k, without if failed else without + offset[k], before)
-    if not failed:
-        clear(offset)
+        before = lab.otherwise[k] if lab.now[0]["begun"] else loop.action[k]
+        lab.otherwise[k] = limited(limits, k, limits.rest[k] + asked[k] + offset[k], before)
+    for i in range(len(lab.inputs)):
+        record = lab.records[i]
+        if record["steps"] == 1:
+            least = max(math.sqrt(2.0 * record["usual"] / UNMOVED), EASING * abs(record["last"]))
+            record["push"] = -math.copysign(max(least - abs(offset[lab.inputs[i]]), 0.0), record["last"])
+    clear(offset)
+    for i in range(len(lab.inputs)):
+        offset[lab.inputs[i]] = lab.records[i]["push"] if lab.records[i]["steps"] > 0 else 0.0
+
+
+@kernel
+def commit(lab: Trials, loop: Loop, asked: Array, offset: Array) -> None:
+    """Notes the action that the trial means to apply, once the budget has had its say."""
+    for k in range(len(offset)):
+        lab.meant[k] = limited(loop.actuator, k, loop.actuator.rest[k] + asked[k] + offset[k], loop.action[k])
 
 
 @kernel

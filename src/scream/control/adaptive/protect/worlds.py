@@ -5,13 +5,14 @@ there. e stacks the effects on z and on the action, and then on whatever else th
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from scream._checks import Array
 from scream._stateful import replaced
+from scream.control.adaptive.protect.aftermath import DENSE, coupling
 from scream.models.laws import Realised
 from scream.models.model import Model
 from scream.models.plant import Plant, retuned, sensors
@@ -27,9 +28,6 @@ DOUBTS = (
 )
 UNEVEN = (1.4, 0.7)  # the gain of one input and of the others, a step late
 _FEW_INPUTS = 4  # past this many, the inputs are doubted only together
-_DENSE = 200  # entries of e, up to which a Lyapunov equation is solved whole
-_DOUBLINGS = 36  # enough for a pole at 1 - 1e-9
-_LONGEST_SERIES = 4  # times the entries of e: a loop that rings for longer is solved whole, too
 
 
 class World(NamedTuple):
@@ -43,7 +41,7 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
     plant, m, found = model.plant, len(model.K), []
     uneven = [(np.where(row, *UNEVEN), 1, 1.0) for row in np.eye(m if 1 < m <= _FEW_INPUTS else 0)]
     for gain, delay, tuning in (*DOUBTS, *uneven):
-        A = retuned(plant.A, tuning) if len(plant.A) <= _DENSE else plant.A
+        A = retuned(plant.A, tuning) if len(plant.A) <= DENSE else plant.A
         if tuning == 1 or not np.array_equal(A, plant.A):
             found.append(
                 world(model, base, replaced(plant, A=A, B=np.asarray(gain) * plant.B, delay=plant.delay + delay))
@@ -64,12 +62,8 @@ def world(model: Model, base: Realised | None, plant: Plant) -> World | None:
     """None if the base does not hold this plant."""
     dynamics = _dynamics(model, base, plant)
     weights = np.pad(model.joint, (0, len(dynamics) - len(model.joint)))
-    action = slice(model.size, len(model.joint))
-    with np.errstate(all="ignore"):
-        coupling = _series(dynamics, weights, action) if len(dynamics) > _DENSE else None
-        if coupling is None:
-            coupling = _doubled(dynamics, weights, action)
-    return None if coupling is None else World(plant, dynamics, coupling)
+    rows = coupling(dynamics, weights, slice(model.size, len(model.joint)))
+    return None if rows is None else World(plant, dynamics, rows)
 
 
 def _dynamics(model: Model, base: Realised | None, true: Plant) -> Array:
@@ -97,32 +91,4 @@ def _dynamics(model: Model, base: Realised | None, true: Plant) -> Array:
 
 
 def _times(matrix: Array, rows: Array) -> Array:
-    return np.asarray((sparse.csr_array(matrix) if len(rows) > _DENSE else matrix) @ rows)
-
-
-def _doubled(dynamics: Array, weights: Array, action: slice) -> Array | None:
-    """The coupling from the whole Lyapunov sum, whose horizon doubles with each pass. None if it does not settle."""
-    power = dynamics
-    for _ in range(_DOUBLINGS):
-        weights, power = weights + power.T @ weights @ power, power @ power
-        power[abs(power) < 1e-100] = 0.0  # subnormal numbers are slow
-        if not 1e-20 < (size := abs(power).max()) < 1e100:
-            return dynamics[:, action].T @ weights @ dynamics if size < 1 else None
-    return None
-
-
-def _series(dynamics: Array, weights: Array, action: slice) -> Array | None:
-    """The coupling as a sum along the response to an action, forward and then back: linear in a delay line's length."""
-    forward, backward, cost = sparse.csr_array(dynamics), sparse.csr_array(dynamics.T), sparse.csr_array(weights)
-    effect, peak = dynamics[:, action], np.zeros(1)
-    pulls: list[Any] = []
-    while (abs(effect).max(axis=0) > 1e-10 * peak).any():
-        if len(pulls) == _LONGEST_SERIES * len(dynamics) or not abs(effect).max() < 1e100:
-            return None
-        peak = np.maximum(peak, abs(effect).max(axis=0))
-        pulls.append(cost @ effect)
-        effect = np.asarray(forward @ effect)
-    total = np.zeros_like(effect)
-    for pull in reversed(pulls):
-        total = backward @ (total + pull)
-    return np.asarray(total.T)
+    return np.asarray((sparse.csr_array(matrix) if len(rows) > DENSE else matrix) @ rows)
