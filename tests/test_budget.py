@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from cases import COST, PLANT, random_problem, tones
 from numpy.testing import assert_allclose
+from scipy.linalg import solve_discrete_lyapunov
 
 import scream
 from scream._stateful import state_of
+from scream.control.adaptive.protect.aftermath import coupling
 
 
 def running_costs(true, policy, d, cost, reference=None, noise=None):
@@ -186,3 +188,15 @@ def test_the_models_own_account_stays_open_when_it_is_ruled_out():
     scream.simulate(model.variants(gain=1.5)[0], controller, teasing())
     assert controller.health.model_fits is False
     assert state_of(controller).policy.budget.counting.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("pole", [0.5, 0.99, 1 - 1e-6, 1.01], ids=["short", "long", "ringing", "unstable"])
+def test_the_cost_to_go_of_a_long_delay_line_is_that_of_the_lyapunov_equation(pole):
+    dynamics, weights = np.eye(210, k=1), np.diag(np.eye(210)[0] + 0.1 * np.eye(210)[-1])
+    dynamics[0, 0], dynamics[:200, -1] = pole, np.random.default_rng(0).normal(size=200)
+    found = coupling(dynamics, weights, slice(208, 210))
+    if pole > 1:
+        assert found is None
+    else:
+        expected = dynamics[:, 208:].T @ solve_discrete_lyapunov(dynamics.T, weights) @ dynamics
+        assert_allclose(found, expected, atol=1e-7 * abs(expected).max())

@@ -228,3 +228,16 @@ def test_growth_that_no_possible_plant_explains_sends_it_back_to_the_base():
     run = scream.simulate(notched, controller, tones(3000, [0.6], noise=0.01))
     assert "made the disturbance grow" in controller.health.suspected[0]
     assert run.costs[-1000:].mean() < 10
+
+
+def test_a_load_that_swells_and_fades_is_not_taken_for_our_own_doing():
+    plant, doubts = PLANTS["sensed"], set()
+    controller, swell = scream.AutoScreamControl(plant, CHEAP), 1 + np.sin(0.02 * np.arange(2000))
+    scream.simulate(plant, controller, swell, recorder=lambda _: doubts.update(controller.health.suspected))
+    assert not doubts
+
+
+def test_a_plant_between_the_default_doubts_that_the_base_barely_holds_is_not_rung_up():
+    """With 1.4 times the gain it would be unstable, and with the model's gain it hardly rings."""
+    _, model, true, cost, d = next(GENERATED["wrong_models"](1, 21798))
+    assert share_of_lqr(model, cost, d, true) < 1.75

@@ -14,10 +14,11 @@ SOUND, OUT_OF_RANGE, WILD, STUCK = range(4)
 FAULTS = ("", "is outside its valid range", "gave a wild reading", "is stuck")
 
 WILD_FACTOR = 100.0  # over the recent peak of a sensor's readings
-PEAK_DECAY = 0.9995
+PEAK_DECAY = 0.9995  # slow, so that the next burst after a quiet spell is not called wild
 ACQUAINTANCE = 50  # readings, before any is called wild
-PATIENCE = 20  # steps for which a reading may repeat, beyond five times its longest run so far
+PATIENCE = (20, 5.0)  # a reading may repeat for this many steps, plus this many times its longest run so far
 UNSEEN_MOTION = 8.0  # in units of a sensor's resolution: what the model must expect before it is called stuck
+UNSEEN_DECAY = 0.98  # of that motion, so that a small error of the model never adds up to it
 REPEAT_AFTER = 1000  # sound steps, before another fault of the same sensor is news
 
 
@@ -85,11 +86,11 @@ def _stuck(screen: Screen, i: int, reading: float, innovation: float) -> bool:
         sensor["repeats"], sensor["unseen"] = 0, 0.0
         return False
     sensor["repeats"] += 1
-    patience = PATIENCE + screen.dead_time + 5.0 * sensor["longest"]
+    patience = PATIENCE[0] + screen.dead_time + PATIENCE[1] * sensor["longest"]
     if 2 * sensor["repeats"] <= patience:
         sensor["usual"] = innovation
         return False
-    sensor["unseen"] = flushed(0.98 * sensor["unseen"] + innovation - sensor["usual"])
+    sensor["unseen"] = flushed(UNSEEN_DECAY * sensor["unseen"] + innovation - sensor["usual"])
     visible = UNSEEN_MOTION * sensor["resolution"] + math.sqrt(EPSILON) * max(sensor["peak"], abs(reading))
     return bool(screen.faults[i] == STUCK or (sensor["repeats"] > patience and abs(sensor["unseen"]) > visible))
 

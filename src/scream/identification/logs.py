@@ -11,6 +11,8 @@ from scream._checks import Array
 from scream.identification.predictor import Log
 
 MAX_SIGNALS, MAX_LOGS, MAX_LOG_ROWS = 20, 30, 2_000_000
+_LONGEST_GAP = 3.5  # usual steps: two lost samples are filled in, and more are refused
+_DRIFT = 0.05  # of a step: how far the end of a grid with a rounded period may be from the stamps
 _SAME_PERIOD = 0.02  # logs whose periods differ by less than this share are put on the first one's grid
 
 
@@ -83,7 +85,7 @@ def read_log(
     stamps = _checks.vector("time", time, len(u))
     gaps = np.diff(stamps)
     usual = float(np.median(gaps))
-    odd = (gaps <= 0) | (gaps > 3.5 * usual)
+    odd = (gaps <= 0) | (gaps > _LONGEST_GAP * usual)
     if odd.any():
         i = int(odd.argmax())
         raise ValueError(
@@ -92,7 +94,7 @@ def read_log(
         )
     mean = float(gaps[gaps < 1.5 * usual].mean())
     rounded = float(f"{mean:.3g}")  # most likely the intended period, unless the grid would drift off the stamps
-    found = rounded if abs(rounded - mean) * len(gaps) < 0.05 * mean else mean
+    found = rounded if abs(rounded - mean) * len(gaps) < _DRIFT * mean else mean
     period = found if dt is None else _checks.number("dt", dt)
     rows = _checks.count(
         "the log's length in steps of dt", int((stamps[-1] - stamps[0]) / period + 1.25), least=2, most=MAX_LOG_ROWS

@@ -70,7 +70,7 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[
         suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")
     if line.retreat["depth"][0]:
         doubt = difference(model, plants[min(line.retreat["world"][0], len(plants) - 1)])
-        harm = f"do harm if the plant {doubt}" if line.retreat["world"][0] else "may have made the disturbance grow"
+        harm = "may have made the disturbance grow" if line.retreat["runaway"][0] else f"do harm if the plant {doubt}"
         suspected.append(f"bold offsets {harm}, so they are left out for now")
     return Health(
         model_fits=None if figures[MODEL_FITS] == UNKNOWN else bool(figures[MODEL_FITS]),
@@ -105,7 +105,7 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
     out[MODEL_FITS] = 0.0 if failed else _fits(line)
     out[SAVING] = min(least, 0.0) if failed else min(least, own) if out[MODEL_FITS] == 0.0 else own
     out[LEAST], out[MOST], out[AUTHORITY] = min(least, out[SAVING]), most, now["authority"]
-    out[BUDGET_LEFT] = left if book.caution != 0.0 else UNKNOWN
+    out[BUDGET_LEFT] = left if book.cautions[0] != 0.0 else UNKNOWN
     out[BINDING], out[PLANNER] = now["binding"] / max(now["counted"], 1.0), line.planner.solver.now[0]["status"]
     out[PREVIEW_TRUST] = line.offset_trust.now[0]["preview"] if line.offset_trust.now[0]["heard"] else UNKNOWN
     return 0

@@ -32,8 +32,8 @@ from scream.control.tracker import Tracker, add_part, meet_disturbance
 # Values of `frozen`: with NO_LEARNING the budget and the planner still work; AS_IT_STANDS is linear.
 LEARNING, NO_LEARNING, AS_IT_STANDS = range(3)
 BIAS_BANDWIDTH = 0.05  # of the estimate of a disturbance that E leaves out
-RESIDUE_MEMORY = 0.99
-BINDING_MEMORY = 0.999
+RESIDUE_MEMORY = 0.99  # of the sums that tell how fast the residue fades
+BINDING_MEMORY = 0.999  # `health` speaks of about the last 1,000 steps
 NOTICEABLE = 1e-4  # of the recent cost: a limit at the far end of a plan changes the action by less, and does not count
 
 
@@ -140,7 +140,7 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
         clear(line.learnt)
         clear(loop.sensing.expected)
     else:
-        held_back, loudness = line.now[0]["authority"] < 1.0, line.pool.levels[0]["peak_lately"]
+        held_back, loudness = line.now[0]["authority"] < 1.0, line.pool.levels[0]["peak"]
         restrict(line.pool, reconsider(line.retreat, page, book, held_back, loudness))
     share = budget.ration(book, loop, line.asked, line.learnt)
     if line.trials.now[0]["running"] and loop.sensing.now[0]["faulty"] == 0:

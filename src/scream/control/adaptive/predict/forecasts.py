@@ -16,7 +16,7 @@ from scream._linalg import clear, dot, flushed
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.predict.lattices import Design, Lattices, add_path, fit, fold, lattices, take
 
-BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01)
+BANDWIDTHS = (1.0, 0.3, 0.1, 0.03, 0.01)  # of the observers: a ladder that covers what one would tune by hand
 SHARE = 1e-3  # of the weight returns to all members in each step
 LEVEL_STEPS = 30.0  # over which the size of the errors is measured
 JUMP = 16.0  # the squared error, in variances, at which a jump is as likely as not

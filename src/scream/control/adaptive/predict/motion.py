@@ -16,6 +16,7 @@ from scream.control.outlook import REFERENCE
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
+# Paths are smooth, so short autoregressions do.
 DESIGNS = (Design(2, 30, 0.0, 16), Design(4, 100, 0.0, 16), Design(16, 300, 0.0, 8))
 
 

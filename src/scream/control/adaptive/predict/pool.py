@@ -22,6 +22,7 @@ from scream.learning.hedge import HOPELESS, Hedge, centre_losses, exponentiate, 
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
+# From quick and coarse to slow and fine. Hedge cannot reach an order and a window that none is near.
 DESIGNS = (
     Design(2, 30, 0.0, 16),
     Design(4, 100, 0.0, 16),
@@ -47,17 +48,18 @@ CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets a
 
 # A retreat leaves out the tiers in turn: first the members that whiten, then the quicker ones of low gain, then all.
 TIERS = 3
-GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03
+GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03  # members up to these are in the last tier to go
 
 LQR_PRIOR, BLEND_PRIOR = 0.1, 0.2  # with more on the blend, Hedge is slow to leave it on a plant of another gain
-BOLDNESS = 0.5
+BOLDNESS = 0.5  # Hedge's rate, over the spread of the losses; with more, it chases a wrong model's false savings
+LAG_TAIL = 0.1  # of the energy of the ideal offset's response: what lies beyond the lag
 LAG_POWER = -0.25  # a loss that is spread over many steps is less news in each
 SHARE = 3e-4  # of the weight returns to the prior in each step
 FORGETTING = 0.99  # of the variance that sets Hedge's rate
 WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
-MOST_STAGES = 4096  # of one design, over all channels
+MOST_STAGES, SURE_ORDER = 4096, 32  # of one design, over all channels; and the order that each keeps regardless
 ROUND_OFF = ByPrecision(1e-22, 1e-11)  # of the state's energy: a channel with less is silent
 
 
@@ -93,8 +95,8 @@ def pool(model: Model, signals: int, order: int) -> Pool:
     kick, (p, channels) = model.G @ from_channels, from_channels.shape
     ideal = Anticipation(model, kick)
     response, book = ideal.whole(), labels.labels(model)
-    lag, wait, steady = float(ideal.span(response, 0.1)), book.pending.shape[1], ideal.tails(response)[:, 0]
-    longest = min(order, max(32, MOST_STAGES // channels))
+    lag, wait, steady = float(ideal.span(response, LAG_TAIL)), book.pending.shape[1], ideal.tails(response)[:, 0]
+    longest = min(order, max(SURE_ORDER, MOST_STAGES // channels))
     designs = [design._replace(order=min(design.order, longest)) for design in DESIGNS]
     bank = filters.filters(m, channels, signals, n, wait)
     lags = min(LAGGED_DISTURBANCES // channels, bank.taps.shape[3]), max(2, LAGGED_FORECASTS // max(signals, 1))

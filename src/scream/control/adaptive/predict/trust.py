@@ -14,7 +14,7 @@ from scream.control.tracker import Tracker, carry_error
 from scream.models.model import Model
 from scream.models.plant import sensors
 
-FORGETTING = 0.998
+FORGETTING = 0.998  # long enough to average out the labels' noise, and short enough to see a forecast go bad
 LEADS = 32  # that are judged apart; later ones are trusted as the last is
 
 

@@ -15,9 +15,10 @@ from scream.control.sensing import PRESENT
 from scream.models.model import Model
 
 FAILED, RECOVERED = 0.3, 0.45  # gains, relative to the model's
-FORGETTING = 0.95
+FORGETTING = 0.95  # a failure outweighs the sound past within some tens of steps
 CONVINCING = 0.9  # the part of the missing effect that a change of gain must explain
-FEWEST_STEPS = 10
+FEWEST_STEPS = 10  # for a verdict: longer than the delays that would look the same
+_DAMPING, _BLUR = 1e-3, 0.01  # an input counts as seen if a damped inverse recovers it to within this
 
 
 class Actuators(NamedTuple):
@@ -37,8 +38,8 @@ def actuators(model: Model) -> Actuators:
     if len(free):
         lengths = np.linalg.norm(model.scales[:, None] * plant.B, axis=0)
         effects = free @ plant.B / np.where(lengths > 0, lengths, 1.0)
-        inverse = np.linalg.pinv(np.vstack([effects, 1e-3 * np.eye(m)]))[:, : len(free)]
-        seen = abs(inverse @ effects - np.eye(m)).max(axis=1) < 0.01
+        inverse = np.linalg.pinv(np.vstack([effects, _DAMPING * np.eye(m)]))[:, : len(free)]
+        seen = abs(inverse @ effects - np.eye(m)).max(axis=1) < _BLUR
         readouts[seen] = (inverse @ free)[seen] / lengths[seen, None]
     record = scalars(queued=0.0, push=0.0, miss=0.0, pushes=0.0, misses=0.0, cross=0.0, steps=0, hushed=0)
     return Actuators(readouts, np.ones(m), np.zeros(m, np.int64), np.zeros(m, np.int64), record.repeat(m), model.acting)

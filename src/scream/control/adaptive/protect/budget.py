@@ -25,6 +25,7 @@ from scream.models.limits import limited
 from scream.models.model import Model
 
 BANK_STEPS = (1000.0, 20.0)  # slack fades over this many steps, plus this many lags: old savings pay for no harm now
+PEAK_DECAY = 0.999  # of our cost's peak, which so lasts about as long as slack does
 RUNAWAY = 1e8  # times our recent peak: a base that saturation has let run this far restarts from the real state
 
 
@@ -34,6 +35,8 @@ class Budget(NamedTuple):
     dynamics: Sparse  # of all worlds; world j has the rows from `firsts[j]`
     firsts: ConstantIndices
     joint: Sparse  # weighs [z; u]
+    allowances: Constant  # (world): 1 + b
+    cautions: Constant  # (world): 1 + 1/b, or 0 if there is no budget
     couplings: Constant  # (world, input, entry of e)
     stakes: Constant  # (world, input, input): a change c costs c' stakes c + 2 slopes . c of slack
     slopes: Array
@@ -49,14 +52,13 @@ class Budget(NamedTuple):
     change: Scratch
     following: Scratch
     now: Scalars
-    allowance: float  # 1 + b
-    caution: float  # 1 + 1/b, or 0 if there is no budget
     fading: float
 
 
 def budget(model: Model, worlds: Sequence[World], share: float | None, lag: float) -> Budget:
     (size, m), width = model.B.shape, max(len(each.dynamics) for each in worlds)
-    caution, action = 0.0 if share is None else 1 + 1 / share, slice(size, size + m)
+    shares, action = (share or 0.0) * np.array([each.leeway for each in worlds]), slice(size, size + m)
+    cautions = np.zeros(len(worlds)) if share is None else 1 + 1 / shares
     couplings = np.array([np.pad(each.coupling, ((0, 0), (0, width - len(each.dynamics)))) for each in worlds])
     return Budget(
         dynamics=sparse(
@@ -64,8 +66,10 @@ def budget(model: Model, worlds: Sequence[World], share: float | None, lag: floa
         ),
         firsts=np.cumsum([0, *(len(each.dynamics) for each in worlds)], dtype=np.int64),
         joint=sparse(model.joint),
+        allowances=1 + shares,
+        cautions=cautions,
         couplings=couplings,
-        stakes=model.joint[action, action] + caution * couplings[:, :, action],
+        stakes=model.joint[action, action] + cautions[:, None, None] * couplings[:, :, action],
         slopes=np.zeros((len(worlds), m)),
         effects=np.zeros((len(worlds), width)),
         plain_actions=np.zeros((len(worlds), m)),
@@ -79,8 +83,6 @@ def budget(model: Model, worlds: Sequence[World], share: float | None, lag: floa
         change=np.zeros(m),
         following=np.zeros(width),
         now=scalars(paid=0.0, peak=0.0, drifting=0),
-        allowance=1 + (share or 0.0),
-        caution=caution,
         fading=1 - 1 / (BANK_STEPS[0] + BANK_STEPS[1] * lag),
     )
 
@@ -123,7 +125,7 @@ def earn(book: Budget, loop: Loop, asked: Array, possible: Indices) -> None:
         point[size + k] = book.reference_action[k] - limits.rest[k] + book.drift[size + k]
     multiply(book.pull, book.joint, point)
     run = dot(book.pull, point)
-    now["peak"] = flushed(max(0.999 * now["peak"], run))
+    now["peak"] = flushed(max(PEAK_DECAY * now["peak"], run))
     for j in range(len(book.slacks)):
         if loop.now[0]["steps"] == 0 or (possible[j] and not book.counting[j]):
             clear(book.effects[j])
@@ -155,9 +157,9 @@ def _earn(book: Budget, loop: Loop, j: int, asked: Array, run: float) -> None:
             assign(book.plain_actions[j], book.reference_action)
             own = returned = 0.0
     plain = book.plain_costs[j] = max(run - 2.0 * dot(book.pull, effect) + own, 0.0)
-    book.slacks[j] = max(book.slacks[j] + book.allowance * plain - run + book.caution * returned, 0.0)
+    book.slacks[j] = max(book.slacks[j] + book.allowances[j] * plain - run + book.cautions[j] * returned, 0.0)
     for k in range(len(asked)):
-        book.slopes[j, k] = book.pull[size + k] + book.caution * dot(book.couplings[j, k], effect)
+        book.slopes[j, k] = book.pull[size + k] + book.cautions[j] * dot(book.couplings[j, k], effect)
 
 
 @kernel
@@ -186,7 +188,7 @@ def ration(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
 @kernel
 def _affordable(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
     """The largest share of `offset`, up to 1, that every possible world can pay for."""
-    if book.caution == 0.0:
+    if book.cautions[0] == 0.0:
         return 1.0
     limits, share, short = loop.actuator, 1.0, False
     for k in range(len(offset)):

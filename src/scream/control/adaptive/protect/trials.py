@@ -164,7 +164,7 @@ def _try(lab: Trials, watch: Actuators, i: int, left: float, withheld: float, pa
     innocent = not low and record["left"] > BROKEN * record["changed"] * record["usual"]
     innocent &= clear_cut or not watch.failed[k]  # a load that drifts breaks the mirror too, but not in step
     if guilty and not watch.failed[k]:
-        judge(watch, k, gain)
+        judge(watch, k, 1.0 + record["slope"])
     elif innocent:
         judge(watch, k, 1.0)
     if guilty or innocent or record["steps"] > page.window + FEWEST_STEPS:

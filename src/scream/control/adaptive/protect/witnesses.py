@@ -20,7 +20,7 @@ from scream.control.sensing import PRESENT
 from scream.models.model import Model
 from scream.models.plant import Plant
 
-FORGETTING = 0.99
+FORGETTING = 0.99  # of the misfits, so that a plant that changes is soon judged anew
 RULED_OUT = 100.0  # times the least misfit of any plant
 ROUND_OFF = ByPrecision(1e-20, 1e-10)  # of the energy of what a residual is made from
 

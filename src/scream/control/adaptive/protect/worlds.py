@@ -4,7 +4,8 @@ In such a world, offsets have an effect e on the loop, and the run less e is wha
 there. e stacks the effects on z and on the action, and then on whatever else that world needs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +17,16 @@ from scream.control.adaptive.protect.aftermath import DENSE, coupling
 from scream.models.laws import Realised
 from scream.models.model import Model
 from scream.models.plant import Plant, retuned, sensors
+from scream.models.riccati import spectral_radius
 
-# The default doubts: (actuator gain, further steps of delay, factor on the modes' frequencies).
-DOUBTS = (
-    *((gain, 1, 1.0) for gain in (0.5, 0.7, 1.0, 1.4, 2.0)),  # lateness harms most, and its edge of stability is sharp
-    (0.5, 0, 1.0),
-    (2.0, 0, 1.0),
-    (1.0, 2, 1.0),
-    (1.0, 0, 0.8),
-    (1.0, 0, 1.2),
-)
+# The default doubts.
+DOUBTS = ((0.5, 0), (2.0, 0), (1.0, 2))  # the actuator's gain, and further steps of delay
+TUNINGS = (0.8, 1.2)  # factors on the modes' frequencies
+LATE_GAINS = (0.5, 0.7, 1.0, 1.4, 2.0)  # each with a step more of delay, which harms most
 UNEVEN = (1.4, 0.7)  # the gain of one input and of the others, a step late
+EDGE = 0.995  # the slowest pole of a world near the edge of stability
+EDGE_LEEWAY = 4.0  # times the budget: any offset rings that world for long, and the usual one would slow the learning
+_BISECTIONS = 8  # find its gain to a thousandth
 _FEW_INPUTS = 4  # past this many, the inputs are doubted only together
 
 
@@ -34,19 +34,41 @@ class World(NamedTuple):
     plant: Plant
     dynamics: Array  # from e to the next e, whose action is the base's own response
     coupling: Array  # the action's rows of the quadratic form that gives what e goes on to cost from the next step
+    leeway: float = 1.0  # times the budget
 
 
 def default_worlds(model: Model, base: Realised | None) -> list[World]:
-    """The base is taken to hold the true plant, so a world that it does not hold is not the true one."""
-    plant, m, found = model.plant, len(model.K), []
-    uneven = [(np.where(row, *UNEVEN), 1, 1.0) for row in np.eye(m if 1 < m <= _FEW_INPUTS else 0)]
-    for gain, delay, tuning in (*DOUBTS, *uneven):
-        A = retuned(plant.A, tuning) if len(plant.A) <= DENSE else plant.A
-        if tuning == 1 or not np.array_equal(A, plant.A):
-            found.append(
-                world(model, base, replaced(plant, A=A, B=np.asarray(gain) * plant.B, delay=plant.delay + delay))
-            )
-    return [each for each in found if each is not None]
+    """The base is taken to hold the true plant, so a world that it does not hold is not the true one.
+
+    Between a gain that it holds and one that it does not, offsets ring the loop far more than at either. So a world
+    is put there too.
+    """
+    plant, m = model.plant, len(model.K)
+
+    def doubted(gain: float | Array, delay: int = 1, A: Array = plant.A) -> Plant:
+        return replaced(plant, A=A, B=gain * plant.B, delay=plant.delay + delay)
+
+    def settles(gain: float) -> bool:
+        return spectral_radius(_dynamics(model, base, doubted(gain))) < EDGE
+
+    late = {gain: world(model, base, doubted(gain)) for gain in LATE_GAINS}
+    others = [doubted(gain, delay) for gain, delay in DOUBTS]
+    others += [doubted(np.where(row, *UNEVEN)) for row in np.eye(m if 1 < m <= _FEW_INPUTS else 0)]
+    edges = []
+    if len(plant.A) <= DENSE:
+        others += [doubted(1.0, 0, A) for each in TUNINGS if not np.array_equal(A := retuned(plant.A, each), plant.A)]
+        for held, lost in (*pairwise(LATE_GAINS), *pairwise(LATE_GAINS[::-1])):
+            if late[held] and not late[lost] and settles(held):
+                edges.append(world(model, base, doubted(_last(settles, held, lost))))
+    found = filter(None, (*late.values(), *(world(model, base, each) for each in others)))
+    return [*found, *(each._replace(leeway=EDGE_LEEWAY) for each in edges if each)]
+
+
+def _last(holds: Callable[[float], bool], inside: float, outside: float) -> float:
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if holds(middle) else (inside, middle)
+    return inside
 
 
 def check_plants(plant: Plant, others: Sequence[Plant]) -> None:
