@@ -237,20 +237,26 @@ def test_certify_prints_theorem_1_for_the_controller_that_users_get():
         assert page.theorem_1(U) * (1 - 1e-6) <= found.bound_against(on_w(U)) <= 2 * page.theorem_1(U)
 
 
-def test_no_safeguard_steps_in_when_a_disturbance_imitates_a_fault():
-    """A jump that looks like a wild sensor, then a disturbance that cancels the actuator, then one that pins x."""
+@pytest.mark.parametrize(("imitated", "says"), [("jump", None), ("dead", "actuator"), ("pinned", "stuck")])
+def test_no_safeguard_steps_in_when_a_disturbance_imitates_a_fault(imitated, says):
+    """A jump looks like a wild sensor; a disturbance can also cancel the actuator, or pin x."""
     controller, d = certified(PLANT, COST), tones(1500)
     stage, proposed = state_of(controller).policy.certified, []
 
     def adversary(t, x, u):
         proposed.append(stage.inverse_root @ stage.offsets[-1])
-        return d[t] - PLANT.A @ x - PLANT.B @ u if 200 < t < 800 else x - PLANT.A @ x - PLANT.B @ u if t > 900 else d[t]
+        if t < 700 or imitated == "jump":
+            return d[t] * (1e5 if t == 700 else 1)
+        return (x if imitated == "pinned" else d[t]) - PLANT.A @ x - PLANT.B @ u
 
-    d[100] *= 1e5
     run = scream.simulate(PLANT, controller, adversary, steps=len(d))
     np.testing.assert_allclose(offsets_of(run, controller.K), proposed, atol=1e-6, rtol=1e-9)
-    with pytest.warns(scream.ScreamWarning, match="stuck|actuator"):
-        scream.simulate(PLANT, certified(PLANT, COST, budget=0.25), adversary, steps=len(d))
+    guarded = certified(PLANT, COST, budget=0.25)
+    if says:
+        with pytest.warns(scream.ScreamWarning, match=says):
+            scream.simulate(PLANT, guarded, adversary, steps=len(d))
+    else:  # the jump is doubted for a step, so the action ignores it
+        assert abs(scream.simulate(PLANT, guarded, adversary, steps=702).actions[701]) < 1e-3 * abs(run.actions[701])
 
 
 def test_a_budget_only_scales_the_offset():
