@@ -241,3 +241,9 @@ def test_a_plant_between_the_default_doubts_that_the_base_barely_holds_is_not_ru
     """With 1.4 times the gain it would be unstable, and with the model's gain it hardly rings."""
     _, model, true, cost, d = next(GENERATED["wrong_models"](1, 21798))
     assert share_of_lqr(model, cost, d, true) < 1.75
+
+
+def test_a_milder_retreat_that_does_not_help_hides_no_runaway():
+    """The model lacks a mode, which the gentler members ring too. Unseen, that costs a thousandfold."""
+    _, model, true, cost, d = next(GENERATED["wrong_models"](1, 22207))
+    assert share_of_lqr(model, cost, d, true) < 10

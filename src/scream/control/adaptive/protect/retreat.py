@@ -12,7 +12,7 @@ from scream.control.adaptive.protect.budget import Budget
 from scream.control.adaptive.protect.ledger import Ledger
 
 HARM = 1.1  # our recent cost over the base's
-PATIENCE = 50.0  # a retreat lasts until the loop has paid this many times the harm, so that trying again is cheap
+PATIENCE = 20.0  # a retreat lasts until the loop has paid this many times the harm, so that trying again is cheap
 PERSISTENCE = 0.5  # windows' worth of harmful steps: the onset of a burst looks harmful for a few
 GROWTH, RUNAWAY = 1.5, 6  # a disturbance that grows so much so many times running is taken to be our own doing
 SETTLING = 3.0  # windows for which a tier is tried before it is judged
@@ -34,14 +34,14 @@ def reconsider(state: Scalars, page: Ledger, book: Budget, held_back: bool, loud
     if now["runaway"]:  # its cost peaks after it is stopped
         now["harm"] = max(now["harm"], paid)
     runaway = _runs_away(state, loudness, window)
-    if now["steps"] < SETTLING * window:
+    if now["steps"] < SETTLING * window and not runaway:
         return int(now["depth"])
     harmful = held_back and HARM * page.recent[worst] < paid < page.recent[0]
     now["evidence"] = flushed((1.0 - 1.0 / (SETTLING * window)) * now["evidence"] + harmful)
     if (runaway or now["evidence"] > PERSISTENCE * window) and now["depth"] < TIERS:
         now["harm"] = (now["harm"] if now["depth"] else 0.0) + (paid if runaway else paid - page.recent[worst])
         now["depth"] = TIERS if runaway else now["depth"] + 1
-        now["world"], now["runaway"], now["steps"], now["evidence"], now["rises"] = worst, runaway, 0.0, 0.0, 0
+        now["world"], now["runaway"], now["steps"], now["evidence"] = worst, runaway, 0.0, 0.0
     elif now["depth"] > 0 and now["steps"] * paid >= PATIENCE * window * now["harm"]:
         now["depth"], now["steps"] = now["depth"] - 1, 0.0
     return int(now["depth"])
@@ -58,4 +58,6 @@ def _runs_away(state: Scalars, loudness: float, window: float) -> bool:
             now["rises"], now["level"] = now["rises"] + (now["level"] > 0.0), loudness
         elif GROWTH * loudness < now["level"]:
             now["rises"], now["level"] = 0, loudness
-    return bool(now["rises"] >= RUNAWAY)
+    runaway = bool(now["rises"] >= RUNAWAY)
+    now["rises"] = 0 if runaway else now["rises"]  # a milder retreat does not end the count, since it may not help
+    return runaway
