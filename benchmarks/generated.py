@@ -97,12 +97,16 @@ def wrong_plant(plant, fault, rng):
             if np.linalg.cond(shapes) < 1e5
             else A * abs(modes).max() ** (factor - 1)
         )
-    if fault == "mode":  # the first input also rings a resonance, which adds to its effect
-        ring = rotation(rng.uniform(0.5, 2.5), damping=rng.uniform(0.03, 0.2))
-        share = rng.uniform(0.2, 0.6) * (1 - abs(np.linalg.eigvals(ring)).max()) * 4
-        A = np.block([[A, share * np.outer(B[:, 0], [1, 0])], [np.zeros((2, n)), ring]])
-        B, E = np.vstack([B, np.zeros(m), np.eye(1, m)]), np.vstack([E, np.zeros((2, E.shape[1]))])
+    if fault == "mode":
+        return with_mode(plant, rotation(rng.uniform(0.5, 2.5), damping=rng.uniform(0.03, 0.2)), rng.uniform(0.2, 0.6))
     return scream.Plant(A, B, E, delay=int("delay" in fault))
+
+
+def with_mode(plant, ring, strength):
+    """The first input also rings a resonance, which adds to its effect."""
+    (n, m), share = plant.B.shape, strength * (1 - abs(np.linalg.eigvals(ring)).max()) * 4
+    A = np.block([[plant.A, share * np.outer(plant.B[:, 0], [1, 0])], [np.zeros((2, n)), ring]])
+    return scream.Plant(A, np.vstack([plant.B, np.zeros(m), np.eye(1, m)]), np.pad(plant.E, ((0, 2), (0, 0))))
 
 
 def lqr_is_stable(true, K):
@@ -123,6 +127,17 @@ def wrong_models(count, seed):
             yield f"{name}, wrong {fault}", model, true, cost, disturbance
             count -= 1
         seed += 2
+
+
+def missing_modes(seeds, steps=12_000):
+    """Yields cases like those of `wrong_models`: a strong mode that the model lacks, under a tone near it."""
+    for seed in seeds:
+        (name, plant, cost, d), rng = scenario(seed), np.random.default_rng([seed, 5])
+        angle = rng.uniform(0.3, 2)
+        true = with_mode(plant, rotation(angle, rng.uniform(0.03, 0.2)), rng.choice([-1, 1]) * rng.uniform(0.5, 1.5))
+        if lqr_is_stable(true, scream.lqr(plant, cost)[0]):
+            tone = np.sin(angle * rng.uniform(0.9, 1.1) * np.arange(steps))
+            yield name.split(",")[0], plant, true, cost, tone[:, None] + 0.05 * rng.normal(size=(steps, d.shape[1]))
 
 
 def tight_limits(seed):

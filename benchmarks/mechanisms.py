@@ -4,13 +4,13 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from common import SHARED, require, show
-from generated import scenario, wrong_models
+from generated import missing_modes, scenario, wrong_models
 from quality import UNSEEN, mean, outcome
 
 import scream
 from scream._stateful import state_of
 from scream.control.adaptive.predict import forecasts, levels, pool
-from scream.control.adaptive.protect import retreat
+from scream.control.adaptive.protect import growth, retreat
 
 # Each is switched off by keywords, by families of the pool, or by a constant.
 REMOVALS = {
@@ -26,6 +26,7 @@ REMOVALS = {
     "the blend": {"families": ("blend",)},
     "the cut of outliers": {"constant": (levels, "OUTLIER", 1e30)},
     "retreats": {"constant": (retreat, "HARM", 1e300)},
+    "the watch on growth": {"constant": (growth, "RISES", 10**9)},
     "the budget": {"keywords": {"budget": None}},
 }
 
@@ -58,6 +59,7 @@ def groups():
         ],
         "a wild first reading": [wild(plant, cost, d) for plant, _, cost, d, _ in few if stable(plant)],
         "wrong models": [(*case[1:], {}) for case in wrong_models(60, seed=7001)],
+        "a tone at a missing mode": [(*case[1:], {}) for case in missing_modes(range(1, 121, 2))],
         "a hum, a sample late": [
             (duct, *duct.variants(delay=1), scream.QuadraticCost.on_outputs(duct, 1, 1e-4), hum, {})
         ],

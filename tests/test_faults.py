@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg
 
 import scream
+from scream._stateful import state_of
 
 GENERATED = runpy.run_path(str(ROOT / "benchmarks/generated.py"))
 A, B = np.array([[0.9, 0.1], [0, 0.8]]), np.array([[0.0], [0.5]])
@@ -247,3 +248,36 @@ def test_a_milder_retreat_that_does_not_help_hides_no_runaway():
     """The model lacks a mode, which the gentler members ring too. Unseen, that costs a thousandfold."""
     _, model, true, cost, d = next(GENERATED["wrong_models"](1, 22207))
     assert share_of_lqr(model, cost, d, true) < 10
+
+
+@pytest.mark.parametrize("shape", [lambda t: t, lambda t: np.sin(12 * t)], ids=["a ramp", "a slow wave"])
+def test_a_load_that_rises_from_rest_is_met_without_a_pause(shape):
+    controller, doubts = scream.AutoScreamControl(PLANTS["matched"], CHEAP), set()
+    load = shape(np.linspace(0, 1, 4000))
+    scream.simulate(PLANTS["matched"], controller, load, recorder=lambda _: doubts.update(controller.health.suspected))
+    assert not doubts
+
+
+def test_a_vibration_that_runs_up_is_soon_found_to_be_real():
+    controller, paused = scream.AutoScreamControl(PLANTS["matched"], CHEAP), []
+    load = np.linspace(0, 1, 4000) * np.sin(0.3 * np.arange(4000))
+    scream.simulate(PLANTS["matched"], controller, load, recorder=lambda _: paused.append(controller.health.suspected))
+    assert 0 < sum(map(bool, paused)) < 100
+
+
+def test_a_tone_at_a_mode_that_the_model_lacks_starts_no_runaway():
+    """Without the watch on growth, each of these diverges."""
+    cases = GENERATED["missing_modes"]([108, 142, 280])
+    shares = [share_of_lqr(model, cost, d, true) for _, model, true, cost, d in cases]
+    assert len(shares) == 3
+    assert max(shares) < 2
+
+
+def test_the_last_retreat_leaves_the_base_and_not_the_models_lqr():
+    """The input works in reverse. The base does nothing, so it holds the plant; the model's LQR does not."""
+    model, cost, K = scream.Plant(0.9, 1), scream.QuadraticCost(1, 0.01), np.zeros((1, 1))
+    controller = scream.AutoScreamControl(model, cost, K=K, budget=None, possible_plants=[])
+    state_of(controller).policy.retreat["depth"], state_of(controller).policy.retreat["harm"] = 3, 1e9
+    run = scream.simulate(scream.Plant(0.9, -1), controller, tones(200))
+    assert not run.actions.any()
+    assert controller.authority == 0

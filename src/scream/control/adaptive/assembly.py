@@ -11,6 +11,7 @@ from scream.control.adaptive.predict.pool import pool
 from scream.control.adaptive.predict.trust import offset_trust, path_trust
 from scream.control.adaptive.protect.actuators import actuators
 from scream.control.adaptive.protect.budget import budget
+from scream.control.adaptive.protect.growth import growth
 from scream.control.adaptive.protect.ledger import ledger
 from scream.control.adaptive.protect.retreat import retreat
 from scream.control.adaptive.protect.trials import trials
@@ -76,6 +77,7 @@ def stages(
         witnesses=witnesses(model, [each.plant for each in worlds]),
         actuators=watch,
         trials=trials(model, watch, book),
+        growth=growth(model.G.shape[1]),
         retreat=retreat(),
         budget=book,
         ledger=ledger(len(worlds), m, members.lag),

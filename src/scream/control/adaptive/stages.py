@@ -15,11 +15,12 @@ from scream.control.adaptive.certified.stage import Certified, mix
 from scream.control.adaptive.plan.planner import Planner, idealise, plan
 from scream.control.adaptive.predict import forecasts, motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
-from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict, restrict
+from scream.control.adaptive.predict.pool import MIXTURE, TIERS, Pool, predict, restrict
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
 from scream.control.adaptive.protect import budget, ledger, trials
 from scream.control.adaptive.protect.actuators import Actuators, inspect
 from scream.control.adaptive.protect.budget import Budget
+from scream.control.adaptive.protect.growth import Growth
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.adaptive.protect.retreat import reconsider
 from scream.control.adaptive.protect.trials import Trials
@@ -48,6 +49,7 @@ class Stages(NamedTuple):
     witnesses: Witnesses
     actuators: Actuators
     trials: Trials
+    growth: Growth
     retreat: Scalars
     budget: Budget
     ledger: Ledger
@@ -137,17 +139,19 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
     budget.earn(book, loop, line.asked, line.witnesses.possible)
     ledger.note(page, book, line.planner.watched, loop)
     if broken:
-        clear(line.learnt)
         clear(loop.sensing.expected)
     else:
-        held_back, loudness = line.now[0]["authority"] < 1.0, line.pool.levels[0]["peak"]
-        restrict(line.pool, reconsider(line.retreat, page, book, held_back, loudness))
+        held_back = line.now[0]["authority"] < 1.0
+        restrict(line.pool, reconsider(line.retreat, line.growth, line.pool, page, book, held_back))
+    base_alone = broken or line.retreat[0]["depth"] == TIERS  # LQR itself may not hold a plant that the base does
+    if base_alone:
+        clear(line.learnt)
     share = budget.ration(book, loop, line.asked, line.learnt)
     if line.trials.now[0]["running"] and loop.sensing.now[0]["faulty"] == 0:
         trials.intervene(line.trials, line.actuators, loop, line.asked, line.learnt)
         budget.ration(book, loop, line.asked, line.learnt)
         trials.commit(line.trials, loop, line.asked, line.learnt)
-    line.now[0]["authority"] = 0.0 if broken or line.trials.now[0]["running"] else share
+    line.now[0]["authority"] = 0.0 if base_alone or line.trials.now[0]["running"] else share
 
 
 @kernel
