@@ -278,6 +278,6 @@ def test_the_last_retreat_leaves_the_base_and_not_the_models_lqr():
     model, cost, K = scream.Plant(0.9, 1), scream.QuadraticCost(1, 0.01), np.zeros((1, 1))
     controller = scream.AutoScreamControl(model, cost, K=K, budget=None, possible_plants=[])
     state_of(controller).policy.retreat["depth"], state_of(controller).policy.retreat["harm"] = 3, 1e9
-    run = scream.simulate(scream.Plant(0.9, -1), controller, tones(200))
+    run = scream.simulate(scream.Plant(0.9, -1), controller, tones(200, [0.1]))
     assert not run.actions.any()
     assert controller.authority == 0
