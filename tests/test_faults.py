@@ -281,3 +281,10 @@ def test_the_last_retreat_leaves_the_base_and_not_the_models_lqr():
     run = scream.simulate(scream.Plant(0.9, -1), controller, tones(200, [0.1]))
     assert not run.actions.any()
     assert controller.authority == 0
+
+
+def test_a_warm_spell_in_a_year_of_weather_is_not_taken_for_a_runaway():
+    building = scream.load_scenario("building")
+    late = np.pad(building.disturbance, ((2, 0), (0, 0)))  # this moves the windows
+    on_time, shifted = (share_of_lqr(building.plant, building.cost, d) for d in (building.disturbance, late))
+    assert shifted < 1.01 * on_time

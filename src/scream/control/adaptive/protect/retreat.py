@@ -35,7 +35,7 @@ def reconsider(state: Scalars, watch: Growth, pool: Pool, page: Ledger, book: Bu
     for j in range(len(page.recent)):
         if book.counting[j] and page.recent[j] < page.recent[worst]:
             worst = j
-    runaway = keeps_growing(watch, pool, window)
+    runaway = keeps_growing(watch, pool, page)
     if now["runaway"]:
         now["harm"] = max(now["harm"], paid)  # its cost peaks after it is stopped
         if now["depth"] == TIERS and ECHO < now["steps"] / window < HEARING and watch.now[0]["renewed"]:
