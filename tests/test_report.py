@@ -65,6 +65,13 @@ def test_the_close_up_is_of_the_worst_stretch():
     assert steps[20] < 1235 < steps[-20]
 
 
+@pytest.mark.parametrize(("noise", "scale"), [(0.01, "log"), (1, "linear")])
+def test_a_cost_that_lqrs_would_dwarf_is_drawn_on_a_logarithmic_axis(noise, scale):
+    plant, cheap = scream.Plant(0.5, 1), scream.QuadraticCost(1, 1e-4)
+    compared = scream.compare(scream.Scenario(plant, cheap, tones(5000, [0.1], noise=noise)), ["auto"], hindsight=False)
+    assert charts.costs(compared).axes[0].get_yscale() == scale
+
+
 def test_a_million_steps_stay_small_and_keep_their_peaks(tmp_path):
     d = np.random.default_rng(0).normal(size=(1_000_000, 2))
     d[654_321] = 300

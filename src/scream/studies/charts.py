@@ -24,6 +24,7 @@ CLOSE_UP_STEPS = 150
 _OTHERS = ("#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8b5a2b", "#b8b800", "#d55e00")
 _LIMIT: dict[str, Any] = {"color": "#d55e00", "linestyle": "--", "linewidth": 1.0}
 _OFF_SCALE = 3  # a run that costs this many times what the featured ones do leaves the picture
+_DWARFED = 30  # featured runs whose costs differ so many times are drawn on a logarithmic axis
 _WHOLE = slice(None)
 
 
@@ -164,7 +165,10 @@ def _draw_costs(panel: Axes, results: Outcomes, against: str = "") -> None:
         }
         trace(panel, results.scenario.plant.dt, curve, label=plain(label(results, name)), color=colours[name], **style)
     top = max((curves[name].max() for name in featured), default=0.0)
-    if 0 < _OFF_SCALE * top < panel.get_ylim()[1]:
+    least = min((curves[name][-1] for name in featured), default=0.0)
+    if not against and 0 < _DWARFED * least < top:
+        panel.set(yscale="log", ylim=(least / _DWARFED, _OFF_SCALE * top))
+    elif 0 < _OFF_SCALE * top < panel.get_ylim()[1]:
         panel.set_ylim(min(curve.min() for curve in curves.values()) - 0.03 * top, 1.5 * top)
     legend(panel)
 
