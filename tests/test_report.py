@@ -67,7 +67,7 @@ def test_the_close_up_is_of_the_worst_stretch():
 
 @pytest.mark.parametrize(("noise", "scale"), [(0.01, "log"), (1, "linear")])
 def test_a_cost_that_lqrs_would_dwarf_is_drawn_on_a_logarithmic_axis(noise, scale):
-    plant, cheap = scream.Plant(0.5, 1), scream.QuadraticCost(1, 1e-4)
+    plant, cheap = scream.Plant(0.9, 1), scream.QuadraticCost(1, 1e-4)
     compared = scream.compare(scream.Scenario(plant, cheap, tones(5000, [0.1], noise=noise)), ["auto"], hindsight=False)
     assert charts.costs(compared).axes[0].get_yscale() == scale
 
