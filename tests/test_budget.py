@@ -168,6 +168,31 @@ def test_the_saving_is_against_the_base_behind_the_same_actuator(limits):
     assert controller.saving == pytest.approx(1 - ours[:-1].sum() / plain[:-1].sum(), abs=1e-9)
 
 
+def test_the_saving_is_on_the_error_from_the_set_point():
+    controller, d, reference = scream.AutoScreamControl(MODEL, WEIGHTS), tones(500, [0.2]), np.full((500, 1), 2.0)
+    ours, plain = (
+        running_costs(MODEL, lambda _, y, each=each: each.step(y, reference=2), d, WEIGHTS, reference)
+        for each in (controller, scream.LQR(MODEL, WEIGHTS))
+    )
+    assert controller.saving == pytest.approx(1 - ours[-2] / plain[-2], abs=1e-9)
+
+
+def test_the_saving_counts_each_inputs_own_clipping():
+    (plant, cost), d = random_problem(np.random.default_rng(1)), tones(500, (0.1, 0.5, 2.0))
+    limits = {"u_min": [-2, -0.3], "u_max": [0.4, 0.2]}
+    controller = scream.AutoScreamControl(plant, cost, **limits)
+    ours, plain = (scream.simulate(plant, each, d).costs for each in (controller, scream.LQR(plant, cost, **limits)))
+    assert controller.saving == pytest.approx(1 - ours[:-1].sum() / plain[:-1].sum(), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_budget_of_almost_nothing_holds_for_each_of_several_inputs(seed):
+    plant, cost = scream.Plant(0.3 * np.eye(2), np.eye(2)), scream.QuadraticCost(np.eye(2), np.diag([0.1, 5.0]))
+    controller = scream.AutoScreamControl(plant, cost, budget=1e-3, possible_plants=[])
+    d = teasing() * np.random.default_rng(seed).normal(size=2)
+    assert worst_ratio(plant, controller, scream.LQR(plant, cost), d, cost) <= 1.001 + 1e-9
+
+
 def test_in_the_background_the_saving_is_what_driving_would_have_saved():
     driving, watching = (scream.AutoScreamControl(MODEL, WEIGHTS, budget=None) for _ in range(2))
     d, applied = tones(1500, [0.2]), [None]

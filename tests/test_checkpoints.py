@@ -173,3 +173,13 @@ def test_unpickling_from_read_only_buffers(make):
     frame = pickle.dumps(original, 5, buffer_callback=buffers.append)
     twin = pickle.loads(frame, buffers=[bytes(each.raw()) for each in buffers])
     assert_array_equal(drive(twin, inputs), drive(original, inputs))
+
+
+def test_an_archive_that_would_unpack_past_the_limit_is_refused(tmp_path, monkeypatch):
+    scream.save(scream.AutoScreamControl(PLANT, COST), tmp_path / "whole.npz")
+    with np.load(tmp_path / "whole.npz") as stored:
+        np.savez_compressed(packed := tmp_path / "packed.npz", **stored)
+    assert scream.load(packed).steps == 0
+    monkeypatch.setattr("scream.files.checkpoints._MAX_BYTES", packed.stat().st_size)
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        scream.load(packed)

@@ -83,6 +83,31 @@ def test_a_warm_start_saves_iterations():
     assert qp.now["iterations"][0] <= 2 < 20 <= cold
 
 
+def test_a_warm_start_expects_each_limit_a_step_sooner():
+    qp = solver.solver(np.ones((1, 20, 1)), np.array([np.inf]), 1)
+    for step in (10, 9):
+        solved(qp, np.full(20, -np.inf), np.where(np.arange(20) == step, -1, 5))
+    assert (qp.now["status"], qp.now["iterations"]) == (solver.SOLVED, 1)
+
+
+def test_every_iteration_keeps_the_multipliers_signs_and_raises_the_dual():
+    """This is why the method ends, and why a plan that stops early is on its way to the solution."""
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        responses, prices, M, lowest, highest = problem(rng, "plain")
+        duals, status = [0.0], solver.OUT_OF_ITERATIONS
+        while status == solver.OUT_OF_ITERATIONS:
+            qp = solver.solver(responses, prices, responses.shape[2])._replace(most_iterations=len(duals))
+            solved(qp, lowest, highest)
+            size, status = qp.now["size"][0], qp.now["status"][0]
+            rows, sides = qp.working[:size], qp.sides[:size]
+            multipliers = qp.multipliers[:size] / np.linalg.norm(M[rows], axis=1)
+            assert (multipliers * sides >= -1e-9).all()
+            limits = np.where(sides > 0, highest[rows], lowest[rows])
+            duals.append(-np.sum((multipliers @ M[rows]) ** 2) / 2 - multipliers @ limits)
+        assert (np.diff(duals) >= -1e-7).all()
+
+
 def test_limits_that_contradict_each_other_are_split():
     qp = solver.solver(np.ones((2, 1, 1)), np.full(2, np.inf), 1)
     assert solved(qp, [3, -np.inf], [np.inf, 1]) == pytest.approx(2, rel=1e-3)
@@ -126,6 +151,34 @@ def test_with_a_true_preview_the_action_is_that_of_textbook_predictive_control(k
         u = controller.step(x, preview=scream.Preview(disturbance=d[t : t + 24]))
         assert_allclose(u, expected, atol=1e-5)
         x = plant.A @ x + plant.B @ u + d[t]
+
+
+def test_with_dead_time_the_plan_sees_a_soft_limit_to_the_end_of_its_last_move():
+    plant, delay, steps = scream.Plant(0.98, 0.1, delay=3), 3, 24
+    d = np.where(np.arange(steps + delay) >= 21, 0.5, 0.0)
+    controller = scream.OffsetFreeMPC(
+        plant, scream.QuadraticCost(0.01, 1), bandwidth=1, lookahead=steps, x_max=1, violation_cost=50
+    )
+    free = 600  # steps, in place of a cost-to-go
+    x, u = cp.Variable(free + 1), cp.Variable(free)
+    arriving = cp.hstack([np.zeros(delay), u[:-delay]])
+    rules = [x[0] == 0, x[1:] == 0.98 * x[:-1] + 0.1 * arriving + np.pad(d, (0, free - len(d)), "edge")]
+    excess = cp.sum_squares(cp.pos(x[: steps + delay + 1] - 1))
+    cp.Problem(cp.Minimize(0.01 * cp.sum_squares(x) + cp.sum_squares(u) + 50 * excess), rules).solve("CLARABEL")
+    assert controller.step(0, preview=scream.Preview(disturbance=d[:steps])) == pytest.approx(u.value[0], abs=1e-5)
+
+
+@pytest.mark.parametrize("limited", [False, True])
+def test_the_operating_point_changes_nothing(limited):
+    (plant, cost), d = random_problem(np.random.default_rng(1)), tones(150, (0.1, 0.5, 2.0))
+    actions, savings = [], []
+    for each in (plant, scream.Plant(plant.A, plant.B, plant.E, x_op=[5, 6, 7], u_op=[30, -7])):
+        limits = {"u_min": each.u_op - 0.5, "u_max": each.u_op + 0.7, "du_max": 0.3} if limited else {}
+        controller = scream.AutoScreamControl(each, cost, budget=0.01, **limits)
+        actions.append(scream.simulate(each, controller, d).actions - each.u_op)
+        savings.append(controller.saving)
+    assert_allclose(*actions, atol=1e-6)
+    assert savings[1] == pytest.approx(savings[0])
 
 
 def test_limits_that_never_bind_change_nothing():

@@ -466,3 +466,9 @@ def test_one_row_too_many_is_refused_before_the_file_is_parsed(read, tmp_path, m
 
 def test_every_key_has_a_flag():
     assert [flag.name for flag in FLAGS] == list(Reading.model_fields)
+
+
+def test_an_array_with_time_along_its_columns_is_refused(tmp_path):
+    np.save(tmp_path / "wide.npy", np.zeros((2, 5001)))
+    with pytest.raises(ValueError, match="transpose it"):
+        Table(tmp_path / "wide.npy")
