@@ -65,6 +65,7 @@ def test_a_diverging_loop_is_reported_not_hidden(cli):
     ("arguments", "message"),
     [
         ("run nowhere", "building"),
+        ("run regime-flips --controller ideas/mine.py:Mine", "as mine:Mine"),
         ("run building --controller pid", "choose from"),
         ("run building --plot p.docx", ".png"),
         ("run building --csv no/t.csv", "folder"),

@@ -247,6 +247,22 @@ def test_the_command_exports_a_checkpoint_with_what_it_has_learnt(cli, tmp_path)
         assert problem in errors
 
 
+@pytest.mark.parametrize(
+    ("more", "held", "free"), [("", 40, True), ("[controller]\nu_max = 9\n[reference]\noffset = 42\n", 42, False)]
+)
+def test_an_export_states_its_set_point_a_lack_of_limits_and_its_cost_against_the_base(cli, more, held, free):
+    Path("s.toml").write_text(
+        'version = 2\n[plant]\ntime = "discrete"\nA = 0.9\nB = 1\nx_op = 40\n[cost]\nQ = 1\nR = 1\n[base]\nkp = 0.1\n'
+        f"{more}[disturbance]\nvalues = [1, -2, 3]\nrepeat = true\nsteps = 50\n"
+    )
+    costs = json.loads(cli("run", "s.toml", "--json", "--controller", "hinf")[1])["controllers"]
+    output = cli("export", "s.toml", "--controller", "lqr")[1]
+    for text in (output, Path("ctl/ctl.md").read_text()):
+        assert f"its set point is {held}." in text
+        assert ("Nothing limits input 0." in text) == free
+        assert f"{costs['lqr']['total_cost'] / costs['base']['total_cost']:.3f} of your controller's" in text
+
+
 class OwnStep(scream.LQR):
     def step(self, x):
         return 2 * super().step(x)

@@ -100,6 +100,21 @@ def test_dates_give_the_scenario_its_time_unit(cli):
     assert (scenario.plant.dt, scenario.time_unit) == (60, "s")
 
 
+@pytest.mark.parametrize(
+    ("period", "flags", "warned"),
+    [(2, [], True), (1, [], False), (2, ["--time", "time"], False), (2, ["--dt", 2], False)],
+)
+def test_times_that_were_not_named_are_not_passed_over_in_silence(cli, period, flags, warned):
+    y = signal.lfilter([0, 1], [1, -0.5], U[:, 0])
+    pd.DataFrame({"time": period * np.arange(900), "u": U[:, 0], "y": y}).to_csv("log.csv", index=False)
+    said = json.loads(cli("identify", "log.csv", "--inputs", "u", "--outputs", "y", "--json", *flags)[1])
+    assert any("a row every 2" in each and "--time" in each for each in said["warnings"]) == warned
+
+
+def test_a_log_given_as_a_scenario_is_sent_to_identify(identify, cli):
+    assert "scream identify" in cli("run", "log.csv")[2]
+
+
 def test_an_awkward_period_does_not_drift_off_the_stamps():
     u = RNG.normal(size=20_000)
     assert scream.identify(u, signal.lfilter([0, 1], [1, -0.5], u), time=np.arange(20_000) / 60).fit[0] > 99.99

@@ -41,7 +41,7 @@ def export(
     with working() as show:
         from scream.export import c, fmu
         from scream.export.fitting import fitted
-        from scream.export.sources import check_name
+        from scream.export.sources import cautions, check_name
         from scream.files.checkpoints import load
         from scream.files.scenario import load_scenario
         from scream.studies.deployment import rehearse
@@ -81,6 +81,7 @@ def export(
         print(f"Wrote {', '.join(map(str, done.files))}.")
         print(f"An instance takes {done.ram:,} bytes of RAM, and the constants {done.flash:,} bytes of flash.")
         print(*[f"The longest autoregression has order {order}."] * (order is not None), *notes, sep="\n")
+        print(*cautions(done.controller), sep="\n")
 
 
 def _bytes(text: str) -> int:
@@ -94,7 +95,12 @@ def _notes(costs: dict[str, float]) -> list[str]:
     def share(part: str, whole: str) -> str:
         return f"{costs[part] / costs[whole]:.3f}" if costs[whole] > 0 else "an undefined multiple"
 
-    notes = [f"On the scenario it costs {share('exported', 'lqr')} of LQR's cost."] if costs else []
+    yardsticks = {"base": "your controller's", "lqr": "LQR's"}
+    notes = [
+        f"On the scenario it costs {share('exported', each)} of {whose} cost."
+        for each, whose in yardsticks.items()
+        if each in costs
+    ]
     if "full" in costs:
         notes.append(f"With the smaller pool, that is {share('exported', 'full')} of the full controller's cost.")
     if "frozen" in costs:

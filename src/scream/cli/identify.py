@@ -93,6 +93,8 @@ def identify(
             base = _base(loops, *(logs[0][kind].shape[1] for kind in ("inputs", "outputs")))
             several = {key: [each[key] for each in logs] for key, value in logs[0].items() if value is not None}
             stated = first.period if dt is None and reading.time is None else None  # by the file's format
+            if dt is None and stated is None:
+                first.check_unnamed_times([*inputs, *outputs])
             model = fitting.identify(
                 **(several if len(logs) > 1 else logs[0]),
                 dt=stated or dt,
@@ -190,7 +192,8 @@ def _print_fit(model: "Identification", fits: dict[str, "Array"], unit: str | No
     plant, fitted = model.plant, f"{model.split:,} rows (fitted)"
     closed = " The inputs answer the outputs, so the loop was closed." * model.feedback
     print(f"Order {len(plant.A)}, dt = {plant.dt:g}{f' {unit}' if unit else ''}.{closed}\n")
-    print_table([["from", "to", "dead time", "steady gain", "possible gains"], *_paths(model)], left=(0, 1))
+    dead_time = f"dead time ({unit})" if unit else "dead time"
+    print_table([["from", "to", dead_time, "steady gain", "possible gains"], *_paths(model)], left=(0, 1))
     print(f"\nFit of the {'simulation' if model.simulated else 'one-step prediction'}, in percent:\n")
     header = ["output", f"first {fitted}", f"last {len(model.outputs) - model.split:,} rows (not fitted)"]
     print_table(

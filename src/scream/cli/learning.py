@@ -135,7 +135,7 @@ def experiment(
     setting, measures, bound = result.setting, result.measures, ["bound"] * ("bound" in result.runs)
     print(f"{result.description}\nMean and standard deviation over {seeds} seeds.\n")
     rows = (
-        [row[setting], row["method"], *(f"{row[each]:.4g} +- {row[f'{each} std']:.2g}" for each in measures)]
+        [row[setting], row["method"], *(f"{row[each]:.4g} +- {row[f'{each} std']:.4g}" for each in measures)]
         + [row[each] for each in bound]
         for row in result.summary().to_dict("records")
     )

@@ -11,7 +11,7 @@ import numpy as np
 import scream
 from scream.control import screening
 from scream.control.adaptive import health
-from scream.control.controller import frame_of
+from scream.control.controller import Controller, frame_of
 from scream.export import interface, recording
 from scream.export.c99 import syntax
 from scream.export.c99.expressions import TAKEN
@@ -73,10 +73,21 @@ class Sources:
         test = {"recorded": recorded, "lost_at": recording.LOST_AT, "allowed": tolerance * size + 4 * rounding}
         example = {"C": sensors(controller.plant), "loudness": recording.loudness(controller)}
         return {
-            f"{name}.md": self.render("note.md", notes=notes, tolerance=tolerance, **test),
+            f"{name}.md": self.render("note.md", notes=[*cautions(controller), *notes], tolerance=tolerance, **test),
             f"examples/{name}_example.c": self.render("example.c", **example),
             f"examples/{name}_selftest.c": self.render("selftest.c", **test),
         }
+
+
+def cautions(controller: Controller) -> list[str]:
+    """What it will do to a plant as soon as it is switched on."""
+    rest = controller.plant.y_op
+    held = ", ".join(f"{each:.6g}" for each in rest + frame_of(controller).targets[: len(rest)])
+    said = [f"Until you set a reference, its set point is {held}."]
+    if len(free := np.flatnonzero(np.isinf(controller.u_min) & np.isinf(controller.u_max))):
+        inputs = f"input{'s' * (len(free) > 1)} {', '.join(map(str, free))}"
+        said.append(f"Nothing limits {inputs}. If the actuator has a range, give u_min and u_max, and export again.")
+    return said
 
 
 @functools.cache

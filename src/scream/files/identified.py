@@ -20,7 +20,10 @@ from scream.models.laws import PID
 _PLANT_KEYS = ("dt", "delay", "A", "B", "E", "x_op", "u_op", "states", "inputs", "disturbances")
 _SENSOR_KEYS = ("C", "outputs", "disturbance_covariance", "sensor_covariance")
 _PID_KEYS = ("kp", "ki", "kd", "filter")
-_COST_ADVICE = "A starting point, from the signals' spreads in the log. Put in what they really cost."
+_COST_ADVICE = (
+    "A starting point, from the signals' spreads in the log. Put in what they really cost. R leaves a small offset "
+    "from a new set point; `moves` in its place, with R = 0, leaves none."
+)
 _LIMITS_ADVICE = "Put in the actuators' limits, and take away the #. These are only the extremes of the log."
 _BASE_ADVICE = "The PID that runs today. The budget and the verdict are measured against it."
 _POSSIBLE_ADVICE = "It explains the log nearly as well as the model does, so the budget covers it too."

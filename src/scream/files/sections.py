@@ -48,7 +48,8 @@ def read_toml(path: Path, schema: type[S], version: int) -> S:
     try:
         written = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        remedy = ". If it is a log, `scream identify` makes a scenario of it" * (path.suffix.lower() != ".toml")
+        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}{remedy}") from None
     if isinstance(written.get("version"), int) and written["version"] > version:
         raise ValueError(f"{path} has format version {written['version']}, and this reads up to {version}; upgrade")
     try:

@@ -129,6 +129,15 @@ class Table(Columns):
             raise self._refusal(clock[-1], int(unread.argmax()), "a time, spelt like the others", hint)
         return found
 
+    def check_unnamed_times(self, signals: Sequence[Column]) -> None:
+        """For rows that are taken as a unit of time apart. Warns if a column says otherwise."""
+        stamps = None if self._clock else self._unnamed_times(self.positions(signals))
+        if stamps is not None and len(stamps) > 1 and abs((step := sampling.usual_step(stamps)) - 1) > 0.01:
+            warn(
+                f"{self.path.name} seems to have a row every {step:.6g}, but its times were not named. So dt is 1, and "
+                f"all times, a PID's too, count rows; {self.reading.advice('time')}"
+            )
+
     def _unnamed_times(self, signals: Sequence[int]) -> Array | None:
         """The times in the first other column that has any, for a log whose time column was not named."""
         for at in range(len(self.names)):

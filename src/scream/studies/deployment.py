@@ -28,7 +28,9 @@ def rehearse(
     order = getattr(new.controller, "order", None)
     smaller = order != getattr(full, "order", None)
     trained = contender(name, scenario, {"order": order}).controller if smaller else full
-    costs = {"lqr": cost("lqr", contender("lqr", scenario, {}).controller), "exported": cost(name, trained)}
+    yardsticks = ["lqr", *["base"] * (scenario.base is not None)]
+    costs = {each: cost(each, contender(each, scenario, {}).controller) for each in yardsticks}
+    costs["exported"] = cost(name, trained)
     if smaller:
         costs["full"] = cost("the full pool", full)
     chosen = new if fresh else fit(trained, frozen)

@@ -17,6 +17,9 @@ def find(name: str, recipes: Recipes, kind: type) -> Callable[..., Any]:
     noun, here = kind.__name__.lower(), str(Path.cwd())
     if ":" not in name:
         raise ValueError(f"there is no {noun} {name!r}; choose from: {', '.join(recipes)}, or give module:name")
+    if ".py:" in name:
+        module, _, maker = name.rpartition(".py:")
+        raise ValueError(f"{name} names a file; from its folder, give the module, as {Path(module).name}:{maker}")
     sys.path.insert(0, here)
     try:
         found: Callable[..., Any] = pkgutil.resolve_name(name)
