@@ -143,7 +143,8 @@ def _protect(line: Stages, loop: Loop, broken: bool) -> None:
     else:
         held_back = line.now[0]["authority"] < 1.0
         restrict(line.pool, reconsider(line.retreat, line.growth, line.pool, page, book, held_back))
-    base_alone = broken or line.retreat[0]["depth"] == TIERS  # LQR itself may not hold a plant that the base does
+    # LQR itself may not hold a plant that the base does. Under the regret theorem, a retreat touches only the pool.
+    base_alone = broken or (line.retreat[0]["depth"] == TIERS and loop.sensing.screen.vigilant != 0)
     if base_alone:
         clear(line.learnt)
     share = budget.ration(book, loop, line.asked, line.learnt)
