@@ -14,7 +14,7 @@ from scream.files.atomic import PathLike
 from scream.files.problem import Scenario
 from scream.studies import contenders, summaries
 from scream.studies.comparators import comparators
-from scream.studies.contenders import RECIPES, Recipe
+from scream.studies.contenders import RECIPES, Recipe, yardsticks
 from scream.studies.outcomes import Outcome, Outcomes
 from scream.studies.running import run_contender
 from scream.studies.verdict import verdict
@@ -114,7 +114,7 @@ def _line_up(scenario: Scenario, controllers: Sequence[str] | Mapping[str, Any] 
             raise TypeError('controllers must be names; give your own a label, as in {"mine": controller}')
         controllers = dict(zip(names, names, strict=True))
     chosen = {str(label): _recipe(label, each) for label, each in controllers.items()}
-    for name in ("lqr", "base")[: 1 + (scenario.base is not None)]:
+    for name in yardsticks(scenario):
         if chosen.setdefault(name, RECIPES[name]) is not RECIPES[name]:
             raise ValueError(f"the row {name!r} is what the others are measured against; give yours another label")
     if taken := chosen.keys() & {"best_fixed_policy", "clairvoyant"}:

@@ -115,6 +115,11 @@ def _suits_the_paper(scenario: Scenario) -> bool:
     return _regulates(scenario) and not _cancels_noise(scenario)
 
 
+def yardsticks(scenario: Scenario) -> list[str]:
+    """The contenders that the others are measured against."""
+    return ["lqr", "base"] if _has_base(scenario) else ["lqr"]
+
+
 def _has_base(scenario: Scenario) -> bool:
     return scenario.base is not None
 

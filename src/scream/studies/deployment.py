@@ -6,7 +6,7 @@ from collections.abc import Callable
 from scream.control.controller import Controller
 from scream.export.fitting import Fitted
 from scream.files.scenario import Scenario
-from scream.studies.contenders import contender
+from scream.studies.contenders import contender, yardsticks
 
 
 def rehearse(
@@ -28,8 +28,7 @@ def rehearse(
     order = getattr(new.controller, "order", None)
     smaller = order != getattr(full, "order", None)
     trained = contender(name, scenario, {"order": order}).controller if smaller else full
-    yardsticks = ["lqr", *["base"] * (scenario.base is not None)]
-    costs = {each: cost(each, contender(each, scenario, {}).controller) for each in yardsticks}
+    costs = {each: cost(each, contender(each, scenario, {}).controller) for each in yardsticks(scenario)}
     costs["exported"] = cost(name, trained)
     if smaller:
         costs["full"] = cost("the full pool", full)

@@ -20,7 +20,7 @@ from scream import _checks
 from scream.errors import import_extra
 from scream.files.scenario import Scenario, load_scenario
 from scream.models.limits import HARD, SOFT
-from scream.studies.contenders import RECIPES, recipe
+from scream.studies.contenders import RECIPES, recipe, yardsticks
 from scream.studies.outcomes import share
 from scream.studies.running import run_contender
 from scream.studies.sweep_plan import Cell, Store, fingerprint, read_cells, scenario_path, with_algorithm
@@ -90,8 +90,10 @@ def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any
         given |= {"budget": None} if given.get("budget") is False else {}  # TOML has no None
         scenario = _under(scenario, given)
         outcome = run_contender(recipe(controller), scenario, given)
-        yardsticks = ["lqr", *["base"] * (scenario.base is not None)]
-        shares = {f"share_of_{name}": share(outcome, run_contender(RECIPES[name], scenario, {})) for name in yardsticks}
+        shares = {
+            f"share_of_{name}": share(outcome, run_contender(RECIPES[name], scenario, {}))
+            for name in yardsticks(scenario)
+        }
     except Exception as error:  # whatever one cell does, the others go on
         return _failure(error)
     return {
