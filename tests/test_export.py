@@ -263,6 +263,18 @@ def test_an_export_states_its_set_point_a_lack_of_limits_and_its_cost_against_th
         assert f"{costs['lqr']['total_cost'] / costs['base']['total_cost']:.3f} of your controller's" in text
 
 
+def test_a_yardstick_that_diverges_stops_no_export_and_a_controller_that_does_is_not_written(cli):
+    Path("s.toml").write_text(
+        'version = 2\n[plant]\ntime = "discrete"\nA = 0.9\nB = 1\n[true_plant]\nB = -1\n[cost]\nQ = 1\nR = 0.01\n'
+        "[base]\nkp = 0.01\n[disturbance]\nvalues = [1, -2, 3]\nrepeat = true\nsteps = 600\n"
+    )
+    status, _, errors = cli("export", "s.toml", "--controller", "lqr")
+    assert (status, "diverged" in errors, Path("ctl").exists()) == (2, True, False)
+    status, output, errors = cli("export", "s.toml", "--controller", "base", "--json")
+    assert status == 0, errors
+    assert json.loads(output)["total_cost"].keys() == {"base", "exported"}
+
+
 class OwnStep(scream.LQR):
     def step(self, x):
         return 2 * super().step(x)

@@ -11,6 +11,7 @@ import typer
 import scream
 from scream.cli import certify, examples, export, identify, learning, run, sweep
 from scream.cli.printing import complain
+from scream.errors import DivergenceError
 
 app = typer.Typer(
     help="Adaptive control and online learning, in a world that keeps changing. Start with: scream run building",
@@ -57,6 +58,6 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app()
-    except (ValueError, OSError, ImportError, MemoryError) as error:
+    except (ValueError, OSError, ImportError, MemoryError, DivergenceError) as error:
         complain(f"Error: {error}")
         sys.exit(2)

@@ -93,7 +93,7 @@ def _bytes(text: str) -> int:
 
 def _notes(costs: dict[str, float]) -> list[str]:
     def share(part: str, whole: str) -> str:
-        return f"{costs[part] / costs[whole]:.3f}" if costs[whole] > 0 else "an undefined multiple"
+        return f"{costs[part] / costs[whole]:.3f}" if costs.get(whole, 0) > 0 else "an undefined multiple"
 
     yardsticks = {"base": "your controller's", "lqr": "LQR's"}
     notes = [

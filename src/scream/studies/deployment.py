@@ -6,7 +6,8 @@ from collections.abc import Callable
 from scream.control.controller import Controller
 from scream.export.fitting import Fitted
 from scream.files.scenario import Scenario
-from scream.studies.contenders import contender, yardsticks
+from scream.studies.contenders import RECIPES, contender, yardsticks
+from scream.studies.running import run_contender
 
 
 def rehearse(
@@ -18,7 +19,10 @@ def rehearse(
     fresh: bool,
     progress: Callable[[str, int], None],
 ) -> tuple[Fitted, dict[str, float]]:
-    """What to export, and total costs in double precision. `fit` takes a controller, and whether to freeze it."""
+    """What to export, and total costs in double precision. A yardstick that diverges has none.
+
+    `fit` takes a controller, and whether to freeze it.
+    """
 
     def cost(what: str, controller: Controller) -> float:
         return scenario.simulate(controller, progress=lambda done: progress(what, done)).total_cost
@@ -28,7 +32,8 @@ def rehearse(
     order = getattr(new.controller, "order", None)
     smaller = order != getattr(full, "order", None)
     trained = contender(name, scenario, {"order": order}).controller if smaller else full
-    costs = {each: cost(each, contender(each, scenario, {}).controller) for each in yardsticks(scenario)}
+    runs = {each: run_contender(RECIPES[each], scenario, {}).simulation for each in yardsticks(scenario)}
+    costs = {each: run.total_cost for each, run in runs.items() if run is not None}
     costs["exported"] = cost(name, trained)
     if smaller:
         costs["full"] = cost("the full pool", full)
