@@ -220,7 +220,11 @@ def test_an_unstable_plant_that_clipping_loses_is_held():
     d = 0.55 + 0.65 * np.sin(0.1 * np.arange(3000)) * np.minimum(np.arange(3000) / 1000, 1) * 1.5
     with pytest.raises(scream.DivergenceError):
         scream.simulate(plant, scream.LQR(plant, cost, u_min=-0.8), np.tile(d, 3))
+    assert abs(scream.simulate(plant, scream.LQR(plant, cost, u_min=-0.8), d).states).max() > 1e30
     assert abs(scream.simulate(plant, scream.AutoScreamControl(plant, cost, -0.8), d).states).max() < 30
+    # With no noise at all, the jump between two passes loses it: see "Tight limits" in docs/benchmarks.md.
+    noisy = np.tile(d, 3) + 1e-3 * np.random.default_rng(0).normal(size=3 * len(d))
+    assert abs(scream.simulate(plant, scream.AutoScreamControl(plant, cost, -0.8), noisy).states).max() < 30
 
 
 @pytest.mark.parametrize(
