@@ -186,3 +186,16 @@ def test_a_controller_is_given_what_it_names():
 def test_an_example_is_copied_with_all_that_it_reads(cli, name):
     assert cli("examples", name, "mine")[0] == 0
     assert set(scream.load_scenario(f"mine/{name}.toml").files) == set(Path("mine").iterdir())
+
+
+def test_keywords_may_be_in_any_letter_case(load):
+    text = (
+        '[plant]\ntime = "continuous"\ndt = 1\ntime_unit = "min"\nA = -1\nB = 1\nstates = ["Level"]\n'
+        '[cost]\nQ = 1\nR = 1\n[disturbance]\nsteps = 9\ngenerate = [{ kind = "noise" }]'
+    )
+    plain, loud = load(text), load(text, "continuous", "CONTINUOUS", '"min"', '"Min"', "noise", "NOISE")
+    assert_allclose(loud.plant.A, np.exp(-1))
+    assert_array_equal(loud.disturbance, plain.disturbance)
+    assert (loud.time_unit, loud.plant.states) == ("min", ("Level",))
+    with pytest.raises(ValueError, match='time = "CONT": expected "discrete" or "continuous"'):
+        load(text, "continuous", "CONT")

@@ -5,9 +5,9 @@ import re
 import tomllib
 import typing
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 Positive = Annotated[float, Field(gt=0)]
 Step = Annotated[int, Field(ge=0)]
@@ -38,6 +38,20 @@ _PLAIN = {
 class Section(BaseModel):
     # Matrices are `Any` here: the constructors that take them check them, and know their shapes.
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        """A keyword, such as "continuous", may be written in any letter case."""
+        if not isinstance(value, str) or info.field_name is None:
+            return value
+        words = _keywords(cls.model_fields[info.field_name].annotation)
+        return next((word for word in words if word.casefold() == value.casefold()), value)
+
+
+def _keywords(kind: Any) -> list[str]:
+    parts = typing.get_args(kind)
+    return list(parts) if typing.get_origin(kind) is Literal else [word for part in parts for word in _keywords(part)]
 
 
 S = TypeVar("S", bound=Section)
