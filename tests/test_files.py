@@ -197,7 +197,7 @@ def test_matrices_come_from_files(load, tmp_path):
         (("steps = 600", "steps = 1000000000000"), "disturbance.steps"),
         (("frequency = 0.02", "frequency = 2"), "half the sampling rate"),
         (("frequency = 0.02", "every = 2"), "takes frequency"),
-        (("[plant]", "version = 3\n[plant]"), "upgrade"),
+        (("[plant]", "version = 99\n[plant]"), "upgrade"),
         (("[plant]", "[plant"), "not valid TOML"),
     ],
 )

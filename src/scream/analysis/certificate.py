@@ -27,6 +27,7 @@ from scream.models.plant import Plant, check_plant
 from scream.models.preview import Preview
 from scream.simulation.closed_loop import disturbance_rows
 from scream.simulation.runs import simulate
+from scream.simulation.varying import PlantInTime, in_time, is_same
 
 # The assumptions that both theorems make.
 SETTING = MEASURED, EXACT, FREE = (
@@ -73,7 +74,7 @@ def certify(
     K: ArrayLike | None = None,
     progress: Callable[[int], None] | None = None,
     certified_memory: int | None = None,
-    true_plant: Plant | None = None,
+    true_plant: PlantInTime | None = None,
     sensor_noise: ArrayLike | None = None,
     limits: Mapping[str, Any] | None = None,
     reference: ArrayLike | None = None,
@@ -104,7 +105,7 @@ def certify(
     length = (
         comparator_memory(plant) if certified_memory is None else _checks.count("certified_memory", certified_memory)
     )
-    exact = (true_plant is None or _alike(plant, true_plant)) and not _any(sensor_noise)
+    exact = (true_plant is None or is_same(plant, in_time("true_plant", true_plant, len(d)))) and not _any(sensor_noise)
     signals = () if preview is None else (getattr(preview, part.name) for part in fields(preview))
     free = not _limited(limits or {}) and reference is None and all(signal is None for signal in signals)
 
@@ -143,12 +144,6 @@ def certify(
         },
         certified=certified_run(ideal, cost, d, length, progress),
     )
-
-
-def _alike(plant: Plant, other: Plant) -> bool:
-    check_plant(other)
-    parts = ("A", "B", "E", "C", "delay", "x_op", "u_op", "y_op")
-    return all(np.array_equal(getattr(plant, part), getattr(other, part)) for part in parts)
 
 
 def _any(noise: ArrayLike | None) -> bool:

@@ -13,6 +13,7 @@ from scream.learning.losses import as_sequence, movement
 from scream.learning.play import Run
 from scream.simulation.account import Account, account
 from scream.simulation.runs import Simulation
+from scream.simulation.varying import VaryingPlant, felt, stages
 
 
 def policy_regret(run: Run, comparator: ArrayLike) -> Array:
@@ -43,7 +44,7 @@ def control_regret(result: Simulation, comparator: Simulation | DisturbanceActio
     """Policy regret (10) against a held policy, or dynamic policy regret (11) against one that changes.
 
     The comparator has its own closed loop. A policy is simulated here, from rest and with no actuator limits, on the
-    result's disturbance and reference, and is charged as the result was: for moves, prices and violations too. A
+    result's plant, disturbance and reference, and is charged as the result was: for moves, prices and violations too. A
     comparator from `scream.hindsight` has been simulated already.
     """
     _checks.instance("result", result, Simulation, "the result of scream.simulate")
@@ -57,7 +58,17 @@ def control_regret(result: Simulation, comparator: Simulation | DisturbanceActio
     ours, theirs = result.account, comparator.account
     if ours and theirs and not np.array_equal(_price(ours), _price(theirs)):
         raise ValueError("result and comparator paid different prices; give the comparator price=<the run's>")
+    if any(isinstance(each.plant, VaryingPlant) for each in (result, comparator)) and not _move_alike(
+        result, comparator
+    ):
+        raise ValueError("the plant changes in time, and not alike in the two runs; give the comparator result.plant")
     return np.cumsum(result.costs - comparator.costs)
+
+
+def _move_alike(run: Simulation, other: Simulation) -> bool:
+    (plants, at), (others, other_at) = (stages(each.plant, len(run.costs)) for each in (run, other))
+    pairs = ((plants[i], others[j]) for i, j in set(zip(at.tolist(), other_at.tolist(), strict=True)))
+    return all(np.array_equal(getattr(a, k), getattr(b, k)) for a, b in pairs for k in ("A", "B", "E", "delay"))
 
 
 def _price(books: Account) -> Array:
@@ -67,7 +78,7 @@ def _price(books: Account) -> Array:
 
 def closed_loop(policy: DisturbanceActionPolicy, like: Simulation) -> Simulation:
     """The run of `policy` on the plant, the disturbance and the costs of another run."""
-    w = like.disturbance @ like.plant.E.T
+    w = felt(like.plant, like.disturbance)
     if policy.M.ndim == 4 and len(policy.M) != len(w):
         raise ValueError(f"comparator has a policy for {len(policy.M)} rounds; expected one for each of {len(w)}")
     books = like.account or account(like.plant, like.plant, len(w), like.cost, reference=like.reference)

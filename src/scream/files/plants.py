@@ -1,7 +1,7 @@
 """A scenario's plants: the model, and those that are stated by how they differ from it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
@@ -27,6 +27,15 @@ _OF_SIGNALS = ("u_op", "y_op", "sensor_covariance", "sensor_min", "sensor_max", 
 _OF_DISTURBANCES = ("disturbance_covariance", "disturbances")
 
 
+class Written(NamedTuple):
+    """A plant, by how it differs from the model."""
+
+    form: str
+    own: dict[str, Any]
+    delay: int
+    gain: Array
+
+
 def form(spec: DynamicsSection) -> str | None:
     found = [name for name, keys in _FORMS.items() if spec.model_fields_set & set(keys)]
     if len(found) > 1:
@@ -48,17 +57,38 @@ class Plants:
         # How many of its last states hold inputs, for a feedthrough.
         self.held = len(self.model.A) - len(_checks.square("A", self._parts["A"])) if self.form == MATRICES else 0
 
+    def written(self, spec: OtherPlantSection, before: Written | None = None) -> Written:
+        """It keeps each key of `before`, or of the model, that it does not give, unless it has another form."""
+        before = before or Written(self.form, {}, self._spec.delay or 0, np.ones(len(self.model.u_op)))
+        kind, given = form(spec) or before.form, "gain" in spec.model_fields_set
+        return Written(
+            kind,
+            (before.own if kind == before.form else {}) | self._read(spec),
+            before.delay if spec.delay is None else spec.delay,
+            _checks.vector("gain", spec.gain, len(before.gain), fill=True) if given else before.gain,
+        )
+
+    def between(self, before: Written, after: Written, share: float) -> Written:
+        """Each number that is written goes this share of the way. The delay goes by whole steps."""
+        if before.form != after.form:
+            raise ValueError(f"it cannot go by degrees from {before.form} to {after.form}; leave over out")
+        unwritten = {"dead_time": 0.0, "E": np.eye(len(self.model.A) - self.held)}
+        old = unwritten | (self._parts if before.form == self.form else {}) | before.own
+        own = {name: _between(name, old.get(name, 0.0), value, share) for name, value in after.own.items()}
+        delay = round(before.delay + share * (after.delay - before.delay))
+        return Written(after.form, own, delay, before.gain + share * (after.gain - before.gain))
+
     def possible(self, spec: OtherPlantSection) -> Plant:
         """It has the model's inputs and readings, and any states. No disturbance acts on it."""
-        return self._other(spec, simulated=False)
+        return self._other(self.written(spec), simulated=False)
 
-    def true(self, spec: OtherPlantSection) -> Plant:
+    def true(self, spec: Written) -> Plant:
         """Its first states are the model's, since those are what a cost weighs."""
         true, model = self._other(spec, simulated=True), self.model
         if self.form != MATRICES and len(true.y_op) == len(model.y_op):
             true = _with_readout(true, model)
-        elif form(spec) not in (None, self.form):
-            raise ValueError(f"it is {form(spec)}, but the cost may weigh the states of [plant]; give it as matrices")
+        elif spec.form != self.form:
+            raise ValueError(f"it is {spec.form}, but the cost may weigh the states of [plant]; give it as matrices")
         try:
             check_match(true, model)
         except ValueError:
@@ -68,8 +98,8 @@ class Plants:
             ) from None
         return _in_order(true, model) if self.form == MATRICES else true
 
-    def _other(self, spec: OtherPlantSection, *, simulated: bool) -> Plant:
-        kind, own, options = form(spec) or self.form, self._read(spec), self._own()
+    def _other(self, spec: Written, *, simulated: bool) -> Plant:
+        kind, own, options = spec.form, spec.own, self._own()
         parts = (self._parts if kind == self.form else {}) | own
         if kind == self.form == MATRICES:
             n, size = (len(_checks.square("A", each["A"])) for each in (self._parts, parts))
@@ -81,8 +111,8 @@ class Plants:
             options |= {"x_op": np.pad(self.model.x_op[:n], (0, size))[:size], "states": names[:size]}
             if self.model.C is None:  # the sensors' ranges go with the states
                 options = {name: value for name, value in options.items() if not name.startswith("sensor_m")}
-        other = self._make(kind, parts, (self._spec.delay or 0) if spec.delay is None else spec.delay, options)
-        return replaced(other, B=other.B * _checks.vector("gain", spec.gain, len(other.u_op), fill=True))
+        other = self._make(kind, parts, spec.delay, options)
+        return replaced(other, B=other.B * _gain(spec.gain, other))
 
     def _own(self, *further: str) -> dict[str, Any]:
         given = {name: getattr(self._spec, name) for name in (*_OF_SIGNALS, *further)}
@@ -120,6 +150,21 @@ class Plants:
         late = _checks.array("dead_time", parts.get("dead_time", 0.0))
         late = late + _checks.count("delay", delay, least=0) * options["dt"]
         return Plant.from_transfer_function(**parts | {"dead_time": late}, **options, discrete=not continuous)
+
+
+def _gain(gain: Array, plant: Plant) -> Any:
+    """A plant with the wrong number of inputs is refused later, with a better message."""
+    return gain if len(gain) == len(plant.u_op) else 1.0
+
+
+def _between(name: str, old: Any, new: Any, share: float) -> Any:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):  # polynomials may be ragged
+        return [_between(name, *pair, share) for pair in zip(old, new, strict=True)]
+    a, b = _checks.array(name, old), _checks.array(name, new)
+    if a.size != b.size and not (name in ("dead_time", "D") and a.size == 1):
+        raise ValueError(f"{name} has {a.size} numbers before the change, and {b.size} after it; pad it with zeros")
+    a = a.reshape(b.shape if a.size == b.size else ())
+    return (a + share * (b - a)).tolist()
 
 
 def _matrices(spec: DynamicsSection, folder: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
@@ -15,12 +15,13 @@ from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.files.signals import Noise, Signal
 from scream.models import limits
-from scream.models.costs import QuadraticCost, nominal_cost
+from scream.models.costs import Cost, QuadraticCost, nominal_cost
 from scream.models.laws import Base
 from scream.models.plant import Plant
 from scream.models.preview import BOUNDS, Preview
 from scream.simulation.account import Account, account
 from scream.simulation.runs import Simulation, simulate
+from scream.simulation.varying import in_time
 
 DEFAULT_BUDGET: float = inspect.signature(AutoScreamControl).parameters["budget"].default
 
@@ -63,6 +64,9 @@ class Scenario:
 
     Args:
         options: K, u_min, u_max and du_max, which every controller is given.
+        true_plant: what is simulated, if not the model. A function of t, or one plant for each step, changes
+            unannounced.
+        costs: one for each step, each revealed after its action. Controllers are still designed for `cost`.
         soft_limits: x_min, x_max, violation_cost and their y_ forms. Every controller is charged for them.
         preview: signals for the whole run, of which controllers that can use them see `lookahead` rows.
 
@@ -90,6 +94,7 @@ class Scenario:
     budget: float | None = DEFAULT_BUDGET
     possible_plants: tuple[Plant, ...] | None = None
     base: Base | None = None
+    costs: Sequence[Cost] | None = None
     warnings: tuple[str, ...] = ()  # about the files
     _draws: tuple[Draw, ...] = ()
 
@@ -97,6 +102,9 @@ class Scenario:
         for name, known in (("options", Options.__annotations__), ("soft_limits", SoftLimits.__annotations__)):
             if unknown := getattr(self, name).keys() - known.keys():
                 raise ValueError(f"{name} has no entry {min(unknown)!r}; choose from: {', '.join(known)}")
+        if not isinstance(self.true_plant, Plant | None):  # it is asked once, so that all meet the same plants
+            steps = _checks.rows("disturbance", self.disturbance)
+            object.__setattr__(self, "true_plant", in_time("true_plant", self.true_plant, steps))
         if self.preview is not None and not self.lookahead:
             raise ValueError("a preview needs lookahead, the number of steps that controllers see of it")
 
@@ -128,7 +136,7 @@ class Scenario:
             self.true_plant or self.plant,
             controller,
             self.disturbance,
-            cost=self.cost,
+            cost=self.costs or self.cost,
             reference=self.reference,
             forecast=self.forecast if getattr(controller, "forecasts", 0) else None,
             sensor_noise=self.sensor_noise,
@@ -193,7 +201,7 @@ def account_of(scenario: Scenario) -> Account:
         scenario.true_plant or scenario.plant,
         scenario.plant,
         len(scenario.disturbance),
-        scenario.cost,
+        scenario.costs or scenario.cost,
         reference=scenario.reference,
         preview=scenario.preview,
         limits=_limits(scenario),

@@ -13,7 +13,7 @@ from scream._labels import matches
 from scream._stateful import replaced
 from scream.control.adaptive.protect.worlds import check_plants
 from scream.errors import collecting
-from scream.files import schema
+from scream.files import changes, schema
 from scream.files.atomic import PathLike
 from scream.files.examples import locate
 from scream.files.plants import MATRICES, Plants
@@ -44,8 +44,15 @@ def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
     return replace(loaded, warnings=tuple(doubts))
 
 
-def _load(path: Path, seed: int | None) -> Scenario:
+def load_for_running(path: Path) -> Scenario:
+    """For a real plant, which brings its own disturbance: the file needs none, and the scenario then has no steps."""
+    return _load(path, None, simulated=False)
+
+
+def _load(path: Path, seed: int | None, *, simulated: bool = True) -> Scenario:
     spec = read_toml(path, schema.ScenarioFile, schema.VERSION)
+    if simulated and spec.disturbance is None:
+        raise ValueError(f"{path}: disturbance is missing, so add it")
     seed = spec.seed if seed is None else _checks.count("seed", seed, least=0)
     with _section(path, "plant"):
         plants = Plants(spec.plant, path.parent)
@@ -59,9 +66,12 @@ def _load(path: Path, seed: int | None) -> Scenario:
     with _section(path, "base"):
         base = None if spec.base is None else _base(spec.base, plants.model)
     with _section(path, "true_plant"):
-        true = None if spec.true_plant is None else plants.true(spec.true_plant)
+        true = None if spec.true_plant is None else plants.true(plants.written(spec.true_plant))
+    true = _changing_plant(path, spec, plants) or true
     plant, draws = _signals(path, spec, plants.model, true, settings["soft_limits"], seed)
-    fields: dict[str, Any] = with_preview({draw.name: draw.values for draw in draws})
+    fields: dict[str, Any] = {"disturbance": np.zeros((0, plant.E.shape[1]))}
+    fields |= with_preview({draw.name: draw.values for draw in draws})
+    costs = _changing_cost(path, spec, plants, cost, len(fields["disturbance"]))
     possible = _possible_plants(path, spec, plants)
     with _section(path, "preview"):
         loaded = Scenario(
@@ -74,6 +84,7 @@ def _load(path: Path, seed: int | None) -> Scenario:
             files=(path, *(path.parent / name for name in named_files(spec.model_dump()))),
             possible_plants=possible,
             base=base,
+            costs=costs,
             _draws=tuple(draw for draw in draws if draw.truth or draw.signal.is_random),
             **settings | fields,
         )
@@ -106,6 +117,35 @@ def _cost(spec: schema.CostSection, plants: Plants) -> QuadraticCost:
         cost = replaced(cost, Q=np.pad(cost.Q, (0, held)), N=np.pad(cost.N, ((0, held), (0, 0))))
     check_cost("cost", cost, *plant.B.shape)
     return cost
+
+
+def _changing_plant(path: Path, spec: schema.ScenarioFile, plants: Plants) -> Plant | None:
+    first = now = plants.written(spec.true_plant or schema.OtherPlantSection())
+    found = []
+    for number, change in enumerate(spec.change, 1):
+        if change.plant is not None:
+            with _section(path, f"change.{number}"):
+                plants.true(now := plants.written(change.plant, now))
+                found.append((change, now))
+    with _section(path, "change"):
+        return changes.true_plant(plants, first, found) if found else None
+
+
+def _changing_cost(
+    path: Path, spec: schema.ScenarioFile, plants: Plants, first: QuadraticCost, steps: int
+) -> tuple[QuadraticCost, ...] | None:
+    now, found = spec.cost, []
+    for number, change in enumerate(spec.change, 1):
+        with _section(path, f"change.{number}"):
+            if change.plant is None and change.cost is None:
+                raise ValueError("it changes nothing; give plant or cost, as in plant = { gain = 2 }")
+            if 0 < steps <= change.at:
+                raise ValueError(f"at = {change.at} is past the run's {steps:,} steps; it counts steps, from 0")
+            if change.cost is not None:
+                now = now.model_copy(update=change.cost.model_dump(exclude_unset=True))
+                found.append((change, _cost(now, plants)))
+    with _section(path, "change"):
+        return changes.costs(first, found, steps) if found else None
 
 
 def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
@@ -172,6 +212,8 @@ def _signals(
     path: Path, spec: schema.ScenarioFile, plant: Plant, true: Plant | None, soft: dict[str, Any], seed: int
 ) -> tuple[Plant, list[Draw]]:
     """Also the plant, which takes the names of the disturbance's columns if it has none."""
+    if spec.disturbance is None:
+        return plant, []
     states, outputs = limits.bands(plant, soft)
     slots = {
         "disturbance": Slots.of((true or plant).disturbances),

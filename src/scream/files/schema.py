@@ -14,7 +14,7 @@ from scream.files.signal_schema import (
     TargetSection,
 )
 
-VERSION = 2
+VERSION = 3
 
 
 def _budget(value: Any) -> Any:
@@ -72,12 +72,24 @@ class DoubtSection(Section):
     resonance: Any = 1.0
 
 
-class CostSection(Section):
+class WeightsSection(Section):
     Q: Any = None
     Qy: Any = None
     R: Any = None
     N: Any = None
+
+
+class CostSection(WeightsSection):
     moves: Any = None
+
+
+class ChangeSection(Section):
+    """The keys of the true plant and of the cost that take new values."""
+
+    at: Step
+    over: Annotated[int, Field(ge=1)] = 1
+    plant: OtherPlantSection | None = None
+    cost: WeightsSection | None = None
 
 
 class ControllerSection(Section):
@@ -130,12 +142,13 @@ class ScenarioFile(Section):
     seed: Step = 0
     plant: PlantSection
     cost: CostSection
-    disturbance: DisturbanceSection
+    disturbance: DisturbanceSection | None = None
     controller: ControllerSection = ControllerSection()
     base: BaseSection | None = None
     doubt: DoubtSection | None = None
     possible_plants: list[OtherPlantSection] = Field(default_factory=list)
     true_plant: OtherPlantSection | None = None
+    change: Annotated[list[ChangeSection], Field(max_length=1000)] = Field(default_factory=list)
     sensor_noise: NoiseSection | None = None
     reference: TargetSection | None = None
     forecast: SignalSection | None = None

@@ -1,5 +1,6 @@
 """The one closed loop: a true plant that is read and driven a step at a time, with its account."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,16 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream._sparse import Sparse, sparse
+from scream._sparse import sparse
+from scream._state import Indices
 from scream.errors import DivergenceError
 from scream.models.limits import Actuator, limited
-from scream.models.plant import Plant, check_plant
+from scream.models.plant import Plant
 from scream.models.preview import Preview
 from scream.simulation import world
 from scream.simulation.account import Account, whole_run
-from scream.simulation.world import World
+from scream.simulation.varying import stages
+from scream.simulation.world import Stages, World
 
 
 class ClosedLoop:
@@ -44,24 +47,18 @@ class ClosedLoop:
         noise = nothing
         if sensor_noise is not None:
             noise = _checks.series("sensor_noise", sensor_noise, p, steps, names=model.outputs)
-        moving = start - plant.x_op, np.zeros_like(start), np.zeros((plant.delay + 1, m)), np.zeros(p)
+        moving = start - plant.x_op, np.zeros_like(start), np.zeros((plant.delay, m)), np.zeros(m), np.zeros(p)
         records = np.empty((steps, len(plant.A))), np.empty((steps, m))
-        self._take(World(*_parameters(plant), disturbance, noise, *moving, *records))
+        operating = plant.x_op.copy(), plant.u_op.copy(), plant.y_op.copy()
+        self._take(World(_stages(*stages(plant, steps)), *operating, disturbance, noise, *moving, *records))
 
     def _take(self, stage: World) -> None:
         self.world = stage
         self._measure, self._advance = bind(world.measure, stage, 0), bind(world.advance, stage, 0)
 
     def change_plant(self, plant: Plant) -> None:
-        """From this step on. The state and the actions on their way stay as they are."""
-        check_plant(plant)
-        first = self.account.plant
-        same = (plant.B.shape, plant.E.shape, plant.delay) == (first.B.shape, first.E.shape, first.delay)
-        operating = all(np.array_equal(getattr(plant, name), getattr(first, name)) for name in ("x_op", "u_op", "y_op"))
-        if not (same and operating):
-            raise ValueError(f"every plant must have the sizes, delay and operating point of {first!r}; got {plant!r}")
-        parameters = _parameters(plant)
-        self._take(World._make((*parameters, *self.world[len(parameters) :])))
+        """From this step on, in a loop that was made with one plant. The state and the actions on their way stay."""
+        self._take(self.world._replace(plants=_stages([plant], self.world.plants.at)))
 
     def observe(self, t: int) -> Any:
         """What the sensors read: None if the sample is lost, and masked where only some of it is."""
@@ -119,17 +116,11 @@ def diverged(t: int) -> DivergenceError:
     return DivergenceError(f"the closed loop diverged: the state passed {_checks.LARGEST:g} at step {t:,}")
 
 
-def _parameters(plant: Plant) -> tuple[Sparse, Array, Array, Array, Array, Array, Array]:
-    C = np.zeros((0, 0)) if plant.C is None else plant.C
-    return (
-        sparse(plant.A),
-        plant.B.copy(),
-        plant.E.copy(),
-        C.copy(),
-        plant.x_op.copy(),
-        plant.u_op.copy(),
-        plant.y_op.copy(),
-    )
+def _stages(plants: Sequence[Plant], at: Indices) -> Stages:
+    B, E = np.array([each.B for each in plants]), np.array([each.E for each in plants])
+    C = np.array([np.zeros((0, 0)) if each.C is None else each.C for each in plants])
+    delays = np.array([each.delay for each in plants], np.int64)
+    return Stages(sparse(np.vstack([each.A for each in plants])), B, E, C, delays, at)
 
 
 def _missing(missing: ArrayLike, steps: int, readings: int) -> Any:

@@ -21,6 +21,7 @@ from scream.models.preview import Preview
 from scream.simulation import world
 from scream.simulation.account import Account, account
 from scream.simulation.closed_loop import ClosedLoop, check_match, disturbance_rows, diverged
+from scream.simulation.varying import PlantInTime, check_alike, gathered, in_time, is_same
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +71,7 @@ class Simulation:
 
 
 def simulate(
-    plant: Plant | Callable[[int], Plant],
+    plant: PlantInTime,
     controller: Any,
     disturbance: ArrayLike | Adversary,
     *,
@@ -93,7 +94,8 @@ def simulate(
     controller's model. If it has more states, the modelled ones come first.
 
     Args:
-        plant: the true plant, or a function that gives it for step t.
+        plant: the true plant; or one for each step, or a function that gives it for step t. The controller is not
+            told of a change. The result's `plant` is then such a function too, and comparators take it.
         controller: a built-in one, an object with `step(x)`, or a function of x. Yours is passed
             `last_cost`, `reference`, `forecast` and `preview` only if this run has them.
         disturbance: d, one row a step. A data frame's columns are matched to the plant's names if they can be.
@@ -119,7 +121,8 @@ def simulate(
     >>> simulate(plant, LQR(plant, QuadraticCost(1, 1), K=0.5), [1.0, 0.0, 0.0]).costs
     array([0.  , 1.25, 0.  ])
     """
-    true = plant(0) if callable(plant) else plant
+    asked = plant if callable(plant) and not isinstance(plant, Plant) else None  # at each step, as it comes
+    true = asked(0) if asked else in_time("plant", plant, steps or _checks.rows("disturbance", disturbance))
     check_plant(true)
     believed = controller.plant if isinstance(controller, Controller) else true
     check_match(true, believed)
@@ -137,12 +140,13 @@ def simulate(
     if isinstance(controller, Controller):
         _check_briefing(stage, controller)
         if controller.steps:  # a run that carries on finds the controller's last actions on their way
-            stage.world.queue[1:] = _actions_on_their_way(controller, true.delay)
+            stage.world.earlier[:] = _actions_on_their_way(controller, true.delay)
+    met = [true]
     quadratic = all(isinstance(each, QuadraticCost) for each in books.costs)
-    if is_compiled(controller) and quadratic and not callable(plant) and not callable(disturbance):
+    if is_compiled(controller) and quadratic and not asked and not callable(disturbance):
         take_steps = _compiled(stage, controller)
     else:
-        take_steps = _by_hand(stage, controller, plant, disturbance)
+        take_steps = _by_hand(stage, controller, asked, met, disturbance)
 
     t, piece = 0, min(max(len(d) // 500, 16), 2000)
     while t < len(d):
@@ -156,6 +160,7 @@ def simulate(
     if not (abs(stage.world.x) <= _checks.LARGEST).all():
         raise diverged(len(d))
     index = getattr(disturbance, "index", None) if hasattr(disturbance, "iloc") else None
+    books = replace(books, plant=gathered(met)) if asked else books
     run = charged_run(books, stage.world.states, stage.world.actions, stage.world.x + true.x_op, d, charged)
     return replace(run, index=index)
 
@@ -251,7 +256,8 @@ def _compiled(stage: ClosedLoop, controller: Controller) -> Stepper:
     return take_steps
 
 
-def _by_hand(stage: ClosedLoop, controller: Any, plant: Any, disturbance: Any) -> Stepper:
+def _by_hand(stage: ClosedLoop, controller: Any, plant: Any, met: list[Plant], disturbance: Any) -> Stepper:
+    """If `plant` is a function, what it gives for each step is added to `met`."""
     step, books = getattr(controller, "step", controller), stage.account
     if not callable(step):
         raise TypeError(f"controller must have a step(x) method or be a function of x; got {type(controller).__name__}")
@@ -259,8 +265,11 @@ def _by_hand(stage: ClosedLoop, controller: Any, plant: Any, disturbance: Any) -
 
     def take_steps(start: int, stop: int) -> int:
         for t in range(start, stop):
-            if callable(plant) and t:
-                stage.change_plant(plant(t))
+            if plant and t:
+                check_alike(met[0], now := plant(t), t)
+                met.append(met[-1] if is_same(met[-1], now) else now)
+                if met[-1] is not met[-2]:
+                    stage.change_plant(now)
             reading, keywords = stage.observe(t), stage.told(t, lookahead)
             if tell and t:
                 keywords["last_cost"] = books.costs[books.cost_at[t - 1]]

@@ -15,13 +15,21 @@ from scream.control.outlook import DISTURBANCE, PARTS
 from scream.control.probes import price
 
 
-class World(NamedTuple):
-    """A signal that was not given has no columns."""
+class Stages(NamedTuple):
+    """The distinct plants of a run, and which of them each step has."""
 
-    A: Sparse
+    A: Sparse  # one below another
     B: Array
     E: Array
     C: Array  # empty when the first states are measured as they are
+    delays: Indices
+    at: Indices
+
+
+class World(NamedTuple):
+    """A signal that was not given has no columns."""
+
+    plants: Stages
     x_op: Array
     u_op: Array
     y_op: Array
@@ -29,7 +37,8 @@ class World(NamedTuple):
     noise: Array
     x: Array  # less the operating point
     moved: Array
-    queue: Array  # a ring of the last delay + 1 actions
+    earlier: Array  # the actions before step 0, oldest first, less the operating point
+    acting: Array  # the action that arrives now, less the same
     reading: Array
     states: Array
     actions: Array
@@ -53,8 +62,9 @@ def measure(world: World, t: int) -> bool:
     """Records the state of step t and reads the sensors. False if the state has blown up."""
     for i in range(len(world.x)):
         world.states[t, i] = world.x[i] + world.x_op[i]
+    C = world.plants.C[world.plants.at[t]]
     for i in range(len(world.reading)):
-        world.reading[i] = (dot(world.C[i], world.x) if len(world.C) else world.x[i]) + world.y_op[i]
+        world.reading[i] = (dot(C[i], world.x) if len(C) else world.x[i]) + world.y_op[i]
     for i in range(world.noise.shape[1]):
         world.reading[i] += world.noise[t, i]
     return in_range(world.x) and in_range(world.reading)
@@ -63,11 +73,16 @@ def measure(world: World, t: int) -> bool:
 @kernel
 def advance(world: World, t: int) -> None:
     """Moves the plant under `world.actions[t]`."""
+    plants, now = world.plants, world.plants.at[t]
+    sent = t - plants.delays[now]
     for k in range(len(world.u_op)):
-        world.queue[t % len(world.queue), k] = world.actions[t, k] - world.u_op[k]
-    multiply(world.moved, world.A, world.x)
-    add_product(world.moved, 1.0, world.B, world.queue[(t + 1) % len(world.queue)])
-    add_product(world.moved, 1.0, world.E, world.disturbance[t])
+        if sent >= 0:
+            world.acting[k] = world.actions[sent, k] - world.u_op[k]
+        else:
+            world.acting[k] = world.earlier[len(world.earlier) + sent, k] if len(world.earlier) >= -sent else 0.0
+    multiply(world.moved, plants.A, world.x, now * len(world.x))
+    add_product(world.moved, 1.0, plants.B[now], world.acting)
+    add_product(world.moved, 1.0, plants.E[now], world.disturbance[t])
     for i in range(len(world.x)):
         world.x[i] = flushed(world.moved[i])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from scream._stateful import replaced
 from scream.analysis.certificate import comparator_memory
 from scream.analysis.hindsight import best_policy, clairvoyant
 from scream.analysis.hindsight.limited import clairvoyant_within
+from scream.errors import DivergenceError
 from scream.files.problem import Scenario, account_of
 from scream.models import limits
 from scream.models.plant import Plant
 from scream.simulation.account import Account
 from scream.simulation.runs import Simulation, charged_run
+from scream.simulation.varying import each_changed
 from scream.studies.outcomes import Outcome
 from scream.studies.running import keeps_limits
 
@@ -34,7 +37,7 @@ def comparators(scenario: Scenario, like: Simulation | None) -> dict[str, Outcom
             fixed = _unlimited(scenario, books, partial(best_policy, memory=memory))
             notes = sight + ("Has no actuator limits.",) * (not keeps_limits(actuator, fixed.actions))
             found["best_fixed_policy"] = Outcome(fixed, {"memory": memory}, notes=notes)
-    except ValueError as error:
+    except (ValueError, DivergenceError) as error:  # the first gain may not hold a plant that changes
         fault = str(error)
     if free and keeps_limits(actuator, free.actions) and not books.charge(free.states, free.actions).violations.any():
         return found | {"clairvoyant": Outcome(free, notes=sight)}
@@ -51,14 +54,19 @@ def comparators(scenario: Scenario, like: Simulation | None) -> dict[str, Outcom
 
 def _unlimited(scenario: Scenario, books: Account, comparator: Callable[..., Simulation]) -> Simulation:
     """A comparator on the true plant, with every limit left out."""
-    true, cost, d = books.plant, scenario.cost, scenario.disturbance
+    true, d = books.plant, scenario.disturbance
     if len(d) * len(true.A) ** 3 > _MAX_WORK:
         raise ValueError("the plant has too many states for a run of this length")
-    extra = len(true.A) - len(cost.Q)  # unmodelled states cost nothing
-    cost = replaced(cost, Q=np.pad(cost.Q, (0, extra)), N=np.pad(cost.N, ((0, extra), (0, 0))))
-    plant = Plant(true.A, true.B, true.E, delay=true.delay, disturbances=true.disturbances)
+    extra = len(true.A) - len(books.model.A)  # unmodelled states cost nothing
+    padded = [_padded(each, extra) for each in books.costs]
+    cost = [padded[i] for i in books.cost_at] if len(padded) > 1 else padded[0]
+    plant = each_changed(true, lambda now: Plant(now.A, now.B, now.E, delay=now.delay, disturbances=true.disturbances))
     targets = np.pad(books.targets[: len(d)], ((0, 0), (0, extra))) if books.reference.size else None
     price = books.signals["price"][: len(d)] if "price" in books.signals else None
     run = comparator(plant, cost, d, reference=targets, price=price)
     moved = run.states + true.x_op, run.actions + true.u_op, run.final_state + true.x_op
-    return charged_run(replace(books, zones=[]), *moved, run.disturbance, scenario.cost)
+    return charged_run(replace(books, zones=[]), *moved, run.disturbance, scenario.costs or scenario.cost)
+
+
+def _padded(cost: Any, extra: int) -> Any:
+    return replaced(cost, Q=np.pad(cost.Q, (0, extra)), N=np.pad(cost.N, ((0, extra), (0, 0))))

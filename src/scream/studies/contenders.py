@@ -25,6 +25,7 @@ from scream.models.model import Model
 from scream.models.plant import sensors
 from scream.models.preview import Preview
 from scream.models.riccati import STABLE, spectral_radius
+from scream.simulation.varying import felt
 from scream.studies import makers
 from scream.studies.tuning import Ladders, Progress, Settings, best_settings
 
@@ -134,7 +135,7 @@ def _paper(scenario: Scenario, options: Settings) -> Search:
     if "step_sizes" in options:
         return Search(partial(scenario.controller, ScreamControl))
     w = np.asarray(scenario.disturbance).reshape(len(scenario.disturbance), -1)
-    largest = float(np.linalg.norm(w @ (scenario.true_plant or scenario.plant).E.T, axis=1).max())
+    largest = float(np.linalg.norm(felt(scenario.true_plant or scenario.plant, w), axis=1).max())
     bounds = {"horizon": len(w), "disturbance_bound": largest or 1.0}
     make = partial(scenario.controller, ScreamControl.from_bounds)
     return Search(make, fixed=bounds | {"memory": make(**bounds | options).memory})

@@ -11,16 +11,17 @@ from scipy.linalg import orth
 
 from scream import _checks
 from scream._checks import Array
+from scream.analysis.hindsight.backward import cheapest
 from scream.analysis.hindsight.replay import Replay
 from scream.analysis.hindsight.segments import Family
 from scream.analysis.hindsight.solving import holds, segment_edges
 from scream.learning.domains import PolicySet
 from scream.models.costs import Cost
-from scream.models.plant import Plant, check_plant
 from scream.models.preview import Preview
 from scream.simulation.account import account
 from scream.simulation.closed_loop import disturbance_rows
 from scream.simulation.runs import Simulation
+from scream.simulation.varying import PlantInTime, in_time, stages
 
 MAX_PARAMETERS = 5000
 _OFFSETS_A_SEGMENT = 32  # of the clairvoyant: fewer would spend its time in Python, and more in solving
@@ -39,7 +40,7 @@ class BestPolicy(Simulation):
 
 
 def best_policy(
-    plant: Plant,
+    plant: PlantInTime,
     cost: Cost | Sequence[Cost],
     disturbance: ArrayLike,
     *,
@@ -55,7 +56,8 @@ def best_policy(
 
     It sees the whole state, and pays for moves and at `price` as `simulate` charges them. It has no limits, hard or
     soft, so its cost is a lower bound on that of such a policy that keeps them. `radii` bound the spectral norms of
-    M's blocks, which needs CVXPY if they bind.
+    M's blocks, which needs CVXPY if they bind. The plant and the cost may change, as in `simulate`.
+    K is held, and by default is LQR's for step 0.
 
     The paper's policies act on w = E d, so pass acts_on="w" to check a theorem: `M`, `radii` and `path_length` then
     mean what they do in Assumption 6 and Theorem 4, whatever the units of d.
@@ -69,10 +71,11 @@ def best_policy(
         raise ValueError(f'acts_on must be "d", the disturbance as given, or "w", which is E d; got {acts_on!r}')
     basis, signal = np.eye(run.d.shape[1]), run.d
     if acts_on == "w":  # orthonormal coordinates for all that E reaches keep every norm, and leave no idle parameter
-        basis = orth(plant.E / np.where(plant.E.any(axis=0), abs(plant.E).max(axis=0), 1.0))
-        basis = basis if basis.size else np.eye(len(plant.A), 1)
-        signal = run.d @ plant.E.T @ basis
-    (steps, channels), m = signal.shape, len(plant.u_op)
+        E = np.hstack([each.E for each in stages(run.books.plant, 0)[0]])
+        basis = orth(E / np.where(E.any(axis=0), abs(E).max(axis=0), 1.0))
+        basis = basis if basis.size else np.eye(len(E), 1)
+        signal = run.w @ basis
+    (steps, channels), m = signal.shape, len(run.K)
     memory = _checks.count("memory", memory, most=max(1, MAX_PARAMETERS // (m * channels)))
     lags = sliding_window_view(np.vstack([np.zeros((memory, channels)), signal]), memory, axis=0)[:, :, ::-1]
 
@@ -88,14 +91,14 @@ def best_policy(
 
 
 def clairvoyant(
-    plant: Plant,
+    plant: PlantInTime,
     cost: Cost | Sequence[Cost],
     disturbance: ArrayLike,
     *,
     reference: ArrayLike | None = None,
     price: ArrayLike | None = None,
 ) -> Simulation:
-    """The cheapest run of all: every disturbance is known in advance.
+    """The cheapest run of all: every disturbance, and every change of the plant or the cost, is known in advance.
 
     It pays for moves and at `price`. It has no limits, so its cost is a lower bound on that of any run under limits.
 
@@ -104,7 +107,9 @@ def clairvoyant(
     2.0
     """
     run = _replay(plant, cost, disturbance, None, reference, price)
-    steps, m = len(run.d), len(plant.u_op)
+    if len(run.dynamics) > 1:
+        return cheapest(run)
+    steps, m = len(run.d), len(run.K)
     length = max(1, _OFFSETS_A_SEGMENT // m)
     free = np.eye(length * m).reshape(length, m, -1)  # each step of a segment has its own offset
 
@@ -116,13 +121,13 @@ def clairvoyant(
 
 
 def _replay(
-    plant: Plant,
+    plant: PlantInTime,
     cost: Cost | Sequence[Cost],
     disturbance: ArrayLike,
     K: ArrayLike | None,
     reference: ArrayLike | None,
     price: ArrayLike | None,
 ) -> Replay:
-    check_plant(plant)
+    plant = in_time("plant", plant, _checks.rows("disturbance", disturbance))
     d = disturbance_rows(plant, disturbance)
     return Replay(account(plant, plant, len(d), cost, reference=reference, preview=Preview(price=price)), cost, d, K)

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from scream import _checks
 from scream._checks import Array
-from scream._linalg import TINY
+from scream._compile import bind, kernel
+from scream._linalg import TINY, add_rows, flushed
+from scream._state import Indices
 from scream.analysis.hindsight.replay import Replay
-from scream.analysis.hindsight.solving import RIDGE, block_constraints, cvxpy, minimise
+from scream.analysis.hindsight.solving import block_constraints, cvxpy, least_of, minimise
 from scream.learning.domains import PolicySet
-from scream.models.costs import Cost, QuadraticCost
-from scream.models.response import response
 from scream.simulation.runs import Simulation
 
 _ENTRIES_AT_ONCE = 1_000_000
@@ -39,9 +39,11 @@ class Family:
 
     def __init__(self, run: Replay, edges: NDArray[np.int64], regressors: Regressors, size: int) -> None:
         self.run, self.spans, self.regressors, self.size = run, list(pairwise(edges)), regressors, size
-        self.known = run.model.size + 1  # the first state, and the constant 1
+        self.known = run.size + 1  # the first state, and the constant 1
         _checks.affordable("the comparator", len(edges) * self.known * (self.known + 2 * size), "Use fewer segments")
-        self.weights = np.array([self._weights(each) for each in run.books.costs])
+        self.weights = run.weights()
+        self.levers = run.dynamics[:, :, run.size :]
+        self.closed_loops = np.ascontiguousarray(run.dynamics[:, :, : run.size] - self.levers @ run.K)
 
     def under(self, parameters: Array) -> Simulation:
         pieces = (
@@ -58,12 +60,7 @@ class Family:
             form += ending.T @ value @ ending
             form[known - 1] += bill / 2
             form[:, known - 1] += bill / 2
-            own, scale = form[known:, known:], np.sqrt(abs(np.diag(form)[known:]))
-            scale[scale == 0] = 1.0
-            gain = -np.linalg.solve(
-                own / np.outer(scale, scale) + RIDGE * np.eye(self.size), form[known:, :known] / scale[:, None]
-            )
-            law = np.vstack([np.eye(known), gain / scale[:, None]])
+            law = least_of(form, known)
             value = law.T @ form @ law
             laws.append((law[known:], ending @ law))
         state, parameters = np.eye(known)[-1], []
@@ -102,21 +99,22 @@ class Family:
         return np.array([domain.project(point) for point in scales * parameters.value])
 
     def _pieces(self, start: int, stop: int) -> list[tuple[int, int]]:
-        width = sum(self.run.model.B.shape)
+        width = self.run.dynamics.shape[2]
         return list(pairwise([*range(start, stop, 1 + _ENTRIES_AT_ONCE // (width * (width + self.size))), stop]))
 
     def _segment(self, start: int, stop: int) -> _Segment:
-        model, books, one = self.run.model, self.run.books, self.known - 1
+        run, books, one = self.run, self.run.books, self.known - 1
         (n, m), width = books.plant.B.shape, self.known + self.size
         z, form, bill = np.eye(one, width), np.zeros((width, width)), np.zeros(width)
         for first, last in self._pieces(start, stop):
             offsets = np.concatenate([np.zeros((last - first, m, self.known)), self.regressors(first, last)], axis=2)
-            offsets[:, :, one] = self.run.feedforward[first:last]
-            drive = model.B @ offsets
-            drive[:, :n, one] += self.run.d[first:last] @ books.plant.E.T
-            states = response(model.closed_loop, z, drive)
-            z, actions = states[-1], offsets - model.K @ states[:-1]
-            moves = [actions - states[:-1, one - m :]] if model.nominal.moves.any() else []
+            offsets[:, :, one] = run.feedforward[first:last]
+            at = run.plant_at[first:last]
+            states = np.concatenate([z[None], self.levers[at if len(self.levers) > 1 else 0] @ offsets])
+            states[1:, :n, one] += run.w[first:last]
+            bind(_accumulate, self.closed_loops, at, states)(self.closed_loops, at, states)
+            z, actions = states[-1], offsets - run.K @ states[:-1]
+            moves = [actions - states[:-1, one - m :]] if run.moving else []
             points = np.concatenate([states[:-1, :n], actions, *moves], axis=1)
             points[:, :n, one] -= books.targets[first:last]
             weights = self.weights if len(self.weights) == 1 else self.weights[books.cost_at[first:last]]
@@ -125,21 +123,13 @@ class Family:
                 bill += np.einsum("tk,tkj->j", books.signals["price"][first:last], actions)
         return _Segment(form, bill, np.vstack([z, np.eye(1, width, one)]))
 
-    def _weights(self, cost: Cost) -> Array:
-        """On x and u, and on the move if moves cost."""
-        if not isinstance(cost, QuadraticCost):
-            raise TypeError(
-                "comparators in hindsight need a QuadraticCost; for another cost, pass control_regret a policy"
-            )
-        if "price" in self.run.books.signals:
-            try:
-                _checks.semidefinite("R + moves", cost.R + cost.moves, definite=True)
-            except ValueError:
-                raise ValueError(
-                    "with a price and no limits, an action that costs nothing else earns without end; make R or "
-                    "moves positive definite"
-                ) from None
-        m = len(cost.R) * bool(self.run.model.nominal.moves.any())
-        weights = np.pad(cost.joint, (0, m))
-        weights[len(cost.joint) :, len(cost.joint) :] = cost.moves[:m, :m]
-        return weights
+
+@kernel
+def _accumulate(closed_loops: Array, at: Indices, states: Array) -> None:
+    """Adds to each of `states` what the closed loop makes of the one before."""
+    for t in range(1, len(states)):
+        for i in range(states.shape[1]):
+            row = states[t, i]
+            add_rows(row, 1.0, closed_loops[at[t - 1], i], states[t - 1])
+            for j in range(len(row)):
+                row[j] = flushed(row[j])

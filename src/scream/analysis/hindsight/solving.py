@@ -22,6 +22,16 @@ def segment_edges(breaks: Sequence[int], rounds: int) -> NDArray[np.int64]:
     return edges
 
 
+def least_of(form: Array, known: int) -> Array:
+    """The map from the first `known` entries of a point to the whole point at which the quadratic `form` is least."""
+    own, scale = form[known:, known:], np.sqrt(abs(np.diag(form)[known:]))
+    scale[scale == 0] = 1.0
+    gain = np.linalg.solve(
+        own / np.outer(scale, scale) + RIDGE * np.eye(len(own)), form[known:, :known] / scale[:, None]
+    )
+    return np.vstack([np.eye(known), -gain / scale[:, None]])
+
+
 def holds(domain: Domain, points: Array) -> bool:
     """Whether every row lies in the domain, to within its own round-off."""
     return all(np.allclose(domain.project(point), point, rtol=1e-12, atol=0) for point in points)
