@@ -71,6 +71,13 @@ class _LinearModel:
             warn(f"the coefficients are at or near their bound, radius = {radius:g}; raise it, or leave it out")
 
 
+def _weight(w: float) -> float:
+    weight = float(_checks.vector("w", w, 1)[0])
+    if weight < 0:
+        raise ValueError(f"w is {weight:g}; expected a weight of at least 0")
+    return weight
+
+
 class ScreamRegressor(base.Regressor):
     """Linear regression that follows drift, with no learning rate to set. Scale the features first.
 
@@ -87,14 +94,17 @@ class ScreamRegressor(base.Regressor):
         self._origin: float | None = None if radius is None else 0.0
         self._sized = radius is not None
 
-    def learn_one(self, x: dict[Any, Any], y: float) -> None:
+    def learn_one(self, x: dict[Any, Any], y: float, w: float = 1.0) -> None:
+        """`w` multiplies this sample's loss."""
         target = float(_checks.vector("y", y, 1)[0])
+        if not (weight := _weight(w)):
+            return
         origin = target if self._origin is None else self._origin
         error = self._model.margin(x) + origin - target
         if error and not self._sized:
             row = self._model.row(x)
             self._model.restart(GROWTH * abs(error) / float(np.linalg.norm(row)), np.zeros_like(row))
-        self._model.learn(x, error)
+        self._model.learn(x, weight * error)
         self._origin, self._sized = origin, self._sized or bool(error)
 
     def predict_one(self, x: dict[Any, Any]) -> float:
@@ -110,10 +120,12 @@ class ScreamClassifier(base.Classifier):
         if radius is None:
             self._model.restart(FIRST_LOGIT_RADIUS, np.zeros(1))
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        """`w` multiplies this sample's loss."""
         if y not in (False, True):
             raise ValueError(f"y must be True or False; got {y!r}. For more classes, use river's OneVsRestClassifier")
-        self._model.learn(x, float(expit(self._model.margin(x))) - bool(y))
+        if weight := _weight(w):
+            self._model.learn(x, weight * (float(expit(self._model.margin(x))) - bool(y)))
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         chance = float(expit(self._model.margin(x)))
