@@ -11,6 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+from scream._printable import printable
+
 ScenarioName = Annotated[str, typer.Argument(help="A TOML file, or the name of an example.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a figure, as .png, .svg or .pdf.")]
@@ -19,7 +21,7 @@ _QUIET_SECONDS = 10  # before the first line of progress, where there is no term
 
 
 def complain(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
 def print_json(summary: dict[str, Any]) -> None:
@@ -35,10 +37,10 @@ def print_table(rows: Sequence[Sequence[object]], *, left: Sequence[int] = (0,),
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for i, name in enumerate(rows[0]):
-        table.add_column(Text(str(name)), justify="left" if i in left else "right", no_wrap=True)
+        table.add_column(Text(printable(str(name))), justify="left" if i in left else "right", no_wrap=True)
     for row in rows[1:]:
         cells = ("-" if cell != cell else f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in row)
-        table.add_row(*map(Text, cells), style="bold" if row[0] == highlight else None)
+        table.add_row(*map(Text, map(printable, cells)), style="bold" if row[0] == highlight else None)
     Console(width=1000).print(table)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scream._printable import printable
 from scream.files import schema
 from scream.files.atomic import write_text
 from scream.files.export import write_csv
@@ -54,7 +55,7 @@ def write_identified(
     lines = [
         *(line for warning in warnings for line in _comment(f"Warning: {warning}.")),
         f"version = {schema.VERSION}",
-        f"title = {_toml(title)}",
+        f"title = {_toml(printable(title))}",
         *_table("[cost]", {key: [float(f"{each:.3g}") for each in value] for key, value in cost.items()}, _COST_ADVICE),
         *_table("[controller]", {"# u_min": model.inputs.min(0), "# u_max": model.inputs.max(0)}, _LIMITS_ADVICE),
         *(_table("[base]", _attributes(base, _PID_KEYS), _BASE_ADVICE) if base else ()),
@@ -78,12 +79,12 @@ def _table(header: str, keys: dict[str, Any], remark: str = "") -> list[str]:
 
 
 def _comment(text: str) -> list[str]:
-    """A column's name may hold a line break, which would end the comment."""
-    return [f"# {line}" for line in textwrap.wrap("".join(c if c.isprintable() else " " for c in text), 110)]
+    return [f"# {line}" for line in textwrap.wrap(printable(text), 110)]
 
 
 def _toml(value: Any) -> str:
-    """JSON spells numbers, strings and lists as TOML does."""
+    """JSON spells numbers, strings and lists as TOML does, but for one control character."""
     if np.ndim(value) == 2:
         return "[\n" + "".join(f"  {_toml(row)},\n" for row in value) + "]"
-    return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, ensure_ascii=False)
+    spelt = json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, ensure_ascii=False)
+    return spelt.replace("\x7f", "\\u007f")

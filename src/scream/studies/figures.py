@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from scream._checks import Array
+from scream._printable import printable
 from scream.files.atomic import PathLike, check_target, replacing
 
 FORMATS = ("png", "svg", "pdf", "jpg")
@@ -40,8 +41,8 @@ def save(figure: Figure, path: PathLike) -> None:
 
 
 def plain(text: str) -> str:
-    """Users' text, which Matplotlib must not read as mathematics."""
-    return text.replace("$", r"\$")
+    """Users' text, which Matplotlib must not read as mathematics, nor copy into an SVG if XML forbids it."""
+    return "\n".join(map(printable, text.split("\n"))).replace("$", r"\$")
 
 
 def panels(count: int, *, across: bool = False, height: float = 2.1, shared: bool = True) -> tuple[Figure, list[Axes]]:
