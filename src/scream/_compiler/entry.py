@@ -1,5 +1,11 @@
 """The function through which Python calls a kernel: a built-in method of its table, in CPython's fast convention."""
 
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+
 from scream._compiler.kinds import BOOL, FLOAT, INT, ArrayOf, Kind, Number, Several, pieces
 from scream._compiler.llvm import Builder, Module, result_type, type_of
 
@@ -8,8 +14,39 @@ _HEAD = object.__basicsize__
 _DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS = (_HEAD + offset for offset in (0, 8, 16, 40, 48))
 _DTYPE_KIND, _DTYPE_ORDER, _DTYPE_SIZE = (_HEAD + offset for offset in (8, 10, 24))
 _C_CONTIGUOUS = 1
+_FOREIGN_ORDER = ">" if sys.byteorder == "little" else "<"
 _DTYPES = {BOOL: ("b", 1), INT: ("i", 8), FLOAT: ("f", 8)}
 _FAIL = "ret ptr null"
+
+
+def check_layout() -> None:
+    """Reads an array as the entry does. With other offsets the entry would crash, or give wrong numbers."""
+
+    def read(kind: Any, address: int) -> Any:
+        return kind.from_address(address).value
+
+    probe, word, bits = np.zeros((3, 5), complex), ctypes.c_int64, 8 * ctypes.sizeof(ctypes.c_void_p)
+    array, dtype = id(probe), id(probe.dtype)
+    expected = [
+        (word, array + _HEAD - 8, id(np.ndarray)),
+        (word, array + _DATA, probe.ctypes.data),
+        (ctypes.c_int32, array + _NDIM, 2),
+        (word, array + _DTYPE, dtype),
+        (ctypes.c_int32, array + _FLAGS, probe.flags.num),
+        (ctypes.c_char, dtype + _DTYPE_KIND, b"c"),
+        (ctypes.c_char, dtype + _DTYPE_ORDER, b"="),
+        (word, dtype + _DTYPE_SIZE, 16),
+    ]
+    if not (
+        sys.implementation.name == "cpython"
+        and bits == 64
+        and all(read(kind, address) == value for kind, address, value in expected)
+        and [read(word, read(word, array + _SHAPE) + 8 * axis) for axis in range(2)] == [3, 5]
+    ):
+        raise RuntimeError(
+            f"the kernels need a 64-bit CPython and the arrays of NumPy 2; this is a {bits}-bit "
+            f"{sys.implementation.name} with NumPy {np.__version__}. Install those, or run exported C here"
+        )
 
 
 def add_entry(module: Module, bound: int, free: tuple[Kind, ...]) -> None:
@@ -50,7 +87,7 @@ class _Entry(Builder):
             f"eq i32 {self.load('i32', given, _NDIM)}, {kind.ndim}",
             f"ne i32 {contiguous}, 0",
             f"eq i8 {self.load('i8', dtype, _DTYPE_KIND)}, {ord(letter)}",
-            f"ne i8 {self.load('i8', dtype, _DTYPE_ORDER)}, {ord('>')}",
+            f"ne i8 {self.load('i8', dtype, _DTYPE_ORDER)}, {ord(_FOREIGN_ORDER)}",
             f"eq i64 {self.load('i64', dtype, _DTYPE_SIZE)}, {size}",
         ):
             self.require(self.emit(f"icmp {test}"), *refusal)

@@ -12,6 +12,7 @@ import llvmlite
 import numpy as np
 
 from scream._compiler import cache
+from scream._compiler.entry import check_layout
 
 LISTENERS: list[Callable[[], None]] = []  # each is told before anything is compiled
 
@@ -61,6 +62,14 @@ class Code:
 def _llvm() -> Any:
     from llvmlite import binding
 
+    check_layout()
+    try:
+        binding.check_jit_execution()
+    except OSError as error:
+        raise PermissionError(
+            "this process may not make memory executable, so the compiled kernels cannot run. Allow that (under "
+            "systemd, MemoryDenyWriteExecute=no; under SELinux, execmem), or export the controller as C elsewhere"
+        ) from error
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.add_symbol("scream_ndarray", id(np.ndarray))
