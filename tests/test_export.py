@@ -1,7 +1,6 @@
 """Exported C and FMUs act as the controllers that they came from: on the host, and on an emulated Cortex-M."""
 
 import copy
-import ctypes
 import json
 import re
 import shutil
@@ -14,6 +13,7 @@ import pytest
 import targets
 from cases import CONTROLLERS, COST, GENERATED, PLANT, rollout, tones, total_cost
 from numpy.testing import assert_allclose, assert_array_equal
+from targets import built
 
 import scream
 
@@ -21,32 +21,6 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compil
 LIMITS = {"u_min": -0.5, "u_max": 0.5, "du_max": 0.3}
 REFUSED = -1
 HOSTILE = 'a */ #error "x" /* <b>&amp; ??/ {{ 7 * 7 }} \\'
-
-
-class Instance:
-    """One exported controller, in memory of its own."""
-
-    def __init__(self, library, export):
-        self.library, self.memory, self.inputs = library, np.full(export.ram, 255, np.uint8), len(export.controller.K)
-        self.call("init")
-
-    def call(self, function, *arguments):
-        given = [np.asarray(each, float) if np.ndim(each) else each for each in (*arguments,)]
-        words = [ctypes.c_void_p(each.ctypes.data) if np.ndim(each) else each for each in (self.memory, *given)]
-        return getattr(self.library, f"ctl_{function}")(*words)
-
-    def step(self, x):
-        u = np.zeros(self.inputs)
-        assert self.call("step", x, u) >= 0
-        return u
-
-
-def built(controller, folder, **options):
-    """A maker of instances. The build is strict, and the object has no variable of its own."""
-    export = scream.export_c(controller, folder, **options)
-    targets.run(folder, "cc", *targets.STRICT, "-shared", "-fPIC", "ctl.c", "-lm", "-o", "ctl.so")
-    library = ctypes.CDLL(str(folder / "ctl.so"))
-    return export, lambda: Instance(library, export)
 
 
 def trained(make=scream.AutoScreamControl, **options):
@@ -190,35 +164,6 @@ def test_a_frozen_export_keeps_its_filter(tmp_path):
     assert "lattices_fit" not in (tmp_path / "ctl.c").read_text()
     scream.simulate(PLANT, controller, record)
     assert twin.weights != controller.weights  # the original still learns
-
-
-def test_fmpy_validates_the_fmu_and_closes_the_loop(tmp_path):
-    fmpy = pytest.importorskip("fmpy")
-    from fmpy.validation import validate_fmu
-
-    plant = scream.Plant(PLANT.A, PLANT.B, dt=0.1, states=[HOSTILE, "speed"])
-    python, path = scream.AutoScreamControl(plant, COST, order=8), str(tmp_path / "loop.fmu")
-    scream.export_fmu(python, path)
-    assert validate_fmu(path) == []
-    description = fmpy.read_model_description(path)
-    assert description.modelVariables[0].description == HOSTILE
-    at = {variable.name: variable.valueReference for variable in description.modelVariables}
-    slave = fmpy.instantiate_fmu(fmpy.extract(path, str(tmp_path / "unpacked")), description)
-    slave.setupExperiment(startTime=0.0)
-    slave.enterInitializationMode()
-    slave.exitInitializationMode()
-
-    def policy(t, x):
-        for guess in (x + 1, x):  # a master may ask more than once at one instant
-            slave.setReal([at["x[1]"], at["x[2]"]], list(guess))
-            u = slave.getReal([at["u[1]"]])
-        slave.doStep(0.1 * t, 0.1)
-        return np.array(u)
-
-    assert_allclose(*(rollout(plant, each, tones(200))[1] for each in (policy, lambda _, x: python.step(x))), atol=1e-8)
-    with pytest.raises(Exception, match="fmi2DoStep"):
-        slave.doStep(20.0, 0.25)
-    slave.freeInstance()
 
 
 def test_names_and_titles_stay_text(cli):

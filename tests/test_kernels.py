@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from scream._checks import Array
 from scream._compile import bind, binding_of, call, kernel, reduction
+from scream._compiler import entry as layout
 from scream._compiler.kinds import FLOAT, INT
 from scream._compiler.source import KernelError
 from scream._linalg import assign
@@ -193,11 +194,11 @@ def test_c_agrees_with_the_interpreter(case, tmp_path):
         "t", state, [run, change, Entry("read", _read, (state, Reals((6,))), "")], single=False
     ).program()
     lines = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "string")]
-    lines += ["typedef double t_real;", *made.record_types, "typedef struct {", *made.members, "} t;"]
+    lines += ["typedef double t_real;", *made.record_types, "typedef struct {", *made.members, "} t_instance;"]
     lines += [*made.settings, *made.constants, *made.starts, *made.helpers, *made.functions]
-    lines += ["long t_init(t *self) {", *made.initialisation, "return sizeof *self; }", ""]
+    lines += ["long t_init(t_instance *self) {", *made.initialisation, "return (long)sizeof *self; }", ""]
     (tmp_path / "t.c").write_text("\n".join(lines))
-    flags = "-std=c99 -pedantic -Wall -Wextra -Werror -O2 -shared -fPIC t.c -lm -o t.so"
+    flags = "-std=c99 -pedantic -Wall -Wextra -Wconversion -Werror -O2 -shared -fPIC t.c -lm -o t.so"
     subprocess.run(["cc", *flags.split()], cwd=tmp_path, check=True)
     library, instance, row = ctypes.CDLL(tmp_path / "t.so"), ctypes.create_string_buffer(made.ram), np.zeros(6)
     library.t_run.restype = ctypes.c_double
@@ -354,3 +355,24 @@ def test_the_cache_is_reused_follows_edits_and_survives_damage(tmp_path):
         assert run(3) == ["compiling", "6.0"]
     assert run(3) == ["6.0"]
     assert run(4) == ["compiling", "8.0"]
+
+
+def test_where_memory_may_not_be_made_executable_the_first_step_says_so():
+    script = (
+        "import ctypes, sys, scream\n"
+        "if sys.platform != 'linux' or ctypes.CDLL(None).prctl(65, *map(ctypes.c_ulong, (1, 0, 0, 0))):\n"
+        "    sys.exit(77)\n"
+        "scream.LQR(scream.Plant(1, 1), scream.QuadraticCost(1, 1)).step(1.0)\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    if done.returncode == 77:
+        pytest.skip("needs PR_SET_MDWE, of Linux 6.3")
+    assert done.returncode == 1
+    assert "MemoryDenyWriteExecute=no" in done.stderr
+
+
+@pytest.mark.parametrize("offset", ["_DATA", "_NDIM", "_DTYPE", "_FLAGS", "_DTYPE_KIND", "_DTYPE_SIZE"])
+def test_arrays_of_another_layout_are_refused(offset, monkeypatch):
+    monkeypatch.setattr(layout, offset, getattr(layout, offset) + 8)
+    with pytest.raises(RuntimeError, match="64-bit CPython and the arrays of NumPy 2"):
+        layout.check_layout()

@@ -1,5 +1,6 @@
 """Builds exported C, and runs it in a closed loop on the host or on an emulated Cortex-M. Benchmarks use it too."""
 
+import ctypes
 import json
 import shutil
 import subprocess
@@ -7,8 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
+import scream
+
 LOOP = Path(__file__).with_name("loop.c")
-STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wvla", "-Wshadow", "-Wdouble-promotion", "-Werror"]
+STRICT = [
+    "-std=c99",
+    "-pedantic",
+    "-Wall",
+    "-Wextra",
+    "-Wvla",
+    "-Wshadow",
+    "-Wdouble-promotion",
+    "-Wconversion",
+    "-Werror",
+]
 SANITIZED = ["-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 BOARDS = {
     "cortex-m4": ("mps2-an386", ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]),
@@ -22,6 +35,33 @@ def run(folder, *command):
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed:\n{done.stdout[-2000:]}{done.stderr[:4000]}")
     return done.stdout
+
+
+class Instance:
+    """One exported controller, in memory of its own."""
+
+    def __init__(self, library, export):
+        self.library, self.memory, self.inputs = library, np.full(export.ram, 255, np.uint8), len(export.controller.K)
+        self.call("init")
+
+    def call(self, function, *arguments):
+        given = [np.asarray(each, float) if isinstance(each, list) else each for each in arguments]
+        words = [ctypes.c_void_p(each.ctypes.data) if np.ndim(each) else each for each in (self.memory, *given)]
+        words = [ctypes.c_int64(each) if isinstance(each, int) else each for each in words]
+        return getattr(self.library, f"ctl_{function}")(*words)
+
+    def step(self, x):
+        u = np.zeros(self.inputs)
+        assert self.call("step", x, u) >= 0
+        return u
+
+
+def built(controller, folder, **options):
+    """The export, and a maker of instances. The build is strict."""
+    export = scream.export_c(controller, folder, **options)
+    run(folder, "cc", *STRICT, "-shared", "-fPIC", "ctl.c", "-lm", "-o", "ctl.so")
+    library = ctypes.CDLL(str(folder / "ctl.so"))
+    return export, lambda: Instance(library, export)
 
 
 def write_plant(folder, controller, disturbance, *, passes=1, replays=0, **more):

@@ -35,6 +35,9 @@ def export(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Export it as new, without learning from the scenario.")
     ] = False,
+    time_unit: Annotated[
+        str | None, typer.Option(metavar="UNIT", help="Of a checkpoint's dt, such as ms or h. By default, s.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a controller as C or as an FMU, with what it has learnt."""
@@ -50,6 +53,7 @@ def export(
         target, limit = out or Path(name), None if memory is None else _bytes(memory)
         as_fmu = target.suffix.lower() == ".fmu"
         fmu.check_path(target) if as_fmu else c.check_folder(target, name)
+        seconds = fmu.seconds_in(time_unit or "s")
         if frozen and fresh:
             raise ValueError("with --fresh nothing has been learnt, so there is nothing for --frozen to keep; give one")
         if source.endswith(".npz") or zipfile.is_zipfile(source):
@@ -58,6 +62,9 @@ def export(
             chosen, title, costs = fitted(load(source), name, precision, limit, frozen=frozen), "", dict[str, float]()
         else:
             scenario = load_scenario(source)
+            if time_unit and scenario.time_unit not in (None, time_unit):
+                raise ValueError(f"the scenario's time_unit is {scenario.time_unit!r}; leave out --time-unit")
+            seconds = fmu.seconds_in(scenario.time_unit or time_unit or "s")
             chosen, costs = rehearse(
                 scenario,
                 controller or "auto",
@@ -68,7 +75,12 @@ def export(
             )
             title = scenario.title
         notes = _notes(costs)
-        options: dict[str, Any] = {"single": precision == "single", "frozen": frozen, "title": title}
+        options: dict[str, Any] = {
+            "single": precision == "single",
+            "frozen": frozen,
+            "title": title,
+            "seconds": seconds,
+        }
         if as_fmu:
             done = fmu.write_fmu(chosen, target, name, **options)
         else:

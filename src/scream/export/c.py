@@ -59,12 +59,23 @@ def export_c(
 
 
 def write_c(
-    chosen: Fitted, folder: Path, name: str, *, single: bool, frozen: bool, title: str = "", notes: Sequence[str] = ()
+    chosen: Fitted,
+    folder: Path,
+    name: str,
+    *,
+    single: bool,
+    frozen: bool,
+    title: str = "",
+    seconds: float = 1.0,
+    notes: Sequence[str] = (),
 ) -> Export:
     """Every file is complete on the disk before any takes its place."""
-    sources = Sources(chosen, name, single=single, frozen=frozen, title=title)
-    texts = {folder / path: text for path, text in (sources.library() | sources.companions(notes)).items()}
-    missing = [each for each in (folder, folder / "examples") if not each.exists()]
+    sources = Sources(chosen, name, single=single, frozen=frozen, title=title, seconds=seconds)
+    names = {name, *(path.stem for path in folder.glob("*.h") if _is_ours(path) and path.with_suffix(".c").exists())}
+    # The folder may be the user's project, with a build of its own.
+    manifests = {file: text for file, text in sources.manifests(names).items() if _may_replace(folder / file)}
+    texts = {folder / path: text for path, text in (sources.library() | sources.companions(notes) | manifests).items()}
+    missing = sorted({path.parent for path in texts if not path.parent.exists()})
     try:
         for each in missing:
             each.mkdir()
@@ -86,10 +97,19 @@ def check_folder(folder: Path, name: str) -> None:
     """An earlier export may be replaced, but no file of the user's."""
     if not folder.exists():
         check_target(folder)
-    for each in (folder, folder / "examples"):
+    sketch = folder / f"examples/{name}_sketch"
+    for each in (folder, sketch.parent, sketch):
         if each.exists() and not each.is_dir():
             raise FileExistsError(f"cannot export to {folder}: {each} is a file. Choose another folder")
-    examples = (f"examples/{name}_{kind}.c" for kind in ("example", "selftest"))
+    examples = (f"examples/{name}_{kind}" for kind in ("example.c", "selftest.c", f"sketch/{name}_sketch.ino"))
     for path in (folder / each for each in (f"{name}.h", f"{name}.c", f"{name}.md", *examples)):
-        if path.exists() and not (path.is_file() and MARK.encode() in path.read_bytes()):
+        if not _may_replace(path):
             raise FileExistsError(f"{path} was not written by an export, so it stays. Choose another folder or name")
+
+
+def _is_ours(path: Path) -> bool:
+    return path.is_file() and MARK.encode() in path.read_bytes()
+
+
+def _may_replace(path: Path) -> bool:
+    return not path.exists() or _is_ours(path)

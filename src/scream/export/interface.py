@@ -15,9 +15,10 @@ from scream.control.adaptive import health
 from scream.control.adaptive.stages import Stages
 from scream.control.controller import Controller, frame_of
 from scream.control.loop import Loop
-from scream.control.outlook import REFERENCE, X_MIN, Outlook
+from scream.control.outlook import REFERENCE, X_MAX, X_MIN, Y_MIN, Outlook
 from scream.control.sensing import MISSING
 from scream.export.c99.program import Entry, Reals
+from scream.models.limits import Actuator
 from scream.models.preview import PARTS
 
 STATUS_REFUSED, STATUS_DONE, STATUS_NEWS = -1, 0, 1
@@ -66,6 +67,13 @@ def entries(controller: Controller) -> list[Entry]:
             (loop, INT),
             "Makes the next action equal the last one applied, and fades to the controller's own over `steps`.",
         ),
+        Entry(
+            "set_limits",
+            set_limits,
+            (loop.actuator, inputs, inputs, inputs),
+            "The actuator's range, and its largest change in a step, from the next step on. INFINITY is no limit. "
+            "Every limit is kept, but only those that were finite at the export are planned for.",
+        ),
         Entry("sensor_fault", sensor_fault, (loop, INT), "The fault that one reading had at the last step."),
     ]
     if len(loop.forecast):
@@ -78,6 +86,11 @@ def entries(controller: Controller) -> list[Entry]:
         )
         if width:
             found.append(Entry(f"preview_{PARTS[part]}", preview, (loop.outlook, part, Reals((None, width))), about))
+    for part, letter in ((X_MIN, "x"), (Y_MIN, "y")):
+        if width := int(np.diff(loop.outlook.firsts)[part]):
+            about = f"The soft limits on {letter}, {width} of each, from the next step on. INFINITY is no limit."
+            band = Reals((width,))
+            found.append(Entry(f"set_{letter}_limits", set_soft_limits, (loop.outlook, part, band, band), about))
     if isinstance(policy, Stages):
         about = "Writes the controller's account of itself to `out`, in the order of the HEALTH names above."
         found.append(Entry("health", health.assess, (loop, policy, Reals((len(health.FIGURES),))), about))
@@ -115,6 +128,35 @@ def preview(view: Outlook, part: int, rows: Array) -> int:
 @kernel
 def set_reference(view: Outlook, reference: Array) -> int:
     return preview(view, REFERENCE, reference.reshape(1, len(reference)))
+
+
+@kernel
+def _ordered(lowest: Array, highest: Array) -> bool:
+    fine = True
+    for i in range(len(lowest)):
+        fine &= lowest[i] <= highest[i] and lowest[i] <= LARGEST and highest[i] >= -LARGEST
+    return fine
+
+
+@kernel
+def set_limits(limits: Actuator, u_min: Array, u_max: Array, du_max: Array) -> int:
+    fine = _ordered(u_min, u_max)
+    for change in du_max:
+        fine &= change > 0.0
+    if not fine:
+        return STATUS_REFUSED
+    assign(limits.lowest, u_min)
+    assign(limits.highest, u_max)
+    assign(limits.fastest, du_max)
+    return STATUS_DONE
+
+
+@kernel
+def set_soft_limits(view: Outlook, part: int, lowest: Array, highest: Array) -> int:
+    if not _ordered(lowest, highest):
+        return STATUS_REFUSED
+    preview(view, part, lowest.reshape(1, len(lowest)))
+    return preview(view, part + X_MAX - X_MIN, highest.reshape(1, len(highest)))
 
 
 @kernel

@@ -26,10 +26,11 @@ class Data:
         self.fixed = {storage: names.new("_".join(storage.path)) for storage in used if storage not in facts.written}
         started = (each for each in self.changing if not each.scratch and any(each.values.tobytes()))
         self.starts = {storage: names.new("_".join(("start", *storage.path))) for storage in started}
+        self.copier = names.new("copy")
         self.records: dict[Record, str] = {}
         for storage in used:
             if isinstance(record := storage.kind.element, Record) and record not in self.records:
-                self.records[record] = names.new("_".join((prefix, *storage.path[-2:])))
+                self.records[record] = names.public("_".join((*storage.path[-2:], "fields")))
         named = dict.fromkeys(
             node
             for nodes in facts.functions.values()
@@ -60,7 +61,8 @@ class Data:
             yield from (f"}} {name};", "")
 
     def members(self) -> Iterator[str]:
-        return self._members(self._tree(), INDENT)
+        """The first and the last hold the export's identity, so an instance that is blank or cut short shows."""
+        yield from (f"{INDENT}uint32_t opening;", *self._members(self._tree(), INDENT), f"{INDENT}uint32_t closing;")
 
     def _members(self, tree: Tree, indent: str) -> Iterator[str]:
         for name, part in tree.items():
@@ -112,15 +114,23 @@ class Data:
             else:
                 yield from (heading + _remark(storage), *syntax.wrapped(text, INDENT, ""), "};")
 
+    def copier_definition(self) -> Iterator[str]:
+        if self.starts:
+            yield "/* GCC 12.2 miscompiles a memcpy of constant integers for AVX-512. `volatile` prevents that. */"
+            yield f"static void {self.copier}(void *to, const volatile void *from, size_t size)"
+            yield from ("{", f"{INDENT}for (size_t i = 0; i < size; i++) {{")
+            yield f"{2 * INDENT}((unsigned char *)to)[i] = ((const volatile unsigned char *)from)[i];"
+            yield from (f"{INDENT}}}", "}")
+
     def initialisation(self) -> Iterator[str]:
         yield f"{INDENT}memset(self, 0, sizeof *self);"
         for storage, name in self.starts.items():
-            yield from syntax.wrapped(f"memcpy({self.array(storage)}, {name}, sizeof {name});", INDENT)
+            yield from syntax.wrapped(f"{self.copier}({self.array(storage)}, {name}, sizeof {name});", INDENT)
 
     @property
     def ram(self) -> int:
         """The size of the structure, where 64-bit numbers are aligned to 8 bytes."""
-        return self._measure(self._tree())[0]
+        return _packed([(4, 4), *map(self._measure, self._tree().values()), (4, 4)])[0]
 
     @property
     def flash(self) -> int:

@@ -82,10 +82,19 @@ class Printer:
         text, binds = self._printed(expression)
         return text if binds >= least else f"({text})"
 
+    def stored(self, expression: ir.Expression, *, wide: bool, least: Binds = Binds.CHOICE) -> str:
+        """For a place that is `wide` or not. An index or a length is known to fit, and the cast says so."""
+        if self.is_wide(expression) and not wide:
+            return f"(int32_t){self.text(expression, Binds.UNARY)}"
+        return self.text(expression, least)
+
     def call(self, call: ir.Call, *results: str) -> str:
-        assert isinstance(call.callee, ir.Function)
-        arguments = ["self"] * (call.callee in self.unit.selves) + [*map(self.text, call.operands), *results]
-        return f"{self.unit.functions[call.callee]}({', '.join(arguments)})"
+        callee = call.callee
+        assert isinstance(callee, ir.Function)
+        pairs = zip(callee.parameters, call.operands, strict=True)
+        arguments = [self.stored(operand, wide=(callee, name) in self.unit.facts.wide) for name, operand in pairs]
+        arguments = ["self"] * (callee in self.unit.selves) + [*arguments, *results]
+        return f"{self.unit.functions[callee]}({', '.join(arguments)})"
 
     def _printed(self, expression: ir.Expression) -> tuple[str, Binds]:
         match expression:

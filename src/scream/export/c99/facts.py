@@ -2,16 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from scream._compiler import ir
-from scream._compiler.kinds import FLOAT, INT, Kind, Pointer, pieces
+from scream._compiler.kinds import FLOAT, INT, Kind, Pointer
 from scream.export.c99.storage import Let, Storage, base, mentioned, origins
 
 Slot: TypeAlias = Storage | tuple[ir.Function, ir.Variable | int]  # an integer numbers a function's results
 _NARROW = 2**31
+
+
+@dataclass(frozen=True)
+class _Result(ir.Expression):
+    """One of the several that a function gives."""
+
+    callee: ir.Function
+    position: int
 
 
 class Facts:
@@ -33,7 +42,8 @@ class Facts:
         private = set(self.used) - set(self.used - self._direct(stores_only=False)) - self.written
         self.narrow = {each for each in private if each.kind == Pointer(INT) and np.abs(each.values).max() < _NARROW}
         self.wide: set[Slot] = set()
-        flows = [flow for flow in self._flows() if flow[2].kind is INT and not _is_length(flow[0])]
+        flows = [flow for flow in self._flows() if flow[2].kind is INT]
+        flows = [flow for flow in flows if isinstance(flow[2], _Result) or not _is_length(flow[0])]
         while found := {to for to, owner, value in flows if to not in self.wide and self.is_wide(owner, value)}:
             self.wide |= found
 
@@ -56,8 +66,11 @@ class Facts:
                     yield (function, node.counter), function, node.start
                 elif isinstance(node, ir.Return):
                     yield from (((function, i), function, value) for i, value in enumerate(node.values))
-                elif isinstance(node, ir.Unpack):
-                    yield from (((function, each), function, node.call) for each in node.targets if each.kind is INT)
+                elif isinstance(node, ir.Unpack) and isinstance(callee := node.call.callee, ir.Function):
+                    for i, each in enumerate(node.targets):
+                        if each.kind is INT:  # it comes through a pointer, so both sides need one type
+                            yield (function, each), function, _Result(INT, callee, i)
+                            yield (callee, i), function, each
                 elif isinstance(node, ir.Call) and isinstance(node.callee, ir.Function):
                     for parameter, operand in zip(node.callee.parameters, node.operands, strict=True):
                         yield (node.callee, parameter), function, operand
@@ -107,7 +120,9 @@ class Facts:
             case ir.Element(pointer=pointer):
                 return isinstance(pointer, ir.Table) or not self.narrow.issuperset(origins(pointer))
             case ir.Call(callee=ir.Function() as callee):
-                return len(pieces(callee.result)) > 1 or (callee, 0) in self.wide
+                return (callee, 0) in self.wide
+            case _Result(callee=callee, position=position):
+                return (callee, position) in self.wide
             case Let(body=body):
                 return self.is_wide(function, body)
             case ir.Operation(name="span"):

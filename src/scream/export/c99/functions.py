@@ -11,16 +11,16 @@ from scream._compiler.kinds import BOOL, INT, Number, Pointer, pieces
 from scream._compiler.source import Source
 from scream.export.c99 import syntax
 from scream.export.c99.expressions import Binds, Printer, Unit
-from scream.export.c99.syntax import INDENT, Names
+from scream.export.c99.syntax import INDENT
 
 _COMPOUND = ("+", "-", "*", "/", "&", "|", "^")
 
 
 class FunctionWriter:
-    def __init__(self, unit: Unit, function: ir.Function) -> None:
-        self.unit, self.function, self.results = unit, function, pieces(function.result)
+    def __init__(self, unit: Unit, function: ir.Function, *, public: bool) -> None:
+        self.unit, self.function, self.results, self.public = unit, function, pieces(function.result), public
         self.mentions = _mentions(function.body)
-        self.names = Names(unit.names.taken)
+        self.names = unit.names.inner()
         own = sorted([*function.parameters, *self.mentions], key=lambda variable: ".." in variable.name)
         self.variables = {
             variable: self.names.new(variable.name.split("..")[0] + _axis(variable)) for variable in dict.fromkeys(own)
@@ -45,8 +45,10 @@ class FunctionWriter:
         parameters = [self.unit.selves[function]] if function in self.unit.selves else []
         parameters += [printer.declaration(each.kind, each, self.variables[each]) for each in function.parameters]
         for i, (kind, name) in enumerate(zip(self.results, self.outputs, strict=False)):
-            parameters.append(f"int64_t *{name}" if kind is INT else printer.declaration(kind, i, f"*{name}"))
+            parameters.append(printer.declaration(kind, i, f"*{name}"))
         call = f"{self.unit.functions[function]}({', '.join(parameters) or 'void'})"
+        if self.public and function.result is INT:  # it returns a small code
+            return f"int {call}"
         return printer.declaration(function.result, 0, call) if self._returns_directly else f"void {call}"
 
     def body(self) -> list[str]:
@@ -66,7 +68,7 @@ class FunctionWriter:
             new = [each for each in mentions if each not in self.declared and total[each] == self.mentions[each]]
             heading = ""
             for variable in new:
-                declaration = self._declaration(variable, statement)
+                declaration = self.printer.declaration(variable.kind, variable, self.variables[variable])
                 if isinstance(statement, ir.Assign) and statement.target == variable and mentions[variable] == 1:
                     fixed = self.settings[variable] == 1 and isinstance(variable.kind, Number)
                     heading = "const " * fixed + declaration
@@ -78,20 +80,20 @@ class FunctionWriter:
                 self.declared.add(variable)
             yield from self._statement(statement, indent, heading)
 
-    def _declaration(self, variable: ir.Variable, statement: ir.Statement) -> str:
-        if isinstance(statement, ir.Unpack) and variable.kind is INT:  # several results come through pointers
-            return f"int64_t {self.variables[variable]}"
-        return self.printer.declaration(variable.kind, variable, self.variables[variable])
+    def _gives_wide(self, result: int) -> bool:
+        return not self.public and (self.function, result) in self.unit.facts.wide
 
     def _statement(self, statement: ir.Statement, indent: str, declaration: str) -> Iterator[str]:
-        text = self.printer.text
+        text, stored, is_wide = self.printer.text, self.printer.stored, self.printer.is_wide
         match statement:
             case ir.Assign(target=target, value=ir.Operation(name=name, operands=(left, right))) if (
-                left == target and name in _COMPOUND
+                left == target and name in _COMPOUND and is_wide(right) <= is_wide(target)
             ):
                 yield from syntax.wrapped(f"{text(target)} {name}= {text(right)};", indent)
             case ir.Assign(target=target, value=value):
-                yield from syntax.wrapped(f"{declaration or text(target)} = {text(value)};", indent)
+                yield from syntax.wrapped(
+                    f"{declaration or text(target)} = {stored(value, wide=is_wide(target))};", indent
+                )
             case ir.Unpack(targets=targets, call=call):
                 yield from syntax.wrapped(
                     f"{self.printer.call(call, *(f'&{text(each)}' for each in targets))};", indent
@@ -106,10 +108,10 @@ class FunctionWriter:
             case ir.Jump(word=word):
                 yield f"{indent}{word};"
             case ir.Return(values=(value,)) if self._returns_directly:
-                yield from syntax.wrapped(f"return {text(value)};", indent)
+                yield from syntax.wrapped(f"return {stored(value, wide=self._gives_wide(0))};", indent)
             case ir.Return(values=values):
-                for name, value in zip(self.outputs, values, strict=True):
-                    yield from syntax.wrapped(f"*{name} = {text(value)};", indent)
+                for i, (name, value) in enumerate(zip(self.outputs, values, strict=True)):
+                    yield from syntax.wrapped(f"*{name} = {stored(value, wide=self._gives_wide(i))};", indent)
                 if statement is not self.function.body[-1]:
                     yield f"{indent}return;"
 
@@ -131,16 +133,17 @@ class FunctionWriter:
 
     def _range(self, loop: ir.For) -> str:
         printer, counter = self.printer, self.variables[loop.counter]
-        start, stop = printer.text(loop.start), printer.text(loop.stop, Binds.SUM)
+        wide = printer.is_wide(loop.counter)
+        start, stop = printer.text(loop.start), printer.stored(loop.stop, wide=wide, least=Binds.SUM)
         changed = {node.target for node in ir.walk(loop.body) if isinstance(node, ir.Assign)}
         if ir.reads_memory([loop.stop]) or not changed.isdisjoint(ir.walk([loop.stop])):
-            end = Names(self.names.taken).new(f"{counter}_end")
+            end = self.names.inner().new(f"{counter}_end")
             start, stop = f"{start}, {end} = {stop}", end
         if isinstance(loop.rising, ir.Constant):
             test = f"{counter} {'<' if loop.rising.value else '>'} {stop}"
         else:
             test = f"{printer.text(loop.rising)} ? {counter} < {stop} : {counter} > {stop}"
-        step = {"1": "++", "-1": "--"}.get(text := printer.text(loop.step), f" += {text}")
+        step = {"1": "++", "-1": "--"}.get(text := printer.stored(loop.step, wide=wide), f" += {text}")
         return f"{printer.declaration(INT, loop.counter, counter)} = {start}; {test}; {counter}{step}"
 
 

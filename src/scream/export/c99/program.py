@@ -1,7 +1,6 @@
 """From kernels and one state to the parts of a C file."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,27 +71,27 @@ class Translation:
             if found <= fixed and not facts.unread:
                 break
             fixed, unread = fixed | found, unread | facts.unread
-        public = [f"{prefix}_{name}" for name in ("real", "init", *(entry.name for entry in entries))]
-        names = Names([*TAKEN, prefix, *public])
+        names = Names(TAKEN, prefix)
         self.unit = Unit(facts, Data(prefix, facts, everything, names, single=single), names)
         self.ram = self.unit.data.ram
 
-    def program(self) -> Program:
+    def program(self, guard: Sequence[str] = ()) -> Program:
+        """Each public function starts with the lines of `guard`."""
         unit, data = self.unit, self.unit.data
         public = dict(zip(self.roots, self.entries, strict=True))
         for function, nodes in unit.facts.functions.items():
             self._name(function, nodes, public.get(function))
         program = Program(self.ram, data.flash)
         for function in unit.facts.functions:
-            writer = FunctionWriter(unit, function)
+            writer = FunctionWriter(unit, function, public=function in public)
             if function in public:
-                prototype = re.sub(r"^int\d+_t", "int", writer.prototype())  # public functions return small codes
+                prototype = writer.prototype()
                 program.prototypes += [
                     *syntax.comment(public[function].about),
                     *syntax.wrapped(f"{prototype};", ""),
                     "",
                 ]
-                heading, unused = syntax.wrapped(prototype, ""), self._unused(function, writer)
+                heading, unused = syntax.wrapped(prototype, ""), [*self._unused(function, writer), *guard]
             else:
                 heading, unused = writer.documentation() + syntax.wrapped(f"static {writer.prototype()}", ""), []
             program.functions += [*heading, "{", *unused, *writer.body(), "}", ""]
@@ -103,7 +102,7 @@ class Translation:
             settings=list(data.settings()),
             constants=list(data.definitions(data.fixed)),
             starts=list(data.definitions(data.starts)),
-            helpers=unit.helper_definitions(),
+            helpers=[*unit.helper_definitions(), *data.copier_definition()],
             initialisation=list(data.initialisation()),
         )
 
@@ -115,7 +114,7 @@ class Translation:
         needs = [unit.selves[callee] for callee in callees(nodes) if callee in unit.selves]
         if entry or needs or not unit.facts.written.isdisjoint(mentioned(function.body)):
             changes = function in unit.facts.writers or not all(each.startswith("const ") for each in needs)
-            unit.selves[function] = f"{'' if changes else 'const '}{self.prefix} *self"
+            unit.selves[function] = f"{'' if changes else 'const '}{self.prefix}_instance *self"
 
     def _unused(self, function: ir.Function, writer: FunctionWriter) -> list[str]:
         """A public function keeps its parameters even if this controller has no use for them."""

@@ -27,26 +27,35 @@ abort abs assert bcmp bcopy bzero calloc complex ctype div errno exit features f
 isnormal limits linux locale main malloc math memchr memcmp memcpy memmove memset printf putc puts rand random remove
 rename rewind rindex scanf signal signbit signgam stdarg stdbool stddef stderr stdin stdint stdio stdlib stdout strcat
 strchr strcmp strcpy string strings strlen system time unix DOMAIN EOF FILE HUGE HUGE_VAL INFINITY MAXFLOAT NAN NULL
-OVERFLOW SIZE_MAX UNDERFLOW
+OVERFLOW SIZE_MAX UNDERFLOW BUFSIZ atexit atof atoi atol bsearch clock fclose feof ferror fflush fgetc fgets fopen
+fprintf fputc fputs fread fscanf fseek ftell fwrite getchar getenv getline labs perror putchar qsort raise realloc
+select setbuf snprintf sprintf srand sscanf strncpy strtod strtol tmpfile
 """
 KEYWORDS = frozenset(_KEYWORDS.split())  # of C, of C++ and of some embedded compilers
 RESERVED = KEYWORDS | {*_LIBRARY.split(), *(name + suffix for name in _MATHS.split() for suffix in ("", "f", "l"))}
 
 
 class Names:
-    """Hands out identifiers that are all different."""
+    """Hands out identifiers that are all different. Those that start with `prefix` and _ are kept for the header."""
 
-    def __init__(self, taken: Iterable[str]) -> None:
-        self.taken = set(taken)
+    def __init__(self, taken: Iterable[str], prefix: str) -> None:
+        self.taken, self.prefix = set(taken), prefix
+
+    def inner(self) -> "Names":
+        return Names(self.taken, self.prefix)
 
     def new(self, wish: str) -> str:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", wish).strip("_")
-        stem = stem if stem[:1].isalpha() else f"v{stem}"
-        name = next(
-            each
-            for each in itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2)))
-            if each not in self.taken
-        )
+        while not stem[:1].isalpha() or f"{stem}_".lower().startswith(f"{self.prefix}_".lower()):
+            stem = f"v{stem}"
+        return self._first_free(stem)
+
+    def public(self, suffix: str) -> str:
+        return self._first_free(f"{self.prefix}_{suffix}")
+
+    def _first_free(self, stem: str) -> str:
+        candidates = itertools.chain([stem], (f"{stem}_{i}" for i in itertools.count(2)))
+        name = next(each for each in candidates if each not in self.taken)
         self.taken.add(name)
         return name
 
