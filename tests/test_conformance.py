@@ -21,8 +21,30 @@ RIVALS = {
         scream.DisturbanceResponseControl: {"memory": 3, "step_size": 0.01, "radii": 1},
         scream.BanditGPC: {"memory": 3, "step_size": 0.01, "exploration": 0.1, "radii": 1, "seed": 3},
         scream.HInfinity: {},
+        scream.MARC: {"memory": 3, "step_size": 0.1, "meta_rate": 5, "horizon": 100, "radii": 1},
+        scream.ProDR: {"memory": 2, "radius": 0.5, "delay": 3, "horizon": 100}
+        | dict.fromkeys(("curvature", "ridge", "meta_rate", "penalty"), 0.1),
     }.items()
 }
+RIVALS |= {
+    f"LearnerControl, {name}": lambda learner=learner: scream.LearnerControl(
+        *PROBLEM, learner, memory=2, radii=1, **LIMITS
+    )
+    for name, learner in {
+        "compiled": scream.AutoScream,
+        "oracle": lambda domain: scream.Sword(domain, step_sizes=[0.1, 1], meta_rate=1),
+        "values": lambda domain: scream.BanditDescent(domain, step_sizes=[0.1, 1], meta_rate=1, exploration=0.1),
+    }.items()
+}
+RIVALS |= {
+    f"ExploreThenCommit, {steps}": lambda steps=steps: scream.ExploreThenCommit.from_bounds(
+        scream.Plant(0.2, 1), scream.QuadraticCost(1, 1), horizon=steps, disturbance_bound=1
+    )
+    for steps in (200, 700)  # it commits before the copies are taken, and after
+}
+RIVALS["ScreamControl, lazy"] = lambda: scream.ScreamControl.from_bounds(
+    scream.Plant(0.2, 1), scream.QuadraticCost(1, 1), horizon=200, disturbance_bound=1, lazy=True
+)
 ALL = everything() | NEWER | RIVALS
 BALL = scream.Ball(2, 1)
 

@@ -26,6 +26,7 @@ LAYERS = [
     "interop",
     "export",
     "studies",
+    "live",
     "cli",
 ]
 

@@ -15,13 +15,17 @@ from scream.control.baselines.feedback import Baseline as Baseline
 from scream.control.baselines.feedback import DisturbanceObserver as DisturbanceObserver
 from scream.control.baselines.fxlms import FilteredXLMS as FilteredXLMS
 from scream.control.baselines.h_infinity import HInfinity as HInfinity
+from scream.control.baselines.marc import MARC as MARC
 from scream.control.baselines.mpc import OffsetFreeMPC as OffsetFreeMPC
+from scream.control.baselines.prodr import ProDR as ProDR
 from scream.control.baselines.response import DisturbanceResponseControl as DisturbanceResponseControl
 from scream.control.controller import Controller as Controller
 from scream.control.custom import CustomController as CustomController
+from scream.control.paper.any_learner import LearnerControl as LearnerControl
 from scream.control.paper.policies import DisturbanceActionPolicy as DisturbanceActionPolicy
 from scream.control.paper.scream import GPC as GPC
 from scream.control.paper.scream import ScreamControl as ScreamControl
+from scream.control.paper.unknown import ExploreThenCommit as ExploreThenCommit
 from scream.errors import DivergenceError as DivergenceError
 from scream.errors import ScreamWarning as ScreamWarning
 from scream.export.c import Export as Export

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
+from scream.analysis.adversary import adversary, lower_bound
 from scream.control.paper import constants as _constants
 from scream.control.paper.constants import ControlConstants
 from scream.learning import tuning
@@ -26,6 +27,7 @@ from scream.models.plant import Plant
 
 __all__ = [
     "ControlConstants",
+    "adversary",
     "anytime_scream",
     "control_constants",
     "corollary_11",
@@ -34,11 +36,13 @@ __all__ = [
     "doubling_scream",
     "equation_29",
     "lazy_scream",
+    "lazy_scream_control",
     "lemma_18",
     "lemma_19",
     "lemma_20",
     "lemma_21",
     "lemma_22",
+    "lower_bound",
     "theorem_1",
     "theorem_2",
     "theorem_4",
@@ -358,6 +362,18 @@ def theorem_4(constants: ControlConstants, *, horizon: int, path_length: float =
     `path_length` is that of policies on w = E d, as `hindsight.best_policy(acts_on="w")` gives it.
     """
     return 2 * theorem_16(constants, horizon=horizon) + theorem_2(
+        horizon=horizon,
+        gradient_bound=constants.gradient_bound,
+        diameter=constants.diameter,
+        switching_weight=constants.switching_weight,
+        path_length=path_length,
+    )
+
+
+@_checked
+def lazy_scream_control(constants: ControlConstants, *, horizon: int, path_length: float = 0.0) -> float:
+    """The same for `ScreamControl.from_bounds(lazy=True)`, with `lazy_scream` in place of Theorem 2."""
+    return 2 * theorem_16(constants, horizon=horizon) + lazy_scream(
         horizon=horizon,
         gradient_bound=constants.gradient_bound,
         diameter=constants.diameter,

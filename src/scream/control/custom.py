@@ -1,12 +1,13 @@
 """A controller of the user's own, in plain Python."""
 
-from typing import NamedTuple
+import inspect
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from scream import _checks
-from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import assign
 from scream._state import Scratch
@@ -55,10 +56,30 @@ class CustomController(Controller):
     ) -> None:
         self._start(self._prepare(plant, cost, K, u_min, u_max, du_max), Chosen(np.zeros(len(plant.inputs))))
 
-    def offset(self) -> ArrayLike:
-        """What to add to -K x at this step, given `self.state` and `self.disturbance`. It is 0 unless you write it."""
+    def offset(self, *args: Any, **named: Any) -> ArrayLike:
+        """What to add to -K x at this step, given `self.state` and `self.disturbance`. It is 0 unless you write it.
+
+        Yours is passed whichever of these it names. At step 0 they are `self.cost`, and the actuator at rest.
+
+        - `last_cost`: the previous step's cost, which is revealed only now, with its `value` and `gradient`;
+        - `last_action`: what was really applied at that step.
+        """
         return np.zeros(len(self.plant.inputs))
 
+    def _price(self, cost: Cost) -> bool:
+        self._last_cost = cost
+        return super()._price(cost)
+
     def _interject(self) -> None:
-        chosen: Array = self._state.policy.offset
-        chosen[:] = _checks.vector("the offset", self.offset(), len(chosen))
+        frame, chosen = self._state.loop, self._state.policy.offset
+        known = {
+            "last_cost": self._last_cost if frame.now["priced"][0] else self.cost,
+            "last_action": frame.action.copy(),
+        }
+        named = {name: known[name] for name in _named(type(self)) if name in known}
+        chosen[:] = _checks.vector("the offset", self.offset(**named), len(chosen))
+
+
+@cache
+def _named(kind: type[CustomController]) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind.offset).parameters)

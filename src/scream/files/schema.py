@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from scream._printable import printable
 from scream.files.reading import Columns, TimeUnit
 from scream.files.sections import Positive, Section, Step
 from scream.files.signal_schema import (
@@ -15,6 +16,8 @@ from scream.files.signal_schema import (
 )
 
 VERSION = 3
+
+Text = Annotated[str, AfterValidator(printable)]
 
 
 def _budget(value: Any) -> Any:
@@ -54,10 +57,10 @@ class PlantSection(DynamicsSection):
     sensor_covariance: Any = None
     sensor_min: Any = None
     sensor_max: Any = None
-    states: list[str] | None = None
-    inputs: list[str] | None = None
-    outputs: list[str] | None = None
-    disturbances: list[str] | None = None
+    states: list[Text] | None = None
+    inputs: list[Text] | None = None
+    outputs: list[Text] | None = None
+    disturbances: list[Text] | None = None
 
 
 class OtherPlantSection(DynamicsSection):
@@ -137,8 +140,8 @@ class NoiseSection(Section):
 
 class ScenarioFile(Section):
     version: int = VERSION
-    title: str | None = None
-    credit: str | None = None
+    title: Text | None = None
+    credit: Text | None = None
     seed: Step = 0
     plant: PlantSection
     cost: CostSection

@@ -10,7 +10,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
 from scream._state import Scalars, leaves, scalars
-from scream._stateful import Stateful
+from scream._stateful import Stateful, kernel_of
 from scream.learning.domains import Domain, check_domain, is_built_in
 from scream.learning.overriding import overrides
 from scream.learning.pool import FINE, REFUSED, Members
@@ -157,8 +157,10 @@ class CompiledLearner(Learner):
         points[...] = [self.domain.project(point) for point in points]
 
     def _on_stream(self, stream: Stream) -> Callable[[int], int] | None:
-        plain = self._is_compiled() and not overrides(self, "update", "decision", "weights", "queries")
-        return self._stream_round(stream) if plain else None
+        return self._stream_round(stream) if self._is_plain() else None
+
+    def _is_plain(self) -> bool:
+        return self._is_compiled() and not overrides(self, "update", "decision", "weights", "queries")
 
     def _stream_round(self, stream: Stream) -> Callable[[int], int]:
         return bind(gradient_round, self._members, stream, self._kernel, 0)
@@ -194,6 +196,12 @@ def engine(learner: Learner) -> Engine | None:
     if "_members" not in vars(learner):
         return None
     return Engine(learner._members, learner._on_stream, learner._report)  # noqa: SLF001
+
+
+def compiled_round(learner: Learner) -> Round | None:
+    """The bound kernel that takes a gradient, if it does exactly what `update` does."""
+    plain = isinstance(learner, CompiledLearner) and learner.feedback == "gradient" and learner._is_plain()  # noqa: SLF001
+    return kernel_of(learner) if plain else None
 
 
 def check_learner(name: str, learner: Learner) -> None:

@@ -141,17 +141,17 @@ def simulate(
         _check_briefing(stage, controller)
         if controller.steps:  # a run that carries on finds the controller's last actions on their way
             stage.world.earlier[:] = _actions_on_their_way(controller, true.delay)
-    met = [true]
-    quadratic = all(isinstance(each, QuadraticCost) for each in books.costs)
-    if is_compiled(controller) and quadratic and not asked and not callable(disturbance):
-        take_steps = _compiled(stage, controller)
-    else:
-        take_steps = _by_hand(stage, controller, asked, met, disturbance)
+    met, driven = [true], None  # the kernel for which `take_steps` was made
+    plain = all(isinstance(each, QuadraticCost) for each in books.costs) and not asked and not callable(disturbance)
+    take_steps = by_hand = _by_hand(stage, controller, asked, met, disturbance)
 
     t, piece = 0, min(max(len(d) // 500, 16), 2000)
     while t < len(d):
         stop = min(t + piece, len(d))
         while t < stop:
+            kernel = kernel_of(controller) if plain and is_compiled(controller) else None
+            if kernel is not driven:  # `update` makes a new one
+                driven, take_steps = kernel, by_hand if kernel is None else _compiled(stage, controller)
             t = take_steps(t, stop if recorder is None else min(stop, t - t % every + every))
             if recorder is not None and t % every == 0:
                 recorder(t - 1)

@@ -55,6 +55,12 @@ class GradientController(Controller):
         descent = self._descent()
         if (abs(descent.gradient) <= _checks.LARGEST).all():
             report_promises(descent.pool.promised, descent.pool.now)
-        elif not self._overflowed:
-            self._overflowed = True
-            warn("the policy's gradient overflowed, and such rounds are not learnt from; lower the step size or radii")
+        else:
+            self._overflowed = warn_of_overflow(self._overflowed)
+
+
+def warn_of_overflow(told: bool) -> bool:
+    """Warns, unless the user has been `told`. From then on they have been."""
+    if not told:
+        warn("the policy's gradient overflowed, and such rounds are not learnt from; lower the step size or radii")
+    return True

@@ -4,7 +4,7 @@ For a held M, the state is linear in M: y = free + sensitivity @ M. Block i of t
 as it was i - 1 steps ago, so a step computes one new block, and its time is linear in the memory.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,11 @@ from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.loop import FINE, NEWS, Loop
 from scream.learning import descents
-from scream.learning.descents import Descents
 from scream.models.model import Model
 
 
 class Reduction(NamedTuple):
-    pool: Descents
+    pool: Any  # its `decision` is M
     closed_loop: Constant
     powers: Constant  # (state, state, j): C^j for j <= H; no j at all for the exact gradient
     impulses: Constant  # (state, input, j): C^j B
@@ -35,7 +34,7 @@ class Reduction(NamedTuple):
     memory: int
 
 
-def reduction(model: Model, pool: Descents, memory: int, *, truncated: bool) -> Reduction:
+def reduction(model: Model, pool: Any, memory: int, *, truncated: bool) -> Reduction:
     size, m = model.B.shape
     channels = len(pool.decision) // (memory * m)
     powers = np.zeros((memory + 1 if truncated else 0, size, size))
@@ -61,32 +60,43 @@ def reduction(model: Model, pool: Descents, memory: int, *, truncated: bool) -> 
 
 @kernel
 def respond(loop: Loop, policy: Reduction) -> int:
-    status = FINE
-    if loop.now[0]["steps"] > 0:
-        status = descend(policy, loop)
-        if policy.powers.shape[2]:
-            advance(policy, loop, loop.sensing.w)
-        else:
-            advance(policy, loop, loop.sensing.d)
-            add_scaled(policy.untruncated, 1.0, loop.sensing.w)
-    act(policy, loop)
+    status = descend(policy, loop) if loop.now[0]["steps"] > 0 else FINE
+    follow(loop, policy)
     return status
 
 
 @kernel
+def follow(loop: Loop, policy: Reduction) -> int:
+    """All of a step but the learning."""
+    if loop.now[0]["steps"] > 0:
+        hear(policy, loop)
+    act(policy, loop)
+    return FINE
+
+
+@kernel
 def descend(policy: Reduction, loop: Loop) -> int:
-    _differentiate(policy, loop)
+    gradient_at(policy, loop, 0)
     return NEWS if descents.learn(policy.pool, policy.gradient) else FINE
 
 
 @kernel
-def _differentiate(policy: Reduction, loop: Loop) -> None:
-    """The gradient of the last round's unary loss, from the cost's gradient at (y, v)."""
+def hear(policy: Reduction, loop: Loop) -> None:
+    if policy.powers.shape[2]:
+        advance(policy, loop, loop.sensing.w)
+    else:
+        advance(policy, loop, loop.sensing.d)
+        add_scaled(policy.untruncated, 1.0, loop.sensing.w)
+
+
+@kernel
+def gradient_at(policy: Reduction, loop: Loop, probe: int) -> None:
+    """The gradient of the last round's unary loss, from the cost's gradient at that probe's (y, v)."""
     n, m, size = len(loop.reference), len(loop.action), len(policy.gradient)
-    in_action, in_state = loop.probes.gradients[0, n : n + m], policy.y
+    in_action, in_state = loop.probes.gradients[probe, n : n + m], policy.y
     clear(in_state)
-    assign(in_state[:n], loop.probes.gradients[0])
-    assign(in_state[len(in_state) - len(loop.probes.moves) :], loop.probes.gradients[0, n + m :])
+    assign(in_state[:n], loop.probes.gradients[probe])
+    assign(in_state[len(in_state) - len(loop.probes.moves) :], loop.probes.gradients[probe, n + m :])
     add_rows(in_state, -1.0, in_action, loop.K)
     channels, at = len(policy.history), np.uint64(0)
     for _ in range(policy.memory):
@@ -127,8 +137,18 @@ def advance(policy: Reduction, loop: Loop, signal: Array) -> None:
 
 @kernel
 def act(policy: Reduction, loop: Loop) -> None:
-    """Sets the offset, and the probe (y, v) of Definition 2 for the policy now held."""
-    now, M, y, history = policy.now[0], policy.pool.decision, policy.y, policy.history
+    """Sets the offset and the first probe, for the policy now held."""
+    foresee(policy, loop, policy.pool.decision, 0)
+    product(policy.y, policy.closed_loop, policy.untruncated)
+    add_product(policy.y, 1.0, loop.B, loop.feedforward)
+    for i in range(len(policy.y)):
+        policy.untruncated[i] = flushed(policy.y[i])
+
+
+@kernel
+def foresee(policy: Reduction, loop: Loop, M: Array, probe: int) -> None:
+    """Sets the offset of M, and a probe to the (y, v) that Definition 2 gives it."""
+    now, y, history = policy.now[0], policy.y, policy.history
     n, m, at = len(loop.reference), len(loop.action), np.uint64(0)
     clear(loop.offset)
     for lag in range(now["newest"], now["newest"] + policy.memory):
@@ -145,14 +165,19 @@ def act(policy: Reduction, loop: Loop) -> None:
         if policy.powers.shape[2]:
             for c in range(len(y)):
                 y[i] += dot(policy.powers[i, c], history[c, now["newest"] :])
-    point = loop.probes.points[0]
+    point = loop.probes.points[probe]
     for i in range(n):
         point[i] = y[i] - loop.reference[i]
     for k in range(m):
         point[n + k] = loop.feedforward[k] + loop.offset[k] - dot(loop.K[k], y)
     assign(point[n + m :], y[len(y) - len(loop.probes.moves) :])
 
-    product(y, policy.closed_loop, policy.untruncated)
-    add_product(y, 1.0, loop.B, loop.feedforward)
-    for i in range(len(y)):
-        policy.untruncated[i] = flushed(y[i])
+
+def linearised(policy: Reduction, loop: Loop) -> tuple[Array, Array]:
+    """The last round's probe for any M, as origin + slopes @ M."""
+    n, m, start = len(loop.reference), len(loop.action), policy.now["newest_block"][0]
+    states = policy.sensitivity[:, start : start + len(policy.gradient)]
+    offsets = np.eye(m)[:, None, :, None] * policy.regressor.reshape(policy.memory, m, -1)
+    actions = offsets.reshape(m, -1) - loop.K @ states
+    slopes = np.vstack([states[:n], actions, states[len(states) - len(loop.probes.moves) :]])
+    return loop.probes.points[0] - slopes @ policy.pool.decision, slopes
