@@ -2,7 +2,8 @@
 
 import pytest
 
-from scream.files.layout import find_layout, split
+from scream.files.layout import find_layout
+from scream.files.names import parts
 
 BODY = "0,1.5,2.5 / 1,1.6,2.6 / 2,1.7,2.7"
 CASES = {  # rows, the wanted columns, and (header, first sample)
@@ -11,7 +12,7 @@ CASES = {  # rows, the wanted columns, and (header, first sample)
     "no header": (BODY, [2], (None, 0)),
     "no header, and digits for positions": ("1,2,3 / 2,3,4", ["2", "3"], (None, 0)),
     "a header, and digits for positions": (f"t,u,y / {BODY}", ["u", "3"], (0, 1)),
-    "digits that a sample happens to have": ("t,u / 1500,2 / 1,2", ["1500"], None),
+    "digits that a sample happens to have": ("t,u / 1500,2 / 1,2", ["1500"], (0, 1)),
     "titles": (f"Rig 7 / Made,2024-01-05 /  / t,u,y / {BODY}", [], (3, 4)),
     "a title that is a date": (f"2024-01-05,, / t,u,y / {BODY}", [], (1, 2)),
     "a title that is a count": (f"400 / {BODY}", [], (None, 1)),
@@ -42,7 +43,7 @@ CASES = {  # rows, the wanted columns, and (header, first sample)
     "names that are all numbers": ("101,102 / 1.5,2.5", ["101"], (0, 1)),
     "names that count the columns": (f"0,1,2 / {BODY}", ["1", "2"], (0, 1)),
     "a name with a comma": ("n;Power, W;y / 0;1;2", ["Power, W,y"], (0, 1)),
-    "a name that only samples have": ("t,tag,value / 0,u,1.5 / 0,y,2.5", ["u"], None),
+    "a name that only samples have": ("t,tag,value / 0,u,1.5 / 0,y,2.5", ["u"], (0, 1)),
     "a header beneath a table of settings": ("1,2,3 / t,u,y / 0,1.5,2.5", ["u"], (1, 2)),
     "a footer": (f"t,u,y / {BODY} / Rows,3", [], (0, 1)),
     "nothing but words": ("a,b / c,d", [], None),
@@ -57,4 +58,4 @@ def test_the_header_and_the_first_sample(text, wanted, expected):
 
 
 def test_commas_part_names_unless_a_name_has_them():
-    assert split("power, w,Temp, C, y", ["Power, W", "Temp, C", "Temp", "y"]) == ["power, w", "Temp, C", "y"]
+    assert parts(["power, w,Temp, C, y"], ["Power, W", "Temp, C", "Temp", "y"]) == ["power, w", "Temp, C", "y"]

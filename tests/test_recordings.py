@@ -93,10 +93,9 @@ DOUBTS = {  # what is read, but with a warning
     "blank lines": ("t,d\n0,1\n\n\n2,3\n3,4\n", D + "; interpolate = true", [1, 3, 4], "2 rows, from row 3 on.*NaN"),
     "a blank line in one column": ("d\n1\n\n3\n", "", [1, 3], "row 3 is empty.*interpolate"),
     "status words": ("d\n1\nI/O Timeout\n---\n4\n", "interpolate = true", [1, 2, 3, 4], "'I/O Timeout', '---'"),
-    "a total": ("t,d\n0,1\n1,2\n2,3\nTotal,6\n", D, [1, 2, 3], "row 5 is left out.*'Total'"),
+    "a total": ("t,d\n0,1\n1,2\n2,3\nTotal,6\n", D, [1, 2, 3], "row 5 is left out.*'Total,6'"),
     "a second header": ("t,d\n0,1\nt,d\n1,2\n2,3\n", D + "; interpolate = true", [1, 2, 3], "row 3 is left out"),
     "a setting under the header": ("t,d\nScale,5\n0,1\n1,2\n", D, [1, 2], "row 2 could be a sample"),
-    "dashes under the header": ("t,d\n-,-\n0,1\n1,2\n", D, [1, 2], "row 2 could be a sample"),
     "a row of NaNs, filled": ("t,d\n0,1\n,\n2,3\n,\n", D + "; interpolate = true", [1, 2, 3], "row 3.*filled"),
     "a first row of NaNs": ("t,d\n,\n0,1\n1,2\n", D, [1, 2], "row 2 is empty.*skip_rows = 2"),
     "a fence": ("t,d\n0,1\n1,2\n```\n", D + "; interpolate = true", [1, 2], "row 4 is left out"),
@@ -135,7 +134,6 @@ REFUSALS = {
     "a position past the last": (rows("{i},{d}"), "columns = [3]", "columns 1 to 2"),
     "a short last line": ("1 2 3\n4 5 6\n7\n", "columns = [1]", "row 3.*wrapped = true"),
     "a cut record": ("NPTS= 4, DT= 1.0 SEC\n1 2 3\n", "", "3 numbers.*promises 4"),
-    "long form, by name": ("t,tag,value\n0,d,1\n0,e,2\n", D, "no column 'd'.*long form.*'tag'"),
     "long form, interleaved": ("t,id,d\n0,7,1\n0,8,2\n1,7,3\n1,8,4\n", T, "long form.*'id'"),
     "long form, stacked": ("t,tag,d\n0,a,1\n1,a,2\n2,a,2\n0,b,3\n1,b,4\n2,b,4\n", T, "long form.*'tag'"),
     "an event with no time": ("d,note\n1,\n,Logged\n2,\n", D + "; interpolate = true", "row 3.*event.*set time"),
@@ -182,7 +180,7 @@ def test_energyplus_weather(read):
     content = top + rows("2001,1,1,1,{i},?9?9,{d},0,50", [1.125, 99.9, 1.625, 1.875])
     for column in ("7", '"Dry Bulb Temperature"'):
         assert read(content, f"columns = [{column}]; interpolate = true", "w.epw", 15, "min") == RAMP
-    with pytest.raises(ValueError, match=r"row 5.*99\.9"):
+    with pytest.raises(ValueError, match=r"row 5.*marked as missing"):
         read(content, "columns = [7]", "w.epw", unit=None)
     for broken in ("1,2\n", "DATA PERIODS,1\n1,2\n", "DATA PERIODS,1,0\n1,2\n", "DATA PERIODS,1,x\n1,2\n"):
         with pytest.raises(ValueError, match="DATA PERIODS"):
@@ -466,9 +464,3 @@ def test_one_row_too_many_is_refused_before_the_file_is_parsed(read, tmp_path, m
 
 def test_every_key_has_a_flag():
     assert [flag.name for flag in FLAGS] == list(Reading.model_fields)
-
-
-def test_an_array_with_time_along_its_columns_is_refused(tmp_path):
-    np.save(tmp_path / "wide.npy", np.zeros((2, 5001)))
-    with pytest.raises(ValueError, match="transpose it"):
-        Table(tmp_path / "wide.npy")

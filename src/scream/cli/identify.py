@@ -15,6 +15,7 @@ from scream.cli.reading import reads_tables
 if TYPE_CHECKING:
     from scream._checks import Array
     from scream.files.reading import Reading
+    from scream.files.tables import Table
     from scream.identification.fitting import Identification
     from scream.models.laws import PID
 
@@ -72,7 +73,7 @@ def identify(
         from scream.studies import figures, fit_figure
 
         def read(path: Path) -> Table:
-            return Table(path, [*inputs, *outputs], LogFlags(**reading.model_dump(exclude_unset=True)))
+            return Table(path, [*inputs, *outputs], LogFlags(**reading.model_dump(exclude_unset=True)), inputs)
 
         def signals(table: Table) -> dict[str, Any]:
             return {"inputs": table.numbers(inputs), "outputs": table.numbers(outputs), "time": table.times("s")}
@@ -92,9 +93,9 @@ def identify(
             first, logs = tables[0], [signals(table) for table in tables]
             base = _base(loops, *(logs[0][kind].shape[1] for kind in ("inputs", "outputs")))
             several = {key: [each[key] for each in logs] for key, value in logs[0].items() if value is not None}
-            stated = first.period if dt is None and reading.time is None else None  # by the file's format
-            if dt is None and stated is None:
-                first.check_unnamed_times([*inputs, *outputs])
+            stated = first.period if dt is None and logs[0]["time"] is None else None  # by the file's format
+            if dt is None and stated is None and logs[0]["time"] is None:
+                _doubt_unnamed_times(first)
             model = fitting.identify(
                 **(several if len(logs) > 1 else logs[0]),
                 dt=stated or dt,
@@ -120,6 +121,20 @@ def identify(
         print(f"\n{textwrap.fill(f'Warning: {warning}.', 100, break_on_hyphens=False)}")
     advice = "Settle the warnings before you rely on it" if warnings else "Set your costs in it"
     print(f"\nWrote {scenario}, {residual} and {figure}. {advice}, then: scream run {scenario}")
+
+
+def _doubt_unnamed_times(table: "Table") -> None:
+    """Rows are taken as a unit of time apart. Warns if a column says otherwise."""
+    from scream.files import sampling
+
+    if (stamps := table.likely_times()) is not None:
+        fault = sampling.first_fault(stamps, step := sampling.usual_step(stamps))
+        if fault or abs(step - 1) > 0.01:
+            uneven = f", and in row {table.rows[fault.row]} {fault.told}" if fault else ""
+            table.source.warn(
+                f"it seems to have a row every {step:.6g}{uneven}, but its times were not named. So dt is 1, and all "
+                "times, a PID's too, count rows; `time`"
+            )
 
 
 def _free_name(scenario: Path, ending: str, suffix: str) -> Path:

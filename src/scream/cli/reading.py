@@ -15,7 +15,7 @@ def _flag(name: str, kind: Any, text: str, metavar: str | None = None, default: 
 
 
 FLAGS = (
-    _flag("time", str | None, "The time stamps; or the date and the time, with a comma between.", "COLUMN"),
+    _flag("time", str | None, "The time stamps. With commas between: a date and a time, or each channel's own.", "COLUMN"),
     _flag("time_unit", str | None, "Of time stamps that are numbers: ns, us, ms, s, min, h or d.", "UNIT"),
     _flag("time_format", str | None, "How time stamps are spelt, such as %Y%m%d%H%M.", "FORMAT"),
     _flag("timezone", str | None, "Of local time stamps, such as Europe/Berlin.", "ZONE"),
@@ -24,6 +24,8 @@ FLAGS = (
     _flag("header_row", int | None, "The row that names the columns, from 1; or 0 if none does.", "ROW"),
     _flag("skip_rows", int | None, "How many rows at the top hold no samples.", "ROWS"),
     _flag("wrapped", bool | None, "Whether the file is one series, written several to a line."),
+    _flag("pattern", str | None, "A regular expression to find in each line. Its named groups are columns.", "REGEX"),
+    _flag("pivot", str | None, "Of a table in long form: the columns of tags and of readings.", "TAG,VALUE"),
     _flag("separator", str | None, "The character between cells.", "CHARACTER"),
     _flag("decimal", str | None, 'The decimal mark, "." or ",", if the file leaves it in doubt.', "MARK"),
     _flag("encoding", str | None, "The text file's encoding. By default, utf-8.", "NAME"),

@@ -1,32 +1,26 @@
-"""Finds a table's header and its first sample among the rows at its top. Nothing here touches a file.
+"""Finds the table among the rows of a text file or a sheet: its header, its samples and its footer.
 
-The last rows show which columns hold values. Samples are the rows that have values there, and the header is the
-row of words above them.
+The body shows which columns hold values. Samples have values there, and the header is the row of words above them.
 """
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from scream._labels import fold
+import numpy as np
+import pandas as pd
+
+from scream.files import names
+from scream.files.numerals import NO_NAME, kind
 from scream.files.reading import Column
+from scream.files.source import Series, Source, are_empty
 
 Row = Sequence[str]
 
-MISSING = r"(?i:nan|n/a|null|#[a-z/0]+[!?]|#n/[av]|#nv)"
-_NUMBER = r"[-+\u2212]?(?:(?:\d{1,3}(?:[,.' \u00a0\u202f]\d{3})+|\d+)(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+\u2212]?\d+)?"
-_VALUE = re.compile(rf"{_NUMBER}|\d+[-/:.]\d[-+/:.,\d TZ]*(?:[AP]M|[A-Z]{{3,4}})?|(?i:true|false)")
-# Only these words keep a row that has no number from being taken for units.
-_STATUS = re.compile(
-    rf"{MISSING}|(?i:[-+]?inf(inity)?|na|none"
-    r"|.*\b(bad|err|fail|fault|invalid|missing|no data|off\b|over|timeout|un[ak]).*)"
-)
-_SPOILT = re.compile(r"(?:.*[ (<>])?[-+]?\d+[.,]\d+\)?")  # as in "about 0.5"
-_UNIT = re.compile(r".{1,3}|.*[/\[(°%^].*")
-_COMMENT = re.compile(r"[#%](?: |(?=[A-Za-z]))")
-_BODY_ROWS = 5  # that vote on which columns hold values: enough to outvote a footer
+REMARKS, BODY = 200, 50  # rows of titles, or of a footer; and those that vote on which columns hold values
+COMMENTS = ("# ", "% ")
+_UNIT = re.compile(r".{1,3}|.*[/\[(°%^].*|[-=_]+")
 
 
 class Layout(NamedTuple):
@@ -35,174 +29,160 @@ class Layout(NamedTuple):
     header: int | None
     first: int  # sample
     values: tuple[int, ...] = ()  # the columns that hold numbers or dates
-    doubtful: int | None = None  # a row that is taken for part of the header, but could be a sample
+    doubtful: bool = False  # whether the header's last row could be a sample
 
 
-def kind(cell: str) -> str:
-    """One of "empty", "value", "status" for what stands in for a reading, and "word"."""
-    text = cell.strip()
-    if not text or _VALUE.fullmatch(text):
-        return "value" if text else "empty"
-    return "status" if _STATUS.fullmatch(text) or _SPOILT.fullmatch(unicodedata.normalize("NFKC", text)) else "word"
+def top_rows(source: Source) -> int:
+    return max(source.reading.skip_rows or 0, source.reading.header_row or 0) + REMARKS + BODY
 
 
-def is_number(cell: str) -> bool:
-    return re.fullmatch(_NUMBER, cell) is not None
+def locate(source: Source, tops: dict[str, list[Row]]) -> dict[str, Layout]:
+    """Of several ways to read a file's top, those that hold a table with the most of the wanted names."""
+    keys, ranked = (source.wanted, source.reading.header_row, source.reading.skip_rows), dict[int, dict[str, Layout]]()
+    for way, rows in tops.items():
+        if found := find_layout(rows, *keys):
+            absent = names.lacking(source.wanted, () if found.header is None else rows[found.header])
+            ranked.setdefault(sum(not name.isdecimal() for name in absent), {})[way] = found
+    if not ranked:
+        remedies = f"If over {REMARKS} rows come first, `skip_rows`; if the numbers stand among words, `pattern`"
+        raise source.error(f"no rows of numbers are near its top; expected a header, then a row a step. {remedies}")
+    return ranked[min(ranked)]
 
 
-def find_layout(rows: Sequence[Row], wanted: Sequence[Column] = (), header: int | None = None) -> Layout | None:
-    """Where the header and the samples are, or None if no row has the `wanted` names, or there are no samples.
-
-    `header` is the header's row, if that is known.
-    """
-    names = [name for name in wanted if isinstance(name, str)]
-    if header is None and names:
-        return _by_names(rows, wanted, names)
-    if header is None:
-        return _by_shape(rows, wanted)
-    return _beneath(rows, header, wanted) if header < len(rows) else None
-
-
-def names_in(row: Row, wanted: Sequence[Column] = ()) -> list[str]:
-    """A header's names, on one line each and without the mark of a comment."""
-    names = [" ".join(cell.split()) for cell in row]
-    if names and _COMMENT.match(names[0]) and not any(fold(names[0]) in fold(name) for name in wanted):
-        names[0] = names[0][1:].strip()
-    return names
+def find_layout(
+    rows: Sequence[Row], wanted: Sequence[Column] = (), header_row: int | None = None, skip_rows: int | None = None
+) -> Layout | None:
+    """Where the header and the samples are, or None if there are neither. The reading keys settle what they say."""
+    shape = _by_shape([() if i < max(skip_rows or 0, header_row or 0) else row for i, row in enumerate(rows)])
+    header = _by_names(rows, wanted, shape) if header_row is None else header_row - 1
+    if header is None or not 0 <= header < len(rows):
+        first = skip_rows if header_row == 0 and skip_rows is not None else shape.first
+        return Layout(None, first, shape.values) if first < len(rows) and not header_row else None
+    if header < (skip_rows or 0):
+        return Layout(header, skip_rows or 0, shape.values)
+    present = names.in_header(rows[header], wanted)
+    return _beneath(rows, header, {at for name in names.parts(wanted, present) for at in names.find(name, present)})
 
 
-def split(option: str, present: Iterable[str]) -> list[str]:
-    """The names in a comma-separated list. A comma within one of the names `present` separates nothing."""
-    parts, known, found = option.split(","), set(map(fold, present)), []
-    while parts:
-        size = next((size for size in range(len(parts), 1, -1) if fold(",".join(parts[:size])) in known), 1)
-        found.append(",".join(parts[:size]).strip())
-        parts = parts[size:]
-    return [name for name in found if name] or [option]
+def header_names(source: Source, rows: Sequence[Row], found: Layout) -> list[str] | None:
+    """The columns' names, if they have any. Says so if the header's end is in doubt."""
+    if found.doubtful:
+        source.warn(f"row {found.first} could be a sample, but is left out. To settle it, `header_row` and `skip_rows`")
+    if found.header is None and source.reading.header_row is None and _is_numbered(rows[found.first :]):
+        doubt = f"row {found.first + 1} could be a header or data; `header_row={found.first + 1}`, or `header_row=0`"
+        if not source.wanted:
+            raise source.error(doubt)
+        source.warn(f"{doubt}. It is taken for data")
+    return None if found.header is None else names.in_header(rows[found.header], source.wanted)
 
 
-def lacking(wanted: Sequence[Column], present: Sequence[str]) -> list[str]:
-    """The wanted names that are not present."""
-    known = set(map(fold, present))
-    return [
-        name for each in wanted if isinstance(each, str) for name in split(each, present) if fold(name) not in known
-    ]
-
-
-def is_numbered(row: Row, beneath: Sequence[Row]) -> bool:
-    """Whether a row counts the columns, as pandas' default header does, above rows that are not whole numbers."""
-    cells = [cell.strip() for cell in row[bool(row and not row[0]) :]]
-    counts = any(cells == [str(start + i) for i in range(max(len(cells), 2))] for start in (0, 1))
-    return counts and any("." in cell for each in beneath for cell in each)
-
-
-def _by_names(rows: Sequence[Row], wanted: Sequence[Column], names: list[str]) -> Layout | None:
-    shape = _by_shape(rows, wanted)
-    naming = [i for i, row in enumerate(rows) if not lacking(names, names_in(row, names))]
-    if shape is None:
-        return _beneath(rows, naming[0], wanted) if naming else None
-    if above := [i for i in naming if i < shape.first]:  # a title may repeat a name, so the nearest counts
-        return _beneath(rows, above[-1], wanted)
-    width = max(map(len, rows[shape.first :]))
-    absent = lacking(names, [] if shape.header is None else names_in(rows[shape.header], names))
-    are_positions = all(name.isdecimal() and 1 <= int(name) <= width for name in absent)
-    for i in naming:
-        if any(kind(name) == "word" for name in absent):  # but not a sample that has the name for a label
-            is_header = not _values(rows[i]) & set(shape.values) or i == shape.first == len(rows) - 1
-            is_header = is_header or any(kind(rows[i][at]) == "word" for at in shape.values if at < len(rows[i]))
-        else:  # names that are numbers
-            is_header = i == shape.first and shape.header is None
-            is_header = is_header and (not are_positions or is_numbered(rows[i], rows[i + 1 :]))
-        if is_header:
-            return _beneath(rows, i, wanted)
-    return shape if are_positions else None
-
-
-def _by_shape(rows: Sequence[Row], wanted: Sequence[Column]) -> Layout | None:
-    values = _value_columns(rows)
-    if not values:
-        return None
-    kinds = [_kinds(row, values) for row in rows]
-    full = (i for i, row in enumerate(kinds) if "word" not in row and 2 * row.count("value") > len(values))
-    first = next(full, None)
-    if first is None:
-        return None
-    for i in reversed(range(first)):
-        row, words = kinds[i], kinds[i].count("word")
-        if not _filled(rows[i]):
-            continue
-        if 2 * len(rows[i]) <= len(rows[first]) or (words and 2 * _filled(rows[i]) <= len(values)):
-            break  # a title
-        if words and row[0] != "value" and ("value" not in row or not _is_wanted(values[0], wanted, ())):
-            return _beneath(rows, _top_of_header(rows, i), wanted)._replace(doubtful=None)
-        is_topmost = not any("value" not in above and "word" in above for above in kinds[:i])
-        if is_topmost and (row[0] == "word" or all(_could_be_name(rows[i], at) for at in values)):
-            return _beneath(rows, i, wanted)  # a header with numbers among its names, or with names such as "error"
-        first = i
-    return Layout(None, first, values)
-
-
-def _could_be_name(row: Row, at: int) -> bool:
-    text = row[at].strip() if at < len(row) else ""
-    return (
-        text[:1].isalpha()
-        and kind(text) == "status"
-        and not re.fullmatch(f"{MISSING}|(?i:inf|na)|{_SPOILT.pattern}", text)
-    )
-
-
-def _top_of_header(rows: Sequence[Row], row: int) -> int:
-    """Climbs from a row of units to the names: the row above is as full, and has no number."""
-    while row and _filled(rows[row - 1]) >= _filled(rows[row]) > 1 and not _values(rows[row - 1]):
-        if any(len(cell) > 16 for cell in rows[row]) or len(rows[row - 1]) < len(rows[row]):
+def footer(tail: Sequence[Row], found: Layout, width: int) -> int:
+    """How many of the last rows are remarks: they start with a word, or with no value and in another shape."""
+    count = 0
+    for i, row in enumerate(reversed(tail), 1) if found.values else ():
+        kinds, lead = _kinds(row, found.values), "".join(row[found.values[0] :][:1]).strip()
+        is_word = kinds[0] == "word" and (kinds.count("word") > 1 or re.match(r"[^-+?*.,(\d]|[-*]{4}", lead))
+        is_prose = len(row) != width and kinds[0] != "value" and kind("".join(row[:1])) in ("word", "status")
+        if is_word or (is_prose and not NO_NAME.fullmatch(row[0])):
+            count = i
+        elif _filled(row):
             break
-        row -= 1
-    return row
+    return count
 
 
-def _beneath(rows: Sequence[Row], header: int, wanted: Sequence[Column]) -> Layout:
-    """Passes over the rows of units between a header and the samples."""
-    values, first, doubtful = _value_columns(rows[header + 1 :]), header + 1, None
-    for i in range(header + 1, len(rows)):
-        row = _kinds(rows[i], values)
-        if not _filled(rows[i]):
-            continue
-        words = [
-            rows[i][at].strip() for at, each in zip(values, row, strict=True) if each == "word" and at < len(rows[i])
-        ]
-        if not _is_comment(rows[i]):
-            if "status" in row or not words or ("value" in row and not any(word.strip("-?*") for word in words)):
-                break
-            if "value" in row and (row[0] != "word" or _is_wanted(values[0], wanted, names_in(rows[header], wanted))):
-                break
-            if len(values) == _filled(rows[i]) == 1 and not _UNIT.fullmatch(words[0]):
-                break
-        is_doubtful = not _is_comment(rows[i]) and ("value" in row or not any(word.strip("-?*") for word in words))
-        first, doubtful = i + 1, i if is_doubtful else doubtful
+def samples(source: Source, frame: pd.DataFrame, found: Layout, blank: Sequence[int] = ()) -> list[Series]:
+    """The columns, less empty rows and repeats of the header. The `blank` lines are not in `frame`."""
+    for lead in (frame.iloc[:, at] for at in found.values[:1] if at < frame.shape[1]):
+        if kind(str(lead.name)) == "word" and (repeats := (lead == lead.name).to_numpy()).any():
+            source.warn_of(frame.index[repeats], "left out, as a repeat of the header")
+            frame = frame[~repeats]
+    empty = are_empty(*(column for _, column in frame.items()))
+    hollow, frame = frame.index[empty].tolist(), frame[~empty] if empty.any() else frame
+    if len(frame) and source.reading.time is None:  # else the time stamps show what is missing
+        (start, end), fills, is_single = frame.index[[0, -1]], source.reading.interpolate, frame.shape[1] == 1
+        blank = () if len(frame) > 2 and np.ptp(np.diff(frame.index)) == 0 else blank  # double spacing
+        leading, told = [row for row in hollow if row < start], "empty, or all errors, and"
+        hollow, blank = ([row for row in rows if start < row < end] for rows in (hollow, blank))
+        lost = hollow * (fills or is_single) + blank * (fills and is_single)
+        remedy = "write NaN in them" if fills else "`interpolate=true`"
+        source.warn_of(leading, f"{told} left out. If the samples start later, `skip_rows={start - 1}`")
+        source.warn_of(lost * (not is_single), f"{told} filled. If no sample is missing there, delete it")
+        source.warn_of(sorted({*hollow, *blank} - {*lost}), f"{told} left out. If samples are missing there, {remedy}")
+        frame = frame.reindex(frame.index.union(pd.Index(lost))) if lost else frame
+    return [column for _, column in frame.items()]
+
+
+def _by_shape(rows: Sequence[Row]) -> Layout:
+    """Climbs from the first row that is full of values, through those with faults, to a row of words or a title."""
+    values = _value_columns(rows)
+    kinds = [_kinds(row, values) for row in rows]
+    full = top = next((i for i, row in enumerate(kinds) if "word" not in row and 2 * row.count("value") > len(row)), -1)
+    if full < 0:
+        return Layout(None, len(rows))
+    for i in (i for i in reversed(range(full)) if _filled(rows[i])):
+        if 2 * len(rows[i]) <= len(rows[full]) or ("word" in kinds[i] and 2 * _filled(rows[i]) <= len(values)):
+            break
+        if "word" in kinds[i] and "value" not in kinds[i]:
+            while i and _is_units(rows[i], rows[i - 1]):
+                i -= 1
+            return Layout(i, full, values)
+        top = i
+    # Some of a header's names may be numbers, or all may sound like failures, as "error" does.
+    sounds_bad = {*kinds[top]} == {"status"} and not any(NO_NAME.fullmatch(cell.strip()) for cell in rows[top])
+    return Layout(top, full, values) if kinds[top][0] == "word" or sounds_bad else Layout(None, top, values)
+
+
+def _by_names(rows: Sequence[Row], wanted: Sequence[Column], shape: Layout) -> int | None:
+    """The row that has the wanted names, or else the header of `shape`."""
+    asked = [str(name) for name in names.parts([each for each in wanted if isinstance(each, str)], ())]
+    naming = [i for i, row in enumerate(rows) if asked and not names.lacking(wanted, row)]
+    if above := [i for i in naming if i < shape.first]:  # a title may repeat a name, so the nearest counts
+        return above[-1 if shape.values else 0]
+    for i in naming:
+        if any(kind(name) != "value" for name in asked):  # but not a sample that has the name for a tag
+            is_header = {*_kinds(rows[i], shape.values)} - {"value"} or i == shape.first == len(rows) - 1
+        else:
+            are_positions = all(names.find(name, [""] * len(rows[i])) for name in asked)
+            is_header = (None, i) == shape[:2] and (not are_positions or _is_numbered(rows[i:]))
+        if is_header:
+            return i
+    return shape.header
+
+
+def _beneath(rows: Sequence[Row], header: int, asked: set[int]) -> Layout:
+    """Passes over the rows of units, dashes or settings between a header and the samples."""
+    values, first, doubtful = _value_columns(rows[header + 1 :]), header + 1, False
+    for i in (i for i in range(header + 1, len(rows)) if _filled(rows[i])):
+        kinds, text = _kinds(rows[i], values), "".join(rows[i])
+        is_setting = kinds[:1] == ["word"] and asked and values[0] not in asked
+        is_lone_word = len(values) == _filled(rows[i]) == 1 and not _UNIT.fullmatch(text.strip())
+        is_sample = "status" in kinds or "word" not in kinds or is_lone_word or ("value" in kinds and not is_setting)
+        if is_sample and not text.startswith(COMMENTS):
+            break
+        first, doubtful = i + 1, "value" in kinds
     return Layout(header, first, values, doubtful)
 
 
+def _is_units(row: Row, above: Row) -> bool:
+    is_as_full = _filled(above) >= _filled(row) > 1 and len(above) >= len(row)
+    return is_as_full and max(map(len, row)) <= 16 and "value" not in map(kind, above)
+
+
+def _is_numbered(rows: Sequence[Row]) -> bool:
+    """Whether the first row counts the columns, as pandas' default header does, above some that are not whole."""
+    cells = [cell.strip() for cell in rows[0][bool(rows[0] and not rows[0][0]) :]]
+    counts = any(cells == [str(start + i) for i in range(max(len(cells), 2))] for start in (0, 1))
+    return counts and any("." in cell for row in rows for cell in row)
+
+
 def _value_columns(rows: Sequence[Row]) -> tuple[int, ...]:
-    shapes = [tuple(sorted(shape)) for row in rows if not _is_comment(row) and (shape := _values(row))]
-    votes = Counter(shapes[-_BODY_ROWS:])
-    return max(reversed(votes), key=lambda shape: votes[shape] * len(shape), default=())
-
-
-def _values(row: Row) -> frozenset[int]:
-    return frozenset(i for i, cell in enumerate(row) if _VALUE.fullmatch(cell.strip()))
+    shapes = (tuple(np.flatnonzero(np.array(_kinds(row, range(len(row))), str) == "value").tolist()) for row in rows)
+    votes = Counter([shape for shape in shapes if shape][-BODY:])
+    return max(reversed(votes), key=lambda shape: votes[shape] * len(shape) ** 2, default=())
 
 
 def _kinds(row: Row, columns: Sequence[int]) -> list[str]:
-    return ["empty" if i >= len(row) else "word" if _is_comment(row) else kind(row[i]) for i in columns]
-
-
-def _is_comment(row: Row) -> bool:
-    return bool(row) and row[0].startswith(("# ", "% "))
-
-
-def _is_wanted(column: int, wanted: Sequence[Column], names: Row) -> bool:
-    asked = {fold(name) for each in wanted for name in split(str(each), names)}
-    return not wanted or bool(asked & {str(column + 1), *map(fold, names[column : column + 1])})
+    return ["empty" if i >= len(row) else "word" if row[0].startswith(COMMENTS) else kind(row[i]) for i in columns]
 
 
 def _filled(row: Row) -> int:

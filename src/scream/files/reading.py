@@ -1,6 +1,6 @@
 """How a recording is read: one set of options, for a scenario's signals and for the command line."""
 
-import json
+import re
 import zoneinfo
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -33,6 +33,17 @@ def _zone(name: str) -> str:
     return name
 
 
+def _pattern(text: str) -> str:
+    text = re.sub(r"\(\?<(?=\w)", "(?P<", text)  # as other languages name a group
+    try:
+        named = re.compile(text).groupindex
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"expected a regular expression, but: {error}") from None
+    if not named:
+        raise ValueError(r"expected a named group for each column, as in T:(?P<temperature>[-\d.]+)")
+    return text
+
+
 Columns = Annotated[Any, AfterValidator(_columns)]
 
 
@@ -50,19 +61,21 @@ class Reading(Section):
     header_row: Step | None = None
     skip_rows: Step | None = None
     wrapped: bool | None = None
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    pivot: Columns = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
 
-    def advice(self, key: str, value: object = None) -> str:
-        """How to set a key, as the end of a message."""
-        return f"set {key}" if value is None else f"set {key} = {json.dumps(value)}"
+    def advice(self, key: str, value: str | None = None) -> str:
+        """How to set a key to a value, which is spelt as in TOML."""
+        return f"set {key}" if value is None else f"set {key} = {value}"
 
 
 class Flags(Reading):
     """The same, from a command line."""
 
-    def advice(self, key: str, value: object = None) -> str:
-        flag = ("no-" if value is False else "") + key.replace("_", "-")
-        return f"pass --{flag}" if value is None or isinstance(value, bool) else f"pass --{flag} {json.dumps(value)}"
+    def advice(self, key: str, value: str | None = None) -> str:
+        flag = "pass --" + "no-" * (value == "false") + key.replace("_", "-")
+        return flag if value in (None, "true", "false") else f"{flag} {value}"

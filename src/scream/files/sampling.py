@@ -1,17 +1,23 @@
-"""Which rows of a log are its samples, judged by their times."""
+"""Which rows of a log are its samples, judged by their times, and a channel's values at other times."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from scream._checks import Array
-
-Mask = NDArray[np.bool_]
+from scream.files.source import Mask
+from scream.identification.logs import LONGEST_GAP
 
 JITTER = 0.3  # of a step: stamps that stray further are a gap or a repeat
+_FEW = 10  # rows, whose steps may be even by chance
 _ROUNDING = 0.01  # of a step: what printing a simulator's exact times may change
+
+
+class Fault(NamedTuple):
+    row: int
+    jump: float
+    told: str
 
 
 def usual_step(times: Array) -> float:
@@ -69,22 +75,37 @@ def solver_events(times: Array, *, any_repeat: bool) -> Mask:
     return events
 
 
-def is_long_form(times: Array, labels: "pd.Series[Any]") -> bool:
-    """Whether each label has a series of its own, over the same stretch of time as the others."""
-    if not 2 <= labels.nunique() <= len(labels) / 2:
-        return False
-    series = pd.Series(times).groupby(labels.to_numpy())
-    overlap = (series.max() - series.min()).min() > np.ptp(times) / 2
-    steps = np.diff(times)
-    shared = (steps == 0).mean() > 1 / 3 or steps.min() < -np.ptp(times) / 2
-    return bool(overlap and shared and not (series.diff() <= 0).any())
+def resampled(times: Array, values: Array, grid: Array, *, held: bool) -> Array:
+    """A channel at other times: linear between its rows, or `held` from each. NaN where its rows are too far apart."""
+    near, lasts = JITTER * np.fmin(usual_step(times), usual_step(grid)), _lasting(times)
+    row = np.maximum(np.searchsorted(times, grid + np.nan_to_num(near), side="right") - 1, 0)
+    found = np.where(held | (abs(grid - times[row]) <= near), values[row], np.interp(grid, times, values))
+    is_lost = (np.diff(times, append=times[-1])[row] > lasts) & (grid - times[row] > max(near, held * lasts))
+    return np.where(is_lost, np.nan, found)
 
 
-def first_fault(times: Array, dt: float) -> tuple[int, str] | None:
+def span(times: Array, grid: Array, *, held: bool) -> Mask:
+    """The part of `grid` in which a channel was logged."""
+    near = JITTER * np.nan_to_num(usual_step(grid))
+    return np.asarray((grid >= times[0] - near) & (grid <= times[-1] + max(near, _lasting(times) if held else 0)))
+
+
+def is_like(times: Array, grid: Array) -> bool:
+    return len(times) == len(grid) and not (abs(times - grid) > JITTER * usual_step(grid)).any()
+
+
+def _lasting(times: Array) -> float:
+    """For how long a reading counts. One of a channel that keeps no step was logged on change, and lasts."""
+    step = usual_step(times)
+    is_regular = len(times) > _FEW and np.mean(abs(np.diff(times) - step) <= JITTER * step) > 0.8
+    return LONGEST_GAP * step if is_regular else np.inf
+
+
+def first_fault(times: Array, dt: float) -> Fault | None:
     """The first row that is not a step after the one before, and what time does there."""
     steps = np.diff(times) / dt
     if not (faulty := abs(steps - 1) > JITTER).any():
         return None
     at = int(faulty.argmax())
     fault = "has a gap" if steps[at] > 1 else "goes backwards" if steps[at] < 0 else "repeats"
-    return at + 1, f"time {fault}, moving by {steps[at] * dt:.6g} where a step is {dt:g}"
+    return Fault(at + 1, jump := float(steps[at] * dt), f"time {fault}, moving by {jump:.6g} where a step is {dt:g}")

@@ -1,202 +1,185 @@
-"""Recordings of every kind, as one row a sample."""
+"""Recordings of every kind, as one row a sample: find the table, type its columns, and put them on one clock."""
 
-import functools
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from scream._checks import Array
-from scream._labels import fold
-from scream.errors import warn
-from scream.files import arrays, cells, layout, sampling, text, typed, weather
+from scream.files import arrays, channels, sampling, typed, undelimited
 from scream.files.atomic import PathLike
-from scream.files.cells import Cells, as_text
 from scream.files.columns import Columns
 from scream.files.reading import SECONDS, Column, Reading, listed
-from scream.files.sampling import Mask
-from scream.files.times import Elapsed, Unplaced, elapsed
+from scream.files.source import Mask, Source, are_empty
+from scream.files.times import Elapsed
 
-
-def read_cells(path: Path, wanted: Sequence[Column], reading: Reading) -> Cells:
-    cells.check_file(path)
-    match path.suffix.lower():
-        case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
-            return typed.spreadsheet_cells(path, wanted, reading)
-        case ".parquet" | ".pq":
-            return typed.parquet_cells(path, reading)
-        case ".npy" | ".npz" | ".mat":
-            return arrays.array_cells(path, wanted)
-        case ".wav":
-            return arrays.wav_cells(path)
-        case ".epw":
-            return weather.weather_cells(path, reading)
-    return text.text_cells(path, wanted, reading)
+_READERS = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], typed.spreadsheet_cells),
+    **dict.fromkeys([".parquet", ".pq"], typed.parquet_cells),
+    **dict.fromkeys([".npy", ".npz", ".mat"], arrays.array_cells),
+    ".wav": arrays.wav_cells,
+}
+_PADDED = 2  # rows at a column's end that are filled without a word
 
 
 class Table(Columns):
-    """The samples in a file of any supported kind, which must have the `wanted` columns."""
+    """The samples in a file of any supported kind, which must have the `wanted` columns.
 
-    def __init__(self, path: PathLike, wanted: Sequence[Column] = (), reading: Reading | None = None) -> None:
-        reading = reading or Reading()
-        super().__init__(Path(path), read_cells(Path(path), [*wanted, *listed(reading.time)], reading), reading)
-        self.period = self._cells.period  # in seconds, if the file's format states it
-        self._clock = self.positions(listed(self.reading.time))
-        signals = [i for i in self.positions(wanted or self.others([])) if i not in self._clock]
-        self._times = self._read_times(self._clock) if self._clock else None
-        self._check_wide_form(signals)
-        self._drop_events(signals)
+    Columns with times of their own are read at those of the quickest: linearly, or as they last were if `held`.
+    """
+
+    def __init__(
+        self, path: PathLike, wanted: Sequence[Column] = (), reading: Reading | None = None, held: Sequence[Column] = ()
+    ) -> None:
+        self.path, self.reading = Path(path), reading or Reading()
+        source = Source(self.path, [*wanted, *listed(self.reading.time), *listed(self.reading.pivot)], self.reading)
+        source.check_size()
+        super().__init__(source, cells := _READERS.get(self.path.suffix.lower(), undelimited.text_cells)(source))
+        self.period = cells.period  # in seconds, if the file's format states it
+        long_form, named = channels.pivot(self, wanted), tuple(self.positions(listed(self.reading.time)))
+        self._clock, self._all = long_form or (named, range(len(self.names) - cells.only_by_name))
+        self._held, self._own, signals = (
+            self.positions(held),
+            dict[int, Array](),
+            self.positions(wanted or self.others([])),
+        )
+        self._times: Elapsed | None = None
+        self._likely = self._clock or channels.likely_clock(self, signals)
+        clock = self._likely or (0,) * (0 not in signals)
+        clocks = dict.fromkeys(signals, clock) if long_form else channels.own_clocks(self, clock, signals)
+        if signals and (long_form or {*clocks.values()} != {clock}):
+            self._join(clocks)
+        else:
+            self._in_rows(signals)
 
     def others(self, columns: Sequence[Column]) -> list[Column]:
         """The positions of all named columns but these and the time."""
-        taken, names = (
-            {*self.positions(columns), *self._clock},
-            self.names[: len(self.names) - self._cells.only_by_name],
-        )
-        return [i + 1 for i, name in enumerate(names) if i not in taken and name]
+        taken = self.positions([*columns, *listed(self.reading.time)])
+        return [at + 1 for at in self._all if at not in taken and self.names[at]]
 
-    @functools.cached_property
+    @property
     def time_has_unit(self) -> bool:
         """Whether the time stamps are dates or durations, or numbers of a stated unit."""
-        return bool(self._clock) and (self.reading.time_unit is not None or not self._counts_time(self._clock))
+        return self._times is not None and (self.reading.time_unit is not None or not self._times.is_counted)
+
+    def numbers(self, columns: Sequence[Column], *, gaps: bool = False) -> pd.DataFrame:
+        """The columns as floats, under the file's own names and row numbers. With `gaps`, the missing may be NaN."""
+        if not (chosen := self.positions(columns)):
+            raise self.source.error("it has no other column of numbers; name the columns to use")
+        found = [self._on_clock(*each) for each in zip(chosen, self.readings(chosen, gaps=gaps), strict=True)]
+        for at, values in zip(chosen, found, strict=True):
+            lost, known = np.flatnonzero(np.isnan(values)), np.flatnonzero(~np.isnan(values))
+            if len(lost) and self.reading.interpolate and len(known):
+                values[lost] = np.interp(lost, known, values[known])
+                if len(padded := lost[(lost < known[0]) | (lost > known[-1])]) > _PADDED:
+                    self.source.warn_of(self.rows[padded], "beyond its readings, and given the nearest", self.names[at])
+            elif len(lost) and not gaps:
+                raise self.source.error(
+                    "no reading at this time; `interpolate=true`", self.rows[lost[0]], self.names[at]
+                )
+        return pd.DataFrame(np.column_stack(found), self.rows, [self.names[at] for at in chosen], copy=False)
+
+    def labels(self, column: Column, *, gaps: bool = False) -> "pd.Series[str]":
+        """A column of classes. With `gaps`, the missing are empty."""
+        codes, classes = pd.factorize(self.classes(at := self.positions([column])[0], gaps=gaps))
+        codes = np.nan_to_num(self._on_clock(at, codes.astype(float), held=True), nan=-1).astype(int)
+        return pd.Series(np.append(classes, "")[codes], self.rows, name=self.names[at])
 
     def times(self, unit: str = "s") -> Array | None:
-        """The time stamps, if any: as time elapsed in `unit`, or as they are if their own unit is not known."""
+        """The time since the first stamp, if there are any: in `unit`, or in their own if that is not known."""
         if self._times is None:
             return None
-        stamps = self._times.seconds
-        if self._times.is_local:
-            step = sampling.usual_step(stamps)
-            fault = sampling.first_fault(stamps, step)
-            if (
-                fault
-                and abs(abs(stamps[fault[0]] - stamps[fault[0] - 1] - step) - SECONDS["h"]) <= sampling.JITTER * step
-            ):
-                raise self._irregular(stamps / SECONDS[unit], step / SECONDS[unit], changed=True)
-        return stamps / SECONDS[unit] if self.time_has_unit else stamps
+        stamps = (self._times.seconds - self._times.seconds[0]) / (SECONDS[unit] if self.time_has_unit else 1)
+        fault = sampling.first_fault(stamps, step := sampling.usual_step(stamps))
+        if (
+            self._times.is_local
+            and fault
+            and abs(abs(fault.jump - step) - 3600 / SECONDS[unit]) <= sampling.JITTER * step
+        ):
+            remedy = 'If the clocks were changed, `timezone="Europe/Berlin"` or the like; if not, `timezone="UTC"`'
+            raise self.source.error(f"{fault.told}. {remedy}", self.rows[fault.row])
+        return stamps
+
+    def likely_times(self) -> Array | None:
+        """Those of the named column, or else of one that looks like times."""
+        with contextlib.suppress(ValueError):
+            if not self._times and self._likely and len(stamps := self.stamps(self._likely)) == len(self.rows):
+                return self.elapsed(stamps).seconds
+        return self._times.seconds if self._times else None
 
     def check_spacing(self, dt: float, unit: str) -> None:
         """Refuses time stamps that do not advance by `dt`, give or take some jitter."""
-        stamps = self.times(unit)
-        if stamps is None:
+        if self._times is None or (stamps := self.times(unit)) is None:
             return
-        step = sampling.usual_step(stamps)
-        if abs(step / dt - 1) > 0.01 + 0.1 / len(stamps):  # the jitter of the first and last stamps adds to the 1%
-            stated = "" if self.time_has_unit else f", or {self.reading.advice('time_unit')} if the stamps have another"
-            raise ValueError(
-                f"{self.path} has a row every {step:.6g}, but the plant's dt is {dt:g}. Change dt, or resample the "
-                f"recording{stated}"
-            )
-        if sampling.first_fault(stamps, dt):
-            raise self._irregular(stamps, dt, changed=False)
+        if abs((step := sampling.usual_step(stamps)) / dt - 1) > 0.01 + 0.1 / len(stamps):  # and the ends' jitter
+            remedy = "Change dt, or resample it" + ", or `time_unit`" * (not self.time_has_unit)
+            raise self.source.error(f"it has a row every {step:.6g}, but the plant's dt is {dt:g}. {remedy}")
+        if fault := sampling.first_fault(stamps, dt):
+            may_be_event = fault.jump == 0 and self._times.is_counted and not self.reading.interpolate
+            remedy = "; or, if this is a simulator's event, `interpolate=true`" * may_be_event
+            raise self.source.error(f"{fault.told}. Give every step one row, in order{remedy}", self.rows[fault.row])
 
-    def _irregular(self, stamps: Array, dt: float, *, changed: bool) -> ValueError:
-        at, fault = sampling.first_fault(stamps, dt) or (0, "")
-        remedy = "Give every step one row, in order"
-        if changed:
-            remedy += (
-                f"; or, if the clocks were changed, {self.reading.advice('timezone', 'Europe/Berlin')} or the like"
-            )
-        elif stamps[at] == stamps[at - 1] and self._counts_time(self._clock) and not self.reading.interpolate:
-            remedy += f"; or, if this is a simulator's event, {self.reading.advice('interpolate', True)}"
-        return ValueError(f"{self.path}, row {self._frame.index[at]}: {fault}. {remedy}")
+    def _on_clock(self, at: int, values: Array, *, held: bool = False) -> Array:
+        if self._own and at not in self._own:
+            raise self.source.error("its columns have times of their own, so name each one that is to be used")
+        if self._own and self._times:
+            return sampling.resampled(self._own[at], values, self._times.seconds, held=held or at in self._held)
+        return values
 
-    def _counts_time(self, clock: Sequence[int]) -> bool:
-        return len(clock) == 1 and self.reading.time_format is None and self.is_numeric(clock[0] + 1)
+    def _join(self, clocks: dict[int, channels.Clock]) -> None:
+        """Gives each signal its own times. The table's are those of the quickest, for as long as all were logged."""
+        if not self._clock:
+            raise self.source.error("it has columns with times of their own; `time`")
+        whole = {clock: (stamps := self.stamps(clock))[~are_empty(stamps)] for clock in {*clocks.values()}}
+        for at, clock in clocks.items():
+            if (stamps := whole[clock][whole[clock].index.isin(self.columns[at].index)]).empty:
+                raise self.source.error("it has no times; correct them", column=self.names[at])
+            times = self.elapsed(next(iter(whole.values())).iloc[:1], stamps)  # all count from one stamp
+            order = np.argsort(seconds := times.seconds[1:], kind="stable")
+            order = order[np.diff(seconds[order], append=np.inf) > 0]  # of one instant's rows, the last holds
+            self._own[at], self.columns[at] = seconds[order], self.columns[at].loc[stamps.index[order]]
+        grid = self._own[lead := max(self._own, key=lambda at: (at not in self._held, len(self._own[at])))]
+        kept = np.all([sampling.span(own, grid, held=at in self._held) for at, own in self._own.items()], axis=0)
+        if not kept.any():
+            raise self.source.error("the columns' times have no stretch in common; choose other columns")
+        self._times, self.rows = times._replace(seconds=grid[kept]), self.columns[lead].index[kept]
+        if other := ", ".join(self.names[at] for at, own in self._own.items() if not sampling.is_like(own, grid)):
+            shared = f"{kept.sum():,} of the {len(grid):,} times of {self.names[lead]}"
+            self.source.warn(f"{other} and {self.names[lead]} were logged at other times, and are read at {shared}")
 
-    def _read_times(self, clock: Sequence[int]) -> Elapsed:
-        """In seconds, if their unit is known. A date and a time of day may have a column each."""
-        if self._counts_time(clock):
-            (counts,) = self._parsed(clock)
-            if (
-                self._column(clock[0]).dtype.kind == "i" and self.reading.time_unit
-            ):  # nanoseconds overflow a float's digits
-                counts = (self._column(clock[0]) - self._column(clock[0]).iloc[0]).to_numpy(float, na_value=np.nan)
-            unit = self.reading.time_unit
-            found = Elapsed(counts if unit is None else (counts - counts[0]) * SECONDS[unit])
-            unread = ~np.isfinite(counts)
-        else:
-            stamps = self._column(clock[0])
-            for at in clock[1:]:
-                stamps = as_text(stamps).str.removesuffix(" 00:00:00") + " " + as_text(self._column(at))
-            try:
-                found = elapsed(stamps, self.reading)
-            except Unplaced as error:
-                raise ValueError(f"{self.path}, column {self.names[clock[0]]!r}: {error}") from None
-            unread = np.isnan(found.seconds)
-        if unread.any():
-            hint = f", or {self.reading.advice('time_format')} to say how it is spelt" * bool(unread[0])
-            raise self._refusal(clock[-1], int(unread.argmax()), "a time, spelt like the others", hint)
-        return found
-
-    def check_unnamed_times(self, signals: Sequence[Column]) -> None:
-        """For rows that are taken as a unit of time apart. Warns if a column says otherwise."""
-        stamps = None if self._clock else self._unnamed_times(self.positions(signals))
-        if stamps is not None and len(stamps) > 1 and abs((step := sampling.usual_step(stamps)) - 1) > 0.01:
-            warn(
-                f"{self.path.name} seems to have a row every {step:.6g}, but its times were not named. So dt is 1, and "
-                f"all times, a PID's too, count rows; {self.reading.advice('time')}"
-            )
-
-    def _unnamed_times(self, signals: Sequence[int]) -> Array | None:
-        """The times in the first other column that has any, for a log whose time column was not named."""
-        for at in range(len(self.names)):
-            first = str(self._column(at).iloc[0])
-            is_date = layout.kind(first) == "value" and not layout.is_number(first)
-            if at not in signals and (is_date or fold(self.names[at]).startswith("time") or self.names[at] == "t"):
-                try:
-                    return self._read_times([at]).seconds
-                except ValueError:
-                    continue
-        return None
-
-    def _check_wide_form(self, signals: Sequence[int]) -> None:
-        """Refuses several signals that share a column. Without named times, that is only a suspicion."""
-        others = [at for at in range(len(self.names)) if at not in signals and at not in self._clock]
-        labels = [at for at in others if self._column(at).dtype.kind != "f" and self._is_label(at)]
-        stamps = self._times.seconds if self._times else self._unnamed_times(signals) if labels else None
-        for at in labels if stamps is not None else ():
-            if stamps is not None and sampling.is_long_form(stamps, as_text(self._column(at))):
-                if self._times:
-                    raise ValueError(f"{self.path}: {cells.long_form(self.names[at])}")
-                warn(f"{self.path}: its rows are read as steps, but it seems that {cells.long_form(self.names[at])}")
-                return
-
-    def _is_label(self, at: int) -> bool:
-        spread = self._column(at).iloc[:: max(1, len(self._frame) // 997)]
-        return spread.astype(str).nunique() <= len(spread) / 2 and (bool(self._clock) or not self.is_numeric(at + 1))
-
-    def _drop_events(self, signals: Sequence[int]) -> None:
-        """Leaves out the rows that a logger or a simulator wrote between its samples."""
-        hollow = self._empty_in(signals)
-        if hollow.any() and not hollow.all():
-            stamps = self._times.seconds if self._times else self._times_of_events(signals, hollow)
-            if stamps is not None:
+    def _in_rows(self, signals: Sequence[int]) -> None:
+        """For columns that share their rows. Leaves out those that a logger or a simulator wrote between samples."""
+        used = [self.columns[at] for at in (*signals, *self._clock)] or self.columns[:1]
+        if len(lengths := sorted({*map(len, used)})) > 1:
+            raise self.source.error(f"the chosen variables have different lengths ({lengths}); name each one's `time`")
+        self.rows = used[0].index
+        if self._clock:
+            self._keep(~(unused := are_empty(*used)) | unused.all())  # other columns may be longer
+            self._times = self.elapsed(self.stamps(self._clock))
+        has_text = any(
+            self.columns[at].dtype.kind != "f" for at in {*range(len(self.names))} - {*signals, *self._likely}
+        )
+        stamps = self.likely_times() if self._times or has_text else None
+        if stamps is not None and (tags := channels.tag_column(self, stamps, [*signals, *self._clock])):
+            fault = f"it seems to be in long form, with tags in column {tags!r}. Ask for those as columns, or `pivot`"
+            if self._times:
+                raise self.source.error(fault)
+            self.source.warn(f"{fault}. Its rows are read as steps")
+        if (hollow := are_empty(*(self.columns[at] for at in signals))).any() and not hollow.all():
+            remarks = (~are_empty(column) for column in self.columns if len(column) == len(hollow))
+            remark = next((self.rows[rows][0] for rows in remarks if rows.any() and not rows[~hollow].any()), None)
+            if stamps is None and remark is not None:
+                raise self.source.error("a remark with no readings may be an event or a lost sample; `time`", remark)
+            if stamps is not None and (self._times or remark is not None):
                 self._keep(~sampling.logger_events(stamps, ~hollow))
-        if self._times and self._counts_time(self._clock):
+        if self._times and self._times.is_counted:
             events = sampling.solver_events(self._times.seconds, any_repeat=self.reading.interpolate)
-            if events.any():
-                warn(
-                    f"{self.path}: {cells.rows_from(self._frame.index[events].tolist())} left out, as a simulator's "
-                    "events. Each step has the last row of its own time"
-                )
-                self._keep(~events)
-
-    def _times_of_events(self, signals: Sequence[int], hollow: Mask) -> Array | None:
-        """Times to judge the rows without readings by, if one of them has a remark that no sample has."""
-        for at in range(len(self.names)):
-            remarks = ~self._empty_in([at])
-            if remarks.any() and not remarks[~hollow].any():
-                if (stamps := self._unnamed_times(signals)) is None:
-                    raise ValueError(
-                        f"{self.path}, row {self._frame.index[int(remarks.argmax())]} has a remark and no readings, so "
-                        f"it may be an event or a missing sample; {self.reading.advice('time')} to tell them apart, or "
-                        "delete the row or its remark"
-                    )
-                return stamps
-        return None
+            self.source.warn_of(self.rows[events], "left out, as a simulator's events. A step has its last row")
+            self._keep(~events)
 
     def _keep(self, rows: Mask) -> None:
-        self._frame = self._frame[rows]
-        if self._times:
-            self._times = self._times._replace(seconds=self._times.seconds[rows])
+        if not rows.all():
+            self.columns = [column[rows] if len(column) == len(rows) else column for column in self.columns]
+            self.rows, self._times = self.rows[rows], self._times and self._times._replace(seconds=self._times[0][rows])

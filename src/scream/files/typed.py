@@ -1,66 +1,52 @@
 """The cells of spreadsheets and Parquet files, which keep the types that they were saved with."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from scream.errors import import_extra
-from scream.files import cells
-from scream.files.cells import Cells
-from scream.files.reading import Column, Reading
+from scream.files import layout
+from scream.files.source import Cells, Source
 
 
-def spreadsheet_cells(path: Path, wanted: Sequence[Column], reading: Reading) -> Cells:
+def spreadsheet_cells(source: Source) -> Cells:
     """The cells of the one sheet that has the wanted columns. Those with an error in them arrive empty."""
-    calamine = import_extra("python_calamine", "excel", "Reading a spreadsheet")
-    try:
-        book = calamine.CalamineWorkbook.from_path(str(path))
-        if reading.sheet is not None and reading.sheet not in book.sheet_names:
-            raise ValueError(f"{path} has no sheet {reading.sheet!r}; it has: {', '.join(book.sheet_names)}")
-        titles = book.sheet_names if reading.sheet is None else [reading.sheet]
-        sheets = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
-    except calamine.CalamineError as error:
-        raise ValueError(f"{path} cannot be read as a spreadsheet ({error}); save it again") from None
-    tops = {
-        title: [list(map(_shown, row)) for row in rows[: cells.top_rows(reading)]] for title, rows in sheets.items()
-    }
-    layouts = {title: found for title, rows in tops.items() if (found := cells.locate(rows, wanted, reading))}
-    if not layouts:
-        raise cells.no_header(path, list(tops.values()), wanted, reading)
-    if len(layouts) > 1:
-        raise ValueError(
-            f"{path} has these columns on several sheets ({', '.join(layouts)}); {reading.advice('sheet')} to say which"
-        )
-    ((title, found),) = layouts.items()
-    frame = pd.DataFrame(sheets[title], index=range(1, len(sheets[title]) + 1), dtype=object).iloc[found.first :]
-    cells.check_size(path, reading, *frame.shape)
-    names = cells.header_names(path, tops[title], found, wanted, reading)
-    return Cells(cells.samples(path, frame, names, found, reading))
+    calamine, chosen = import_extra("python_calamine", "excel", "Reading a spreadsheet"), source.reading.sheet
+    with source.decoding():
+        book = calamine.CalamineWorkbook.from_path(str(source.path))
+        sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names if chosen in (None, title)}
+    if not sheets:
+        raise source.error(f"it has no sheet {chosen!r}; it has: {', '.join(book.sheet_names)}")
+    tops = {title: _shown(sheet.to_python(False, layout.top_rows(source))) for title, sheet in sheets.items()}
+    (title, found), *others = layout.locate(source, tops).items()
+    if others:
+        raise source.error(f"these columns may be on several sheets ({', '.join([title, *dict(others)])}); `sheet`")
+    source.check_size(sheets[title].height - found.first, width := len(tops[title][0]))
+    rows = sheets[title].to_python(skip_empty_area=False)[found.first :]
+    header = layout.header_names(source, tops[title], found) or [str(i + 1) for i in range(width)]
+    frame = pd.DataFrame(rows, range(found.first + 1, found.first + len(rows) + 1), header, dtype=object)
+    end = len(rows) - layout.footer(_shown(rows[1:][-layout.REMARKS :]), found, width)
+    source.warn_of(frame.index[end:], "left out, as a footer")
+    return Cells(layout.samples(source, frame.iloc[:end], found))
 
 
-def parquet_cells(path: Path, reading: Reading) -> Cells:
+def parquet_cells(source: Source) -> Cells:
     """An index with one name is the first column. The levels of any other come last, and are read only by name."""
     parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-    arrow = import_extra("pyarrow", "parquet", "Reading Parquet")
-    try:
-        about = parquet.read_metadata(path)
-        cells.check_size(path, reading, about.num_rows, about.num_columns)
-        frame = pd.read_parquet(path)
-    except (arrow.ArrowException, OSError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet ({error}); write it again") from None
+    with source.decoding():
+        about = parquet.read_metadata(source.path)
+    source.check_size(about.num_rows, about.num_columns)
+    with source.decoding():
+        frame = pd.read_parquet(source.path)
     if frame.columns.nlevels > 1:
         frame.columns = pd.Index([" ".join(map(str, levels)).strip() for levels in frame.columns])
-    extra = 0
-    if frame.index.name is not None:
-        frame = frame.reset_index(allow_duplicates=True)
-    elif not isinstance(frame.index, pd.RangeIndex):
-        extra, frame = frame.index.nlevels, frame.reset_index(allow_duplicates=True)
-        frame = frame.iloc[:, [*range(extra, frame.shape[1]), *range(extra)]]
-    return Cells(frame.set_axis(range(1, len(frame) + 1)), only_by_name=extra)
+    is_counted, is_named = isinstance(frame.index, pd.RangeIndex), frame.index.name is not None
+    extra = 0 if is_named or is_counted else frame.index.nlevels
+    frame = frame.reset_index(drop=is_counted and not is_named, allow_duplicates=True)
+    columns = [column for _, column in frame.set_axis(range(1, len(frame) + 1)).items()]
+    return Cells(columns[extra:] + columns[:extra], only_by_name=extra)
 
 
-def _shown(cell: Any) -> str:
-    """A cell as the sheet shows it: 101, and not 101.0."""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+def _shown(rows: list[list[Any]]) -> list[layout.Row]:
+    """Cells as the sheet shows them: 101, and not 101.0."""
+    return [[str(cell).removesuffix(".0" * isinstance(cell, float)) for cell in row] for row in rows]

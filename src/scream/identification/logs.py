@@ -11,7 +11,7 @@ from scream._checks import Array
 from scream.identification.predictor import Log
 
 MAX_SIGNALS, MAX_LOGS, MAX_LOG_ROWS = 20, 30, 2_000_000
-_LONGEST_GAP = 3.5  # usual steps: two lost samples are filled in, and more are refused
+LONGEST_GAP = 3.5  # usual steps: two lost samples are filled in, and more are refused
 _DRIFT = 0.05  # of a step: how far the end of a grid with a rounded period may be from the stamps
 _SAME_PERIOD = 0.02  # logs whose periods differ by less than this share are put on the first one's grid
 
@@ -85,7 +85,7 @@ def read_log(
     stamps = _checks.vector("time", time, len(u))
     gaps = np.diff(stamps)
     usual = float(np.median(gaps))
-    odd = (gaps <= 0) | (gaps > _LONGEST_GAP * usual)
+    odd = (gaps <= 0) | (gaps > LONGEST_GAP * usual)
     if odd.any():
         i = int(odd.argmax())
         raise ValueError(
