@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import targets
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scream._checks import Array
@@ -193,16 +194,7 @@ def test_c_agrees_with_the_interpreter(case, tmp_path):
     made = Translation(
         "t", state, [run, change, Entry("read", _read, (state, Reals((6,))), "")], single=False
     ).program()
-    lines = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "string")]
-    lines += ["typedef double t_real;", *made.record_types, "typedef struct {", *made.members, "} t_instance;"]
-    lines += [*made.settings, *made.constants, *made.starts, *made.helpers, *made.functions]
-    lines += ["long t_init(t_instance *self) {", *made.initialisation, "return (long)sizeof *self; }", ""]
-    (tmp_path / "t.c").write_text("\n".join(lines))
-    flags = "-std=c99 -pedantic -Wall -Wextra -Wconversion -Werror -O2 -shared -fPIC t.c -lm -o t.so"
-    subprocess.run(["cc", *flags.split()], cwd=tmp_path, check=True)
-    library, instance, row = ctypes.CDLL(tmp_path / "t.so"), ctypes.create_string_buffer(made.ram), np.zeros(6)
-    library.t_run.restype = ctypes.c_double
-    assert library.t_init(instance) == made.ram
+    (library, instance), row = targets.bare(tmp_path, made, "-Wall", "-Wextra", "-Wconversion"), np.zeros(6)
     assert_allclose([library.t_run(instance, ctypes.c_double(x), k) for x, k in INPUTS], expected, rtol=1e-13)
     library.t_read(instance, ctypes.c_void_p(row.ctypes.data))
     assert_array_equal(row, after.row)

@@ -37,11 +37,11 @@ def row_dot(matrix: Sparse, i: int, vector: Array) -> float:
     start, stop = matrix.starts[i], matrix.starts[i + 1]
     if stop - start >= _WORTH_VECTORISING and matrix.columns[stop - 1] - matrix.columns[start] < stop - start:
         return dot(matrix.values[start:stop], vector[matrix.columns[start] :])
-    return _short_row_dot(matrix, i, vector)
+    return short_row_dot(matrix, i, vector)
 
 
 @kernel
-def _short_row_dot(matrix: Sparse, i: int, vector: Array) -> float:
+def short_row_dot(matrix: Sparse, i: int, vector: Array) -> float:
     total = 0.0
     for at in range(matrix.starts[i], matrix.starts[i + 1]):
         total += matrix.values[at] * vector[matrix.columns[at]]
@@ -53,7 +53,7 @@ def multiply(out: Array, matrix: Sparse, vector: Array, first: int = 0) -> None:
     """out = matrix[first:] @ vector. A short row is not worth a call."""
     for i in range(first, first + len(out)):
         short = matrix.starts[i + 1] - matrix.starts[i] < _WORTH_VECTORISING
-        out[i - first] = _short_row_dot(matrix, i, vector) if short else row_dot(matrix, i, vector)
+        out[i - first] = short_row_dot(matrix, i, vector) if short else row_dot(matrix, i, vector)
 
 
 @kernel

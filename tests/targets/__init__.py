@@ -64,6 +64,34 @@ def built(controller, folder, **options):
     return export, lambda: Instance(library, export)
 
 
+def bare(folder, program, *warnings):
+    """Translated kernels, with the prefix t, as a library; and an instance. Its t_run returns a double."""
+    lines = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "string")]
+    lines += ["typedef double t_real;", *program.record_types, "typedef struct {", *program.members, "} t_instance;"]
+    lines += [*program.settings, *program.constants, *program.starts, *program.helpers, *program.functions]
+    lines += ["long t_init(t_instance *self) {", *program.initialisation, "return (long)sizeof *self; }", ""]
+    (folder / "t.c").write_text("\n".join(lines))
+    run(
+        folder,
+        "cc",
+        "-std=c99",
+        "-pedantic",
+        *warnings,
+        "-Werror",
+        "-O2",
+        "-shared",
+        "-fPIC",
+        "t.c",
+        "-lm",
+        "-o",
+        "t.so",
+    )
+    library, instance = ctypes.CDLL(folder / "t.so"), ctypes.create_string_buffer(program.ram)
+    library.t_run.restype = ctypes.c_double
+    assert library.t_init(instance) == program.ram
+    return library, instance
+
+
 def write_plant(folder, controller, disturbance, *, passes=1, replays=0, **more):
     """For a plant whose state is measured, with no delay and no operating point. `more` are further arrays."""
     plant, cost = controller.plant, controller.cost

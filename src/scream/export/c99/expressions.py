@@ -108,6 +108,8 @@ class Printer:
             case Address(storage=storage):
                 return self.data.array(storage) if storage else "NULL", Binds.ATOM
             case ir.Element(pointer=ir.Operation(name="offset", operands=(pointer, start)), index=index):
+                if isinstance(start, ir.Constant) and isinstance(index, ir.Constant) and not start.name + index.name:
+                    start, index = ir.Constant(INT, start.value + index.value), ir.ZERO
                 return self._printed(ir.Element(expression.kind, pointer, values.plus(start, index)))
             case ir.Element(pointer=pointer, index=index):
                 return f"{self.text(pointer, Binds.ATOM)}[{self.text(index)}]", Binds.ATOM

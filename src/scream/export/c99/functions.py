@@ -11,6 +11,8 @@ from scream._compiler.kinds import BOOL, INT, Number, Pointer, pieces
 from scream._compiler.source import Source
 from scream.export.c99 import syntax
 from scream.export.c99.expressions import Binds, Printer, Unit
+from scream.export.c99.scopes import is_local_to, mentions_in
+from scream.export.c99.storage import Choice
 from scream.export.c99.syntax import INDENT
 
 _COMPOUND = ("+", "-", "*", "/", "&", "|", "^")
@@ -19,7 +21,7 @@ _COMPOUND = ("+", "-", "*", "/", "&", "|", "^")
 class FunctionWriter:
     def __init__(self, unit: Unit, function: ir.Function, *, public: bool) -> None:
         self.unit, self.function, self.results, self.public = unit, function, pieces(function.result), public
-        self.mentions = _mentions(function.body)
+        self.mentions = mentions_in(function.body)
         self.names = unit.names.inner()
         own = sorted([*function.parameters, *self.mentions], key=lambda variable: ".." in variable.name)
         self.variables = {
@@ -60,8 +62,8 @@ class FunctionWriter:
 
     def _block(self, block: ir.Block, indent: str) -> Iterator[str]:
         """A variable is declared in the innermost block that has all of its mentions, where it is first set."""
-        inside = [_mentions((statement,)) for statement in block]
-        total = sum(inside, Counter[ir.Variable]())
+        inside = [mentions_in((statement,)) for statement in block]
+        total = Counter(each for mentions in inside for each in mentions.elements())
         for statement, mentions in zip(block, inside, strict=True):
             if remark := self.remarks.pop(statement.line, None):
                 yield from syntax.comment(remark, indent)
@@ -72,7 +74,7 @@ class FunctionWriter:
                 if isinstance(statement, ir.Assign) and statement.target == variable and mentions[variable] == 1:
                     fixed = self.settings[variable] == 1 and isinstance(variable.kind, Number)
                     heading = "const " * fixed + declaration
-                elif _is_local_to(statement, variable, self.mentions[variable]):
+                elif is_local_to(statement, variable, self.mentions[variable]):
                     continue
                 else:
                     zero = "NULL" if isinstance(variable.kind, Pointer) else "false" if variable.kind is BOOL else "0"
@@ -107,6 +109,12 @@ class FunctionWriter:
                 yield f"{indent}}}"
             case ir.Jump(word=word):
                 yield f"{indent}{word};"
+            case ir.Return(values=(Choice(index=index, options=options),)):
+                yield f"{indent}switch ({text(index)}) {{"
+                for i, option in enumerate(options):
+                    if not isinstance(option, ir.Constant):
+                        yield from syntax.wrapped(f"case {i}: return {text(option)};", indent)
+                yield from (f"{indent}default: return 0;", f"{indent}}}")
             case ir.Return(values=(value,)) if self._returns_directly:
                 yield from syntax.wrapped(f"return {stored(value, wide=self._gives_wide(0))};", indent)
             case ir.Return(values=values):
@@ -123,8 +131,8 @@ class FunctionWriter:
         yield from self._block(body, indent + INDENT)
         match otherwise:
             case (ir.If() as chained,) if all(
-                each in self.declared or _is_local_to(chained, each, self.mentions[each])
-                for each in _mentions(otherwise)
+                each in self.declared or is_local_to(chained, each, self.mentions[each])
+                for each in mentions_in(otherwise)
             ):
                 yield from self._if(chained, indent, "} else if")
             case (_, *_):
@@ -150,33 +158,6 @@ class FunctionWriter:
 def _axis(variable: ir.Variable) -> str:
     """What follows the serial number in the name of a temporary array's length."""
     return "".join(variable.name.partition("..")[2].partition(".")[1:]) if ".." in variable.name else ""
-
-
-def _mentions(block: ir.Block) -> Counter[ir.Variable]:
-    return Counter(node for node in ir.walk(block) if isinstance(node, ir.Variable))
-
-
-def _is_local_to(statement: ir.Statement, variable: ir.Variable, mentions: int) -> bool:
-    """Whether one of the statement's blocks has every mention, and no value is carried from pass to pass."""
-    if isinstance(statement, ir.If):
-        return any(_mentions(block)[variable] == mentions for block in (statement.body, statement.otherwise))
-    return (
-        isinstance(statement, ir.For)
-        and _mentions(statement.body)[variable] == mentions
-        and _set_first(statement.body, variable)
-    )
-
-
-def _set_first(block: ir.Block, variable: ir.Variable) -> bool:
-    """Whether the variable is always set before it is read in this block."""
-    first, *rest = (statement for statement in block if variable in _mentions((statement,)))
-    if isinstance(first, ir.Assign):
-        return first.target == variable and _mentions((first,))[variable] == 1
-    if isinstance(first, ir.If | ir.For) and not rest:
-        blocks = (first.body, first.otherwise) if isinstance(first, ir.If) else (first.body,)
-        count = _mentions((first,))[variable]
-        return any(_mentions(each)[variable] == count and _set_first(each, variable) for each in blocks)
-    return isinstance(first, ir.Unpack) and variable in first.targets
 
 
 def _remarks(source: Source) -> dict[int, str]:

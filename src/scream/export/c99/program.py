@@ -18,6 +18,7 @@ from scream.export.c99.functions import FunctionWriter
 from scream.export.c99.specialise import Specialiser, known
 from scream.export.c99.storage import Fixed, Inventory, Storage, mentioned
 from scream.export.c99.syntax import INDENT, Names
+from scream.export.c99.worst_case import worst_case
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,23 @@ class Translation:
         everything = list(inventory.storages.values())
         fixed, unread = set[Fixed](), set[Storage]()
         while True:  # what one pass removes may leave more arrays unwritten or unread
-            specialiser = Specialiser(inventory, fixed, unread, single=single)
-            self.roots = [_root(specialiser, entry) for entry in entries]
-            facts = Facts(self.roots)
+            facts = self._specialised(Specialiser(inventory, fixed, unread, single=single, expands=False))
             found = set[Fixed](everything).union(facts.fixed_fields) - facts.written
             if found <= fixed and not facts.unread:
                 break
             fixed, unread = fixed | found, unread | facts.unread
+        facts = self._specialised(Specialiser(inventory, fixed, unread, single=single, expands=True))
         names = Names(TAKEN, prefix)
         self.unit = Unit(facts, Data(prefix, facts, everything, names, single=single), names)
         self.ram = self.unit.data.ram
+
+    def _specialised(self, specialiser: Specialiser) -> Facts:
+        self.roots = [_root(specialiser, entry) for entry in self.entries]
+        return Facts(self.roots)
+
+    def instructions(self, name: str) -> int:
+        """A bound on those that the entry `name` takes on a Cortex-M."""
+        return worst_case(self.unit.facts, self.roots[[entry.name for entry in self.entries].index(name)])
 
     def program(self, guard: Sequence[str] = ()) -> Program:
         """Each public function starts with the lines of `guard`."""

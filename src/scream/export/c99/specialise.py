@@ -14,12 +14,16 @@ from scream._compiler import ir, values
 from scream._compiler.ir import Constant, Expression, Operation
 from scream._compiler.kinds import BOOL, FLOAT, INT, Callee, Number, Pointer, State
 from scream._compiler.translate import translate
+from scream._sparse import Sparse, row_dot, short_row_dot
 from scream._state import ByPrecision
+from scream.export.c99 import expand
 from scream.export.c99.prune import pruned
+from scream.export.c99.scopes import is_local_to, mentions_in
 from scream.export.c99.storage import Address, Fixed, Inventory, Let, Storage, base, origins
 
 # In single precision, a guard such as 1e-300 becomes the nearest of these.
 _SMALLEST, _LARGEST = 1e-30, 1e30
+_ROW_PRODUCTS = (row_dot, short_row_dot)
 
 
 class _Same:
@@ -47,10 +51,16 @@ def known(kind: State | Callee, thing: Any) -> Known:
 
 
 class Specialiser:
-    """No kernel writes the `fixed` arrays and fields of records, and none reads the `unread` arrays."""
+    """No kernel writes the `fixed` arrays and fields of records, and none reads the `unread` arrays.
 
-    def __init__(self, inventory: Inventory, fixed: set[Fixed], unread: set[Storage], *, single: bool) -> None:
-        self.inventory, self.fixed, self.unread, self.single = inventory, fixed, unread, single
+    If it `expands`, short loops and small sparse matrices are written out.
+    """
+
+    def __init__(
+        self, inventory: Inventory, fixed: set[Fixed], unread: set[Storage], *, single: bool, expands: bool
+    ) -> None:
+        self.inventory, self.fixed, self.unread, self.single, self.expands = inventory, fixed, unread, single, expands
+        self._choosers: dict[Known, ir.Function] = {}
         self._made: dict[tuple[ir.Function, tuple[Expression | None, ...]], ir.Function] = {}
 
     def function(self, general: ir.Function, given: tuple[Expression | None, ...]) -> ir.Function:
@@ -61,6 +71,21 @@ class Specialiser:
             self._made[general, given] = pruned(general, free, _Body(self, general, scope).translated())
         return self._made[general, given]
 
+    def row_dot(self, general: ir.Function, matrix: Known, row: Expression, vector: Expression) -> Expression | None:
+        """The product with a matrix whose entries become code, or None if it is too large or may change."""
+        sparse: Sparse = matrix.same.thing
+        arrays = {self.inventory.storages[id(part)] for part in sparse if isinstance(part, np.ndarray) and part.size}
+        large = len(sparse.values) > expand.MOST_ENTRIES or abs(sparse.values).max(initial=0.0) > _LARGEST
+        if large or not arrays <= self.fixed or ir.writes([row, vector]):
+            return None
+        if _is_empty(vector) or not len(sparse.values):
+            return Constant(FLOAT, 0.0)
+        if isinstance(row, Constant) and 0 <= row.value < len(sparse.starts) - 1:
+            return expand.row_sum(sparse, row.value, vector)
+        if matrix not in self._choosers:
+            self._choosers[matrix] = expand.row_chooser(general, sparse)
+        return ir.Call(FLOAT, self._choosers[matrix], (row, vector))
+
 
 class _Body:
     def __init__(self, owner: Specialiser, function: ir.Function, scope: dict[ir.Variable, Expression]) -> None:
@@ -69,6 +94,7 @@ class _Body:
         for node in ir.walk(function.body):
             if isinstance(node, ir.Assign | ir.Unpack | ir.For):
                 self.settings.update(_targets(node))
+        self.mentions = mentions_in(function.body) + Counter(function.parameters)
         self.replaced: dict[ir.Variable, Expression] = {}
         self.numbers: dict[ir.Variable, Any] = {}  # constant variables, which keep their names in the C
         self.aliases: dict[Expression, Expression] = {}  # likewise, variables that point to the start of an array
@@ -146,12 +172,36 @@ class _Body:
             made = ir.If(statement.line, test, self._nested(statement.body), self._nested(statement.otherwise))
             self.block.append(made)
 
-    def _for(self, loop: ir.For) -> None:
-        loop = ir.rebuilt(loop, lambda part: part if part is loop.counter else self._expression(part))
-        start, stop, rising = map(self._number, (loop.start, loop.stop, loop.rising))
-        if None in (start, stop, rising) or (start < stop if rising else start > stop):
-            body = self._nested(loop.body)
-            self.block.append(dataclasses.replace(loop, body=body))
+    def _for(self, general: ir.For) -> None:
+        loop = ir.rebuilt(general, lambda part: part if part is general.counter else self._expression(part))
+        start, stop, step, rising = map(self._number, (loop.start, loop.stop, loop.step, loop.rising))
+        if None not in (start, stop, rising) and not (start < stop if rising else start > stop):
+            return
+        loop = dataclasses.replace(loop, body=self._nested(loop.body))
+        passes = range(start, stop, step) if self.owner.expands and None not in (start, stop) and step else None
+        if passes and expand.is_worth_unrolling(loop.body, len(passes)):
+            self._unroll(general, passes)
+        elif self.owner.expands and self.function.source.reorder:
+            self.block += expand.in_lanes(loop, len(passes) if passes else None)
+        else:
+            self.block.append(loop)
+
+    def _unroll(self, loop: ir.For, passes: range) -> None:
+        """What is set once in the text is now set in each pass. It counts as constant only within one."""
+        own = []
+        for node in ir.walk(loop.body):
+            for target in _targets(node) if isinstance(node, ir.Assign | ir.Unpack) else ():
+                assert isinstance(target, ir.Variable)
+                if is_local_to(loop, target, self.mentions[target]):
+                    own.append(target)
+                elif target not in self.replaced and target not in self.numbers:
+                    self.settings[target] += 1
+        for index in passes:
+            self.replaced[loop.counter] = Constant(INT, index)
+            self._extend(loop.body)
+            for variable in (loop.counter, *own):
+                for table in (self.replaced, self.numbers, self.aliases):
+                    table.pop(variable, None)
 
     def _in_order(
         self, operands: Sequence[Expression], use: Callable[[tuple[Expression, ...]], Expression]
@@ -194,6 +244,10 @@ class _Body:
                 )
             return ir.MEANINGS[expression.name](*operands)
         return None
+
+    def _resolved(self, expression: Expression) -> Expression:
+        number = self._number(expression)
+        return expression if number is None else Constant(expression.kind, number)
 
     def _expression(self, expression: Expression) -> Expression:
         match expression:
@@ -284,11 +338,17 @@ class _Body:
             binding: Binding = bound.same.thing
             callee = translate(binding.source, binding.kinds)
             operands[:0] = (known(*pair) for pair in zip(binding.kinds, binding.bound, strict=False))  # type: ignore[arg-type]
+        if self.owner.expands and callee.source.function in _ROW_PRODUCTS and isinstance(matrix := operands[0], Known):
+            written = self.owner.row_dot(callee, matrix, self._resolved(operands[1]), operands[2])
+            if written is not None:
+                return written
         given, empty = list[Expression | None](), False
         for parameter, operand in zip(callee.parameters, operands, strict=True):
             is_length = "." in parameter.name and parameter.kind is INT
             empty = empty if is_length else _is_empty(operand)
-            settled = isinstance(operand, Constant) and (empty or operand.kind is BOOL)
+            expanded = self.owner.expands and (is_length or operand == ir.ZERO)
+            operand = self._resolved(operand) if expanded else operand
+            settled = isinstance(operand, Constant) and (empty or expanded or operand.kind is BOOL)
             given.append(operand if settled or isinstance(operand, Known) or _is_empty(operand) else None)
         made = self.owner.function(callee, tuple(given))
         passed = dict(zip(callee.parameters, operands, strict=True))

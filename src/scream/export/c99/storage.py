@@ -43,6 +43,14 @@ class Let(ir.Expression):
     body: ir.Expression
 
 
+@dataclass(frozen=True)
+class Choice(ir.Expression):
+    """`options[index]`, as all that a function returns. The only constant among them is 0."""
+
+    index: ir.Expression
+    options: tuple[ir.Expression, ...]
+
+
 class Inventory:
     """Every array and every tuple below `root`, found by identity. What is shared takes its first path."""
 
