@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import subprocess
 
 import numpy as np
 import pytest
@@ -374,3 +375,10 @@ def test_the_lower_bound_has_the_order_of_lazy_screams_and_not_of_theorem_2s():
 
     assert 1 < min(ratios(bounds.lazy_scream)) < max(ratios(bounds.lazy_scream)) < 25
     assert max(ratios(bounds.theorem_2)) > 500
+
+
+def test_a_compiled_learner_is_exported_with_its_controller(tmp_path):
+    ours = LearnerControl(PLANT, COST, lambda d: scream.OnlineNewtonStep(d, curvature=1, ridge=1), memory=H, radii=1)
+    scream.export_c(ours, tmp_path)
+    subprocess.run(["cc", "-I.", "ctl.c", *tmp_path.rglob("*selftest*.c"), "-lm"], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "a.out"], check=True)

@@ -11,30 +11,36 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind, call, kernel
 from scream._linalg import assign
-from scream._stateful import Snapshot, resume, revisions_of, snapshot
+from scream._stateful import Snapshot, resume, revisions_of, snapshot, state_of
 from scream.control import loop as loops
-from scream.control.controller import LOST, Controller
+from scream.control.controller import LOST, Controller, ControllerState
 from scream.control.loop import FINE, NEWS, Loop
 from scream.control.paper.gradient import warn_of_overflow
 from scream.control.paper.reduction import Reduction, follow, gradient_at, linearised, reduction
 from scream.learning.domains import PolicySet
 from scream.learning.learner import Learner, check_learner, compiled_round, engine, queries
-from scream.learning.pool import Members
 from scream.models.costs import Cost, move_weights, values_at
 from scream.models.plant import Plant
+
+_INSIDE = "policy/pool/learner/"
+
+
+class Nothing(NamedTuple):
+    pass
 
 
 class Held(NamedTuple):
     decision: Array
+    learner: Any = Nothing()  # its very state, so that checkpoints and exports hold that too
 
 
 @kernel
-def _respond_with(loop: Loop, policy: Reduction, members: Members, learn: Any) -> int:
+def _respond_with(loop: Loop, policy: Reduction, chosen: Held, learn: Any) -> int:
     status = FINE
     if loop.now[0]["steps"] > 0:
         gradient_at(policy, loop, 0)
         status = NEWS if call(learn, policy.gradient) else FINE
-    assign(policy.pool.decision, members.decision)
+    assign(policy.pool.decision, chosen.decision.ravel())
     follow(loop, policy)
     return status
 
@@ -94,11 +100,14 @@ class LearnerControl(Controller):
     def _bind(self) -> None:
         inside, learn = engine(self.learner), compiled_round(self.learner)
         self._by_hand = learn is None
-        super()._bind()
         frame, policy = self._state
+        policy = policy._replace(pool=Held(policy.pool.decision, state_of(self.learner) if inside else Nothing()))
+        self._state = ControllerState(frame, policy)
+        super()._bind()
         self._kernel_gradient = bind(gradient_at, policy, frame, 0)
         if inside and learn:
-            self._kernel = bind(loops.step, frame, bind(_respond_with, frame, policy, inside.members, learn), LOST)
+            respond = bind(_respond_with, frame, policy, Held(_whole(inside.members.decision)), learn)
+            self._kernel = bind(loops.step, frame, respond, LOST)
 
     def _price(self, cost: Cost) -> bool:
         self._last_cost = cost
@@ -128,20 +137,19 @@ class LearnerControl(Controller):
         return ours | {"learner": revisions_of(self.learner)["algorithm"]} if "learner" in vars(self) else ours
 
     def _portable(self) -> dict[str, Array]:
-        """The learner's state is its own, and travels beside the controller's."""
-        if engine(self.learner) is None:
-            return {}
-        stored = snapshot(self.learner)
-        parts = {"state": stored.arrays, "portable": stored.portable}
-        return {f"{kind}/{name}": part for kind, arrays in parts.items() for name, part in arrays.items()}
+        return snapshot(self.learner).portable if engine(self.learner) else {}
 
     def _resume(self, stored: Snapshot) -> None:
-        super()._resume(stored)
-        arrays, portable = (
-            {name.removeprefix(kind): part for name, part in stored.portable.items() if name.startswith(kind)}
-            for kind in ("state/", "portable/")
-        )
-        resume(self.learner, Snapshot({"algorithm": stored.revisions["learner"]}, arrays, portable))
+        """The learner takes up its own part, which may be of an earlier revision."""
+        own = {name.removeprefix(_INSIDE): part for name, part in stored.arrays.items() if name.startswith(_INSIDE)}
+        resume(self.learner, Snapshot({"algorithm": stored.revisions["learner"]}, own, stored.portable))
+        taken = {_INSIDE + name: part for name, part in snapshot(self.learner).arrays.items()}
+        super()._resume(stored._replace(arrays=stored.arrays | taken))
+
+
+def _whole(decision: Array) -> Array:
+    """A learner's decision may be a view of its one member, and an export knows only the state's own arrays."""
+    return decision.base if isinstance(decision.base, np.ndarray) and decision.base.size == decision.size else decision
 
 
 def _fitted(given: Any, memory: int | None, radii: ArrayLike | None, inputs: int, channels: int) -> tuple[Learner, int]:
