@@ -1,6 +1,7 @@
 """docs/regret.md, lemma by lemma. `Page` is its algorithm written out with plain sums, in its symbols."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +38,13 @@ class Page:
         self.Phi = np.maximum.accumulate(np.maximum(norm(self.phi, axis=1), felt) ** 2)
         self.X = R * self.Phi[-1] ** 0.5 + self.Y
         self.Z = np.array([self.Gw[t, : t + 1].T @ self.phi[t::-1] for t in range(T)])
-        self.M, self.Gamma, self.rho = map(np.array, zip(*map(self.rung, MU), strict=True))
+        self.M, self.last, self.Gamma, self.rho = map(np.array, zip(*map(self.rung, MU), strict=True))
         pooled = pooled @ self.root.T
         cut = np.minimum(1, R * self.Phi[:T] ** 0.5 / np.maximum(norm(pooled, axis=1), 1e-300))
         self.experts = np.array([*map(self.offsets, self.M), pooled * cut[:, None]])
         self.losses = np.array([self.f(a) for a in self.experts])
         self.Lambda = np.array([self.lateness(M) for M in self.M])
-        self.a, self.Delta = self.mixture()
+        self.a, self.Delta, self.mixing = self.mixture()
 
     def offsets(self, M):
         return np.einsum("tkf,tf->tk", M, self.phi[:T])
@@ -67,7 +68,7 @@ class Page:
             N = M[t] - eta * g
             N *= self.R / max(self.R, norm(N))
             M[t + 1], Gamma, rho = N * self.Phi[t] / self.Phi[t + 1], Gamma + eta * norm(g) ** 2 / 2, max(rho, norm(N))
-        return M[:T], Gamma, rho
+        return M[:T], M[T], Gamma, rho
 
     def mixture(self):
         a, log_p, Delta, gap = np.zeros(self.experts[0].shape), np.log(PRIOR), 0.0, 0.0
@@ -79,7 +80,7 @@ class Page:
             gap += self.loss(a, t) - m
             if gap > Delta:
                 log_p, Delta = np.log(Delta / gap * np.exp(log_p) + (1 - Delta / gap) * PRIOR), gap
-        return a, Delta
+        return a, Delta, gap + Delta * (log_p - np.log(PRIOR))
 
     def run(self, a):
         """The total cost of these offsets in a plain loop, and x_T' P x_T."""
@@ -90,11 +91,15 @@ class Page:
     def regret(self, U):
         return self.run(self.a)[0] - self.run(self.offsets(U))[0]
 
+    def descent(self, U):
+        """Lemma 3's right side."""
+        distance = norm(U[-1]) ** 2 - norm(self.last - U[-1], axis=(1, 2)) ** 2
+        curvature = np.sum((self.experts[:-1] - self.offsets(U)) ** 2, axis=(1, 2))
+        return self.Gamma + self.Phi[-1] * (distance + 2 * self.rho * moves(U).sum()) / (2 * MU) - curvature
+
     def theorem_1(self, U):
-        Phi, V = self.Phi[-1], self.run(self.offsets(U))[1]
-        path = (Phi * self.rho / MU + 2 * self.L * Phi**0.5) * moves(U).sum()
-        sums = (1 + np.log(40)) * self.Delta + self.Gamma + self.Lambda
-        return (sums + Phi * norm(U[-1]) ** 2 / (2 * MU) + path + V).min()
+        V, late = self.run(self.offsets(U))[1], 2 * self.L * self.Phi[-1] ** 0.5 * moves(U).sum()
+        return (self.mixing[:-1] + self.Lambda + self.descent(U) + late + V).min()
 
     def comparators(self):
         """The best held one, the best for each half and for each round, a wandering one, a rung's own, and none."""
@@ -183,12 +188,14 @@ def test_lemma_2_lateness(page):
 
 def test_lemma_3_descent(page):
     for U in page.comparators():
-        allowed = page.Gamma + page.Phi[-1] * (norm(U[-1]) ** 2 + 2 * page.rho * moves(U).sum()) / (2 * MU)
-        assert (np.array([page.F(M) for M in page.M]) - page.F(U) <= allowed).all()
+        regrets = np.array([page.F(M) for M in page.M]) - page.F(U)
+        round_off = 1e-14 * page.Phi[-1] * norm(U[-1]) ** 2 / MU  # the lemma is an equality while no rung is shrunk
+        assert (regrets <= page.descent(U) + round_off + 1e-12 * abs(regrets)).all()
 
 
 def test_lemma_4_mixing(page):
-    assert (page.f(page.a).sum() - page.losses.sum(axis=1) <= (1 - np.log(PRIOR)) * page.Delta).all()
+    assert (page.f(page.a).sum() - page.losses.sum(axis=1) <= page.mixing).all()
+    assert (page.mixing <= (1 - np.log(PRIOR)) * page.Delta).all()
 
 
 def test_lemma_5_the_sums_of_a_rung(page):
@@ -234,7 +241,8 @@ def test_certify_prints_theorem_1_for_the_controller_that_users_get():
     assert (found.bound, found.regret) == pytest.approx((page.theorem_1(best), page.regret(best)), rel=0.02)
     assert found.bound_against(on_w(best)[0]) == pytest.approx(page.theorem_1(best))
     for U in others:  # L is bounded from above there
-        assert page.theorem_1(U) * (1 - 1e-6) <= found.bound_against(on_w(U)) <= 2 * page.theorem_1(U)
+        late = 2 * page.L * page.Phi[-1] ** 0.5 * moves(U).sum()
+        assert -1e-6 <= found.bound_against(on_w(U)) - page.theorem_1(U) <= late + 1e-6
 
 
 @pytest.mark.parametrize(("imitated", "says"), [("jump", None), ("dead", "actuator"), ("pinned", "stuck")])
@@ -259,14 +267,31 @@ def test_no_safeguard_steps_in_when_a_disturbance_imitates_a_fault(imitated, say
         assert abs(scream.simulate(PLANT, guarded, adversary, steps=702).actions[701]) < 1e-3 * abs(run.actions[701])
 
 
-def test_a_budget_only_scales_the_offset():
-    (plant, cost), d, shares = problem(0), record("tones"), []
-    tight = certified(plant, cost, budget=0.01)
-    run = scream.simulate(plant, tight, d, recorder=lambda _: shares.append(tight.authority))
-    free = scream.simulate(plant, certified(plant, cost), d)
-    assert min(shares) < 0.5
-    expected = np.array(shares[-T:])[:, None] * offsets_of(free, tight.K)
-    np.testing.assert_allclose(offsets_of(run, tight.K), expected, atol=1e-7)
+def test_theorem_3_a_budget_for_a_late_actuator_leaves_linear_regret():
+    """Every controller either overspends on the late plant, or has the regret of the theorem on the model."""
+    steps, delay, budget = 600, 2, 0.25
+    plant, late, cost = scream.Plant(0, 1), scream.Plant(0, 1, delay=delay), scream.QuadraticCost(1, 1)
+    w = (-1.0) ** (np.arange(steps) // delay)
+    halving = scream.DisturbanceActionPolicy(plant, 0, [[[0.0]], [[0.5]]])
+    least, kept = (steps - 1 - (1 + budget) * delay) / (2 + 4 * budget) - delay / 2 - 1 / 4, []
+
+    def scaled(share):
+        actions = iter(-share * w / 2)
+        return lambda x: next(actions)
+
+    makers = [partial(scaled, share) for share in np.linspace(0, 1, 21)]
+    makers += [partial(scream.GPC, plant, cost, memory=2, step_size=0.05), partial(certified, plant, cost)]
+    for make in makers:
+        run = scream.simulate(plant, make(), w, cost=cost)
+        u = run.actions[:, 0]
+        twin = w + u - np.append(np.zeros(delay), u[:-delay])
+        there = scream.simulate(late, make(), twin, cost=cost) if make.func is scaled else run
+        np.testing.assert_allclose(there.states, run.states, atol=1e-12)
+        base = scream.simulate(late, lambda x: 0.0, twin, cost=cost)
+        kept.append(there.total_cost <= (1 + budget) * base.total_cost)
+        assert not kept[-1] or scream.control_regret(run, halving)[-1] >= least
+    assert kept[0]
+    assert not any(kept[-3:])
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
@@ -275,7 +300,12 @@ def test_the_radius_holds_the_policies_of_assumption_6(unit):
     plant = scream.Plant(plant.A, unit * plant.B, plant.E / unit)
     found, rng = scream.certify(plant, cost, record("tones"), certified_memory=H), np.random.default_rng(0)
     blocks = np.linalg.qr(rng.normal(size=(H, 3, 2)))[0].transpose(0, 2, 1)
-    assert found.certified.bound_against(blocks * found.constants.radii[:H, None, None]) > 0
+    M, run = (
+        blocks * found.constants.radii[:H, None, None],
+        scream.simulate(plant, certified(plant, cost), record("tones")),
+    )
+    regret = scream.control_regret(run, scream.DisturbanceActionPolicy(plant, scream.lqr(plant, cost)[0], M))[-1]
+    assert regret <= found.certified.bound_against(M)
     with pytest.raises(ValueError, match="largest policy"):
         found.certified.bound_against(1e60 * blocks)
 
@@ -309,9 +339,9 @@ def test_on_the_shared_scenarios_the_bound_says_something_and_the_mode_costs_lit
         scream.certify(scenario.plant, scenario.cost, scenario.disturbance)
         for scenario in map(scream.load_scenario, sorted(shared.glob("scenarios/*.toml")))
     ]
-    assert sum(not run.certified.vacuous for run in runs) >= 6
+    assert sum(not run.certified.vacuous for run in runs) >= 7
     for run in runs:
-        assert run.certified.regret <= run.certified.bound
+        assert run.certified.regret <= run.certified.bound <= run.certified.regret + 0.2 * run.certified.lqr_regret
         assert run.certified.total_cost <= 1.05 * run.certified.default_cost
         assert 0 < run.regret < run.bound < np.inf
         assert run.vacuous

@@ -24,6 +24,7 @@ from scream.models.response import response
 from scream.simulation.runs import Simulation, simulate
 
 _INSIDE = 1 - 1e-9  # of the radius: a policy that is shrunk to it stays inside despite round-off
+_OUTWARDS = 1e-10  # of each term: they nearly cancel, so round-off must not fall on the wrong side
 
 
 class Terms(NamedTuple):
@@ -33,6 +34,7 @@ class Terms(NamedTuple):
     gradients: float
     lateness: float
     distance: float
+    curvature: float
     path: float
     ending: float
 
@@ -44,11 +46,14 @@ class Evidence:
     stage: Certified
     plain: Simulation  # LQR's run, with delay and moves folded into the state
     K: Array
+    offered: Array  # (step, rung, input)
 
     def whitened(self, M: Array) -> Array:
         """U of the theorem, one flattened row a policy."""
         E = self.plain.plant.E[: M.shape[-1]]
-        return np.asarray(self.stage.root @ M @ (E / self.stage.scales)).reshape(*M.shape[:-3], -1)
+        U = np.moveaxis(self.stage.root @ M @ (E / self.stage.scales), -3, -2)  # as the ladder holds its policies
+        U = np.pad(U, [*[(0, 0)] * (U.ndim - 2), (0, len(self.stage.echoes) - M.shape[-3]), (0, 0)])
+        return U.reshape(*M.shape[:-3], -1)
 
     def replay(self, M: Array) -> Simulation:
         padding = [(0, 0)] * (M.ndim - 1) + [(0, self.K.shape[1] - M.shape[-1])]
@@ -61,16 +66,20 @@ class Evidence:
             raise ValueError(
                 f"M is {sizes.max() / rungs.radius:.3g} times the largest policy that the theorem covers; scale it down"
             )
-        peak, path, last = float(rungs.now["peak"][0]), float(path_length(U)[-1]), self.replay(M).final_state
+        peak, path, run = float(rungs.now["peak"][0]), float(path_length(U)[-1]), self.replay(M)
+        reached, last = rungs.policies.reshape(len(rungs.rates), -1), run.final_state
+        theirs = (run.actions + run.states @ self.K.T) @ self.stage.root.T
         parts = np.broadcast_arrays(
-            hedge.now["widest"][0] * (1 - np.log(hedge.prior[: len(rungs.rates)])),
+            hedge.now["gap"][0] + hedge.now["widest"][0] * (hedge.logs - np.log(hedge.prior))[: len(rungs.rates)],
             rungs.gradients,
             rungs.lateness,
-            peak * sizes[-1] ** 2 / (2 * rungs.rates),
+            peak * (reached * (2 * U[-1] - reached)).sum(axis=1) / (2 * rungs.rates),
+            -np.square(self.offered - theirs[:, None]).sum(axis=(0, 2)),
             path * (peak * rungs.reach / rungs.rates + 2 * math.sqrt(peak) * (self._lag() if path else 0.0)),
             last @ self.stage.P @ last,
         )
-        return Terms(*np.array(parts)[:, np.sum(parts, axis=0).argmin()].tolist())
+        least = np.array(parts)[:, np.sum(parts, axis=0).argmin()]
+        return Terms(*(least + _OUTWARDS * abs(least)).tolist())
 
     def _lag(self) -> float:
         """L, the sum of j Y_j. Here Y_j is the norm of G_j on the scaled channels, times their largest value."""
@@ -99,6 +108,11 @@ class CertifiedRun:
     @property
     def bound(self) -> float:
         return sum(self.terms)
+
+    @property
+    def default_bound(self) -> float:
+        """The bound for the default controller as it is, with its budget on: what it paid more is added."""
+        return self.bound + self.default_cost - self.total_cost
 
     @property
     def vacuous(self) -> bool:
@@ -130,10 +144,17 @@ def certified_run(
     controller = AutoScreamControl(plant, cost, budget=None, certified_memory=memory)
     whole, weights = folded(Model(plant, cost))
     M = best_policy(whole, weights, d, memory=memory, acts_on="w").M[0, ..., : len(plant.A)]
-    run = simulate(plant, controller, d, progress=progress)
+    stage = state_of(controller).policy.certified
+    _checks.affordable("the certificate", len(d) * stage.offsets.size, "Use a shorter record")
+    offered = np.empty((len(d), len(stage.ladder.rates), len(plant.u_op)))
+
+    def note(t: int) -> None:
+        offered[t] = stage.offsets[: offered.shape[1]]
+
+    run = simulate(plant, controller, d, progress=progress, recorder=note)
     controller.step(run.final_state)  # shows it the last disturbance, which closes its sums
     lqr = LQR(whole, weights)
-    evidence = Evidence(state_of(controller).policy.certified, simulate(whole, lqr, d), lqr.K)
+    evidence = Evidence(stage, simulate(whole, lqr, d), lqr.K, offered)
     most = _INSIDE * evidence.stage.ladder.radius
     M = M * (most / max(most, float(np.linalg.norm(evidence.whitened(M)))))
     best = evidence.replay(M).total_cost

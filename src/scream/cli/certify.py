@@ -33,7 +33,8 @@ _CERTIFIED = {
     "regret": "measured regret",
     "lqr_regret": "LQR's regret",
     "total_cost": "total cost",
-    "default_cost": "total cost with the mode off",
+    "default_cost": "total cost with the mode off, and the budget on",
+    "default_bound": "bound with the mode off, and the budget on",
 }
 
 
