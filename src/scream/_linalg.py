@@ -8,10 +8,21 @@ from scream._state import ByPrecision
 
 TINY = ByPrecision(1e-200, 1e-30)  # far enough above the subnormal numbers
 EPSILON = ByPrecision(2.3e-16, 1.2e-7)
+LONG = 16  # entries, from which a call to a loop of vector instructions beats a plain loop in place
+
+
+@kernel
+def dot(a: Array, b: Array) -> float:
+    if len(a) >= LONG:
+        return _long_dot(a, b)
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
 
 
 @reduction
-def dot(a: Array, b: Array) -> float:
+def _long_dot(a: Array, b: Array) -> float:
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -40,6 +51,15 @@ def clear(out: Array) -> None:
 
 @kernel
 def add_scaled(out: Array, scale: float, values: Array) -> None:
+    if len(out) >= LONG:
+        _add_long(out, scale, values)
+        return
+    for i in range(len(out)):
+        out[i] += scale * values[i]
+
+
+@reduction
+def _add_long(out: Array, scale: float, values: Array) -> None:
     for i in range(len(out)):
         out[i] += scale * values[i]
 

@@ -105,10 +105,14 @@ class Module:
         data = text.encode() + b"\0"
         return self.constant(f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02x}" for byte in data) + '"')
 
-    def loop(self, *, reduction: bool) -> str:
-        """A loop's own node. More interleaving adds a second vector loop: slow to compile, and no faster."""
+    def loop(self, function: ir.Function) -> str:
+        """A loop's own node. Only kernels that call no other loops get vector instructions: the loops of the rest
+        run over a few inputs or channels, where those are slower, and they took a third of the compilation."""
         name = f"!{len(self.metadata)}"
-        self.metadata.append(f'distinct !{{{name}, !{{!"llvm.loop.interleave.count", i32 {1 + reduction}}}}}')
+        hints = [f'!{{!"llvm.loop.interleave.count", i32 {1 + function.source.reorder}}}']
+        if any(_loops(callee) or callee.source.reorder for callee in _callees(function)):
+            hints.append('!{!"llvm.loop.vectorize.width", i32 1}')
+        self.metadata.append(f"distinct !{{{name}, {', '.join(hints)}}}")
         return name
 
     def declare(self, declaration: str) -> None:
@@ -201,8 +205,8 @@ class _Function(Builder):
         # Most vectors are short, so the widest registers would stay unused.
         attributes = 'nounwind "prefer-vector-width"="256"'
         # The entry from Python and other kernels must reach one copy of the root, so that their numbers are equal.
-        # A kernel with several loops gains nothing from inlining, and would be optimised again in each caller.
-        if not linkage or _loops(self.function) > 1:
+        # A reduction, or a kernel with several loops, would only be optimised again in each caller.
+        if not linkage or _loops(self.function) > 1 or self.function.source.reorder:
             attributes += " noinline"
         heading = f"define {linkage}{self.result} {self.module.names[self.function]}({', '.join(parameters)})"
         slots = [
@@ -267,7 +271,7 @@ class _Function(Builder):
         self.begin(latch)
         if isinstance(loop, ir.For):
             self._store(loop.counter, self.emit(f"add nsw i64 {counter}, {step}"))
-        self.do(f"br label %{head}, !llvm.loop {self.module.loop(reduction=self.function.source.reorder)}")
+        self.do(f"br label %{head}, !llvm.loop {self.module.loop(self.function)}")
         self.begin(after)
 
     def _address(self, place: ir.Place) -> tuple[str, str, str]:
@@ -410,8 +414,13 @@ def _stored(kind: Kind | Record) -> str:
 
 
 @functools.cache
+def _callees(function: ir.Function) -> list[ir.Function]:
+    calls = (node for node in ir.walk(function.body) if isinstance(node, ir.Call))
+    return [call.callee for call in calls if isinstance(call.callee, ir.Function)]
+
+
+@functools.cache
 def _loops(function: ir.Function) -> int:
-    """How many loops a kernel has, with those of the kernels that it calls."""
-    nodes = list(ir.walk(function.body))
-    callees = (node.callee for node in nodes if isinstance(node, ir.Call) and isinstance(node.callee, ir.Function))
-    return sum(isinstance(node, ir.For | ir.While) for node in nodes) + sum(map(_loops, callees))
+    """How many loops a kernel has, with those of the kernels that it calls, but for reductions."""
+    own = sum(isinstance(node, ir.For | ir.While) for node in ir.walk(function.body))
+    return own + sum(_loops(callee) for callee in _callees(function) if not callee.source.reorder)

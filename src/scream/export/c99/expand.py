@@ -78,10 +78,7 @@ def in_lanes(loop: ir.For, count: int | None) -> ir.Block:
         dataclasses.replace(loop, stop=whole, step=Constant(INT, LANES), body=sums),
         ir.Assign(line, total, _plus(total, _paired(lanes))),
     )
-    if count is not None:
-        return (*wide, *[dataclasses.replace(loop, start=whole)] * (count % LANES > 0))
-    long = values.compare(">=", loop.stop, Constant(INT, 2 * LANES))
-    return (ir.If(line, long, (*wide, dataclasses.replace(loop, start=whole)), (loop,)),)
+    return (*wide, *[dataclasses.replace(loop, start=whole)] * (count is None or count % LANES > 0))
 
 
 def _plus(left: Expression, right: Expression) -> Expression:

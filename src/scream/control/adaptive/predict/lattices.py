@@ -11,7 +11,7 @@ import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import TINY, assign, clear, dot, flushed
+from scream._linalg import TINY, assign, clear, flushed
 from scream._state import Constant, ConstantIndices, Indices, Scratch
 
 FOLDING_WORK = 2048  # stages that one design folds in a step; with many channels and inputs, they take turns
@@ -105,19 +105,46 @@ def fold(bank: Lattices, i: int, c: int) -> None:
     A pass is spread over as many control steps as it needs, so that no step is slower than another.
     """
     start, stop, cursor = bank.starts[i], bank.starts[i + 1], bank.cursors[c, i]
-    reflections, last = bank.reflections[c, start:stop], stop - start - 1
+    reflections, count = bank.reflections[c, start:stop], max(min(bank.sweeps[i], cursor + 1), 0)
     for k in range(bank.gains.shape[1]):
         draft = bank.drafts[c, k, start:stop]
-        for ahead in range(cursor, max(cursor - bank.sweeps[i], -1), -1):
-            carried = draft[0] + bank.response[c, ahead, k]
-            for s in range(last):
-                carried -= reflections[s] * draft[s + 1]
-                draft[s] = draft[s + 1] + reflections[s] * carried
-            draft[last] = reflections[last] * carried
+        for done in range(0, count - 3, 4):
+            _sweep_four(draft, reflections, bank.response[c], cursor - done, k)
+        for done in range(count % 4):
+            _sweep(draft, reflections, bank.response[c, cursor - count + count % 4 - done, k])
         if cursor < bank.sweeps[i]:
             assign(bank.gains[c, k, start:stop], draft)
             clear(draft)
     bank.cursors[c, i] = cursor - bank.sweeps[i] if cursor >= bank.sweeps[i] else bank.response.shape[1] - 1
+
+
+@kernel
+def _sweep(draft: Array, reflections: Array, response: float) -> None:
+    carried, last = draft[0] + response, len(draft) - 1
+    for s in range(last):
+        carried -= reflections[s] * draft[s + 1]
+        draft[s] = draft[s + 1] + reflections[s] * carried
+    draft[last] = reflections[last] * carried
+
+
+@kernel
+def _sweep_four(draft: Array, reflections: Array, response: Array, ahead: int, k: int) -> None:
+    """Four sweeps in one, each a stage behind the last, so that they overlap. A stage of -1 starts each off."""
+    first, second = draft[0] + response[ahead, k], response[ahead - 1, k]
+    third, fourth = response[ahead - 2, k], response[ahead - 3, k]
+    k2, k3, k4 = -1.0, 0.0, 0.0
+    for s in range(len(draft) + 3):
+        k1, entry = reflections[s] if s < len(draft) else 0.0, draft[s + 1] if s + 1 < len(draft) else 0.0
+        first -= k1 * entry
+        entry += k1 * first
+        second -= k2 * entry
+        entry += k2 * second
+        third -= k3 * entry
+        entry += k3 * third
+        fourth -= k4 * entry
+        if s >= 3:
+            draft[s - 3] = entry + k4 * fourth
+        k4, k3, k2 = k3, k2, k1
 
 
 @kernel
@@ -139,11 +166,27 @@ def add_path(bank: Lattices, i: int, c: int, longest: int, weight: float, path: 
     order = min(bank.starts[i + 1] - start, longest)
     reflections, backward = bank.reflections[c, start : start + order], bank.delayed[:order]
     assign(backward, bank.backward[c, start:])
-    predicted = dot(reflections, backward)
-    for ahead in range(len(path)):
-        path[ahead] += weight * predicted
-        forward, carried, predicted = predicted, predicted, 0.0
-        for s in range(order):
-            old, reflection, backward[s] = backward[s], reflections[s], carried
-            predicted += reflection * carried
-            forward, carried = forward - reflection * old, old - reflection * forward
+    for ahead in range(0, len(path), 4):
+        first, second, third, fourth = _predict_four(reflections, backward)
+        path[ahead] += weight * first
+        for later in range(1, min(len(path) - ahead, 4)):
+            path[ahead + later] += weight * (second if later == 1 else third if later == 2 else fourth)
+
+
+@kernel
+def _predict_four(reflections: Array, backward: Array) -> tuple[float, float, float, float]:
+    """Runs the lattice on by four steps with no error left, from its top down. Each is a stage behind the last."""
+    first = second = third = fourth = k2 = k3 = k4 = 0.0
+    for s in range(len(backward) - 1, -5, -1):
+        k1, entry = reflections[s] if s >= 0 else -1.0 if s == -1 else 0.0, backward[s] if s >= 0 else 0.0
+        first += k1 * entry
+        entry -= k1 * first
+        second += k2 * entry
+        entry -= k2 * second
+        third += k3 * entry
+        entry -= k3 * third
+        fourth += k4 * entry
+        if s + 4 < len(backward):
+            backward[s + 4] = entry - k4 * fourth
+        k4, k3, k2 = k3, k2, k1
+    return first, second, third, fourth
