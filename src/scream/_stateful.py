@@ -108,6 +108,15 @@ def replaced(thing: D, **changes: Any) -> D:
     return type(thing)(**options_of(thing) | changes)
 
 
+def same(first: Any, second: Any) -> bool:
+    """Whether two arguments of a constructor say the same."""
+    if isinstance(first, Described) and type(first) is type(second):
+        return all(map(same, options_of(first).values(), options_of(second).values()))
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(same, first, second))
+    return first is second or (not callable(first) and np.array_equal(first, second))
+
+
 def state_of(thing: Stateful) -> Any:
     return thing._state
 

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array, signal
 from scream._compile import bind
+from scream._sparse import dense
 from scream._state import leaves
-from scream._stateful import Snapshot, Stateful, built_in, state_of
+from scream._stateful import Snapshot, Stateful, built_in, kernel_of, same, state_of
 from scream.control import loop, migrations, offers
-from scream.control.loop import Loop
+from scream.control.loop import HANDOVER_STEPS, Loop
 from scream.control.outlook import X_MIN, outlook
 from scream.control.probes import price, probes
 from scream.control.screening import FAULTS
@@ -28,7 +29,6 @@ from scream.models.plant import Plant, check_plant
 from scream.models.preview import MAX_LOOKAHEAD, Preview
 
 LOST = np.zeros(0)
-HANDOVER_STEPS = 20
 _SETTINGS = {"plant", "cost", "K", "base", "lookahead", "budget", "possible_plants", *limits.HARD, *limits.SOFT}
 
 
@@ -51,6 +51,7 @@ class Controller(Stateful):
 
     _RESPOND: ClassVar[Callable[..., int]]
     _ADAPTIVE: ClassVar[bool] = False  # whether it looks for faults, and knows the nominal cost
+    _GUESSES: ClassVar[bool] = False  # whether it takes the disturbance to go on through a gap in the readings
     _LAGS_PATHS: ClassVar[bool] = True  # whether it takes each reference for a set point
 
     plant: Plant
@@ -103,7 +104,7 @@ class Controller(Stateful):
     ) -> None:
         """`probed` is the number of points at which the policy wants each round's cost."""
         parts = (
-            sensing(model, vigilant=self._ADAPTIVE and not trusting),
+            sensing(model, vigilant=self._ADAPTIVE and not trusting, guesses=self._GUESSES),
             outlook(model.plant, self.lookahead, soft),
             probes(model, probed),
         )
@@ -130,9 +131,11 @@ class Controller(Stateful):
         return super()._revisions() | {"loop": loop.REVISION}
 
     def _resume(self, stored: Snapshot) -> None:
-        if stored.revisions["loop"] == 1:
-            stored = stored._replace(arrays=stored.arrays | migrations.loop_from_1(stored.arrays, self._state.loop))
+        if stored.revisions["loop"] < loop.REVISION:
+            upgraded = migrations.upgraded_loop(stored.revisions["loop"], stored.arrays, self._state.loop)
+            stored = stored._replace(arrays=stored.arrays | upgraded)
         super()._resume(stored)
+        self._state.loop.now["resumed"] = loop.LOADED
 
     def _report(self) -> None:
         """Tells the user the news that the policy had at the last step."""
@@ -207,8 +210,9 @@ class Controller(Stateful):
     def update(self, **changes: Any) -> None:
         """Changes any of the constructor's arguments while running, and keeps what was learnt.
 
-        After a new `plant`, `cost`, `K` or `base`, the action fades from the last one as after `take_over`. New limits
-        hold from the next step. The plant must keep its numbers of states, inputs, readings and disturbances.
+        After a new `plant`, `cost`, `K` or `base`, what that changes in the action fades in, so a plant may be
+        given anew at each step. New limits hold from the next step. The plant must keep its numbers of states,
+        inputs, readings and disturbances.
 
         >>> from scream import LQR
         >>> controller = LQR(Plant(1, 1), QuadraticCost(1, 1))
@@ -219,14 +223,26 @@ class Controller(Stateful):
         options = self._options()
         if unknown := changes.keys() - options.keys():
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}; choose from: {', '.join(options)}")
-        twin = built_in(type(self))(**options | changes)
+        if all(same(value, options[name]) for name, value in changes.items()):
+            return
+        twin = self._twin(options | changes, changes)
         if _sizes(twin.plant) != _sizes(self.plant):
             raise ValueError(f"plant is {twin.plant!r}, but what was learnt fits {self.plant!r}; make a new controller")
         self._hand_down(twin, changes)
+        self._become(twin, fading=bool(changes.keys() & {"plant", "cost", "K", "base"}))
+
+    def _twin(self, options: dict[str, Any], changes: dict[str, Any]) -> Any:
+        return built_in(type(self))(**options)
+
+    def _become(self, twin: "Controller", *, fading: bool) -> None:
+        """With `fading`, what that changes in the next action fades in. The rest moves as freely as ever."""
+        frame, now = frame_of(twin), frame_of(self).now
+        if fading and self.steps and not now["handover_left"][0] == now["handover"][0] > 0:
+            left = frame_of(self).bump * now["handover_left"][0] / max(now["handover"][0], 1)
+            frame.bump[:] = (left + _next_action(self) - _next_action(twin)) * (HANDOVER_STEPS + 1) / HANDOVER_STEPS
+            frame.now["handover"], frame.now["handover_left"] = HANDOVER_STEPS + 1, HANDOVER_STEPS
         vars(self).update(vars(twin))
         self._bind()
-        if self.steps and changes.keys() & {"plant", "cost", "K", "base"}:
-            self.take_over()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_") or "_state" not in vars(self) or (name in vars(self) and not self._is_setting(name)):
@@ -323,6 +339,20 @@ def is_compiled(controller: object) -> bool:
 def tell_news(controller: Controller) -> None:
     """Issues the warnings of a step whose kernel returned NEWS."""
     controller._tell()  # noqa: SLF001
+
+
+def _next_action(controller: Controller) -> Array:
+    """What it would do if the last disturbance came again, with no handover. The controller is left as it was."""
+    frame, kept = frame_of(controller), [(part, part.copy()) for _, part in leaves(state_of(controller), "persistent")]
+    point = np.append(frame.sensing.point[: len(frame.B)], frame.action - frame.actuator.rest)
+    predicted = dense(frame.sensing.dynamics, len(point)) @ point
+    frame.now["handover_left"] = frame.now["resumed"] = 0
+    reading = dense(frame.sensing.C, len(predicted)) @ predicted + frame.sensing.innovation + frame.sensing.y_op
+    kernel_of(controller)(reading)
+    action = frame.action.copy()
+    for part, saved in kept:
+        part[...] = saved
+    return action
 
 
 def _sizes(plant: Plant) -> tuple[object, ...]:

@@ -1,5 +1,6 @@
 """The kernel of a control step, around any policy: sense, let the policy add its offset, act."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +9,21 @@ from scipy.linalg import orth
 from scream._checks import Array
 from scream._compile import call, kernel
 from scream._linalg import assign, dot, in_range
-from scream._sparse import Sparse, multiply, row_dot, sparse
+from scream._sparse import Sparse, add_multiplied, multiply, row_dot, sparse
 from scream._state import Constant, Indices, Scalars, Scratch, scalars
 from scream.control import outlook
+from scream.control.driver import driver, watch
 from scream.control.outlook import REFERENCE, Outlook
 from scream.control.probes import Probes, add_moves, price
-from scream.control.sensing import Sensing, sense
+from scream.control.sensing import Sensing, nearest_turn, sense
 from scream.models.limits import Actuator, limited
 from scream.models.model import Model
 
 FINE, REFUSED, NEWS = range(3)
-REVISION = 2  # of this state; `migrations.py` upgrades the earlier ones
+REVISION = 3  # of this state; `migrations.py` upgrades the earlier ones
+HANDOVER_STEPS = 20
+LOADED, AFTER_A_PAUSE = 1, 2  # values of `resumed`: the plant may have moved on, or has
+STALE = 4.0  # times the largest recent surprise: a checkpoint that is so far from what it meets is an old one
 PATH_STEPS = 5  # for which a reference must move at the speeds that it holds, before it is called a path
 
 
@@ -42,6 +47,7 @@ class Loop(NamedTuple):
     outlook: Outlook
     probes: Probes
     given: Given
+    driver: Scalars
     targets: Array  # this step's reference, then the last step's, less the operating point
     reference: Array  # this step's, for the state
     feedforward: Array
@@ -52,6 +58,7 @@ class Loop(NamedTuple):
     bump: Array
     no_weights: Constant
     now: Scalars
+    queue: int  # where the actions on their way start, in z
     reprices: int  # whether the policy wants its probes priced under the nominal cost too
 
 
@@ -75,6 +82,7 @@ def loop(
         limits,
         *parts,
         Given(np.zeros(m), np.zeros(forecasts), np.zeros(p, np.int64), scalars(applied=0, forecast=0, priced=0)),
+        driver(),
         targets=np.zeros(2 * p),
         reference=np.zeros(n),
         feedforward=np.zeros(m),
@@ -84,7 +92,10 @@ def loop(
         shortfall=np.zeros(m),
         bump=np.zeros(m),
         no_weights=np.zeros((0, 0)),
-        now=scalars(steps=0, handover=0, handover_left=0, priced=0, aimed=0, moving=0, on_path=0, told_of_path=0),
+        now=scalars(
+            steps=0, handover=0, handover_left=0, resumed=0, priced=0, aimed=0, moving=0, on_path=0, told_of_path=0
+        ),
+        queue=model.queue,
         reprices=int(reprices),
     )
 
@@ -118,16 +129,18 @@ def begin(loop: Loop, measured: Array) -> int:
     given, has, now, status = loop.given, loop.given.has[0], loop.now[0], REFUSED
     fine = in_range(measured) and outlook.acceptable(loop.outlook)
     if fine and (not has["applied"] or in_range(given.applied)) and (not has["forecast"] or in_range(given.forecast)):
-        point = loop.sensing.point[len(loop.B) :]
-        for k in range(len(point)):
-            applied = given.applied[k] if has["applied"] else loop.action[k]
-            loop.shortfall[k], loop.action[k] = loop.action[k] - applied, applied
-            point[k] = applied - loop.actuator.rest[k] if now["steps"] > 0 else 0.0
+        applied = given.applied[: len(given.applied) if has["applied"] else 0]
+        stale = now["resumed"] != 0 and _is_stale(loop, measured, applied)
+        _take_action(loop, applied)
+        if stale:
+            _start_anew(loop, measured)
+        if len(measured) > 0 or stale:
+            now["resumed"] = 0
         if has["forecast"]:
             assign(loop.forecast, given.forecast)
         outlook.move_on(loop.outlook)
-        status = _aim(loop)
         sense(loop.sensing, now["steps"], measured, given.absent)
+        status = _aim(loop)
         if now["steps"] == 0 and len(loop.probes.moves) > 0:  # the first move is from where the actuator stands
             _start_moves(loop)
         now["priced"] = has["priced"]
@@ -145,6 +158,56 @@ def begin(loop: Loop, measured: Array) -> int:
 
 
 @kernel
+def _take_action(loop: Loop, applied: Array) -> None:
+    """`applied` is empty if the last command was."""
+    point, rest, begun = loop.sensing.point[len(loop.B) :], loop.actuator.rest, loop.now[0]["steps"] > 0
+    if begun:
+        watch(loop.driver, loop.actuator, point, loop.action, applied)
+    for k in range(len(point)):
+        action = applied[k] if len(applied) > 0 else loop.action[k]
+        loop.shortfall[k], loop.action[k] = loop.action[k] - action if begun else 0.0, action
+        point[k] = action - rest[k] if begun else 0.0
+
+
+@kernel
+def _is_stale(loop: Loop, measured: Array, applied: Array) -> bool:
+    """Whether the actuator or the plant has moved on since the checkpoint that was just loaded."""
+    sensing, stale = loop.sensing, loop.now[0]["resumed"] == AFTER_A_PAUSE
+    for k in range(len(applied)):
+        usual = abs(loop.shortfall[k]) + abs(loop.action[k] - loop.actuator.rest[k] - sensing.point[len(loop.B) + k])
+        stale |= abs(applied[k] - loop.action[k]) > STALE * usual
+    multiply(sensing.predicted, sensing.dynamics, sensing.point)
+    for i in range(len(measured) if sensing.screen.vigilant else 0):
+        expected, sensor = sensing.y_op[i] + row_dot(sensing.C, i, sensing.predicted), sensing.screen.sensors[i]
+        moved = abs(expected - sensing.y_op[i] - sensing.readings[i])
+        miss = abs(nearest_turn(measured[i], expected, sensing.wraps[i]) - expected)
+        stale |= loop.given.absent[i] == 0 and sensor["surprise"] > 0.0 and miss > STALE * (sensor["surprise"] + moved)
+    return bool(stale and loop.now[0]["steps"] > 0)
+
+
+@kernel
+def _start_anew(loop: Loop, measured: Array) -> None:
+    """Takes the plant to rest where it is read, under the action in force, and fades from that action."""
+    sensing, size, m = loop.sensing, len(loop.B), len(loop.action)
+    for i in range(size - 1, loop.queue - 1, -1):
+        sensing.point[i] = sensing.point[i + m]
+    multiply(sensing.predicted, sensing.dynamics, sensing.point)
+    for i in range(len(sensing.innovation)):
+        expected, sensing.innovation[i] = sensing.y_op[i] + row_dot(sensing.C, i, sensing.predicted), 0.0
+        if len(measured) > 0 and loop.given.absent[i] == 0:
+            sensing.innovation[i] = nearest_turn(measured[i], expected, sensing.wraps[i]) - expected
+        sensing.screen.sensors[i]["heard"] = 0
+    add_multiplied(sensing.point[: len(loop.reference)], loop.to_state, sensing.innovation)
+    sensing.now[0]["begun"] = 0
+    take_over(loop, HANDOVER_STEPS)
+
+
+@kernel
+def take_over(loop: Loop, steps: int) -> None:
+    loop.now[0]["handover"] = loop.now[0]["handover_left"] = steps
+
+
+@kernel
 def _start_moves(loop: Loop) -> None:
     last = len(loop.B) - len(loop.action)
     for k in range(len(loop.action)):
@@ -158,6 +221,9 @@ def _aim(loop: Loop) -> int:
     if view.known[REFERENCE] == 0 and now["aimed"]:
         return FINE
     for i in range(p):
+        ahead, near = view.ahead[view.firsts[REFERENCE] + i], loop.sensing.readings[i]
+        for t in range(len(ahead) if loop.sensing.wraps[i] > 0.0 else 0):
+            near = ahead[t] = nearest_turn(ahead[t], near, loop.sensing.wraps[i])
         loop.targets[p + i], loop.targets[i] = loop.targets[i], view.ahead[view.firsts[REFERENCE] + i, 0]
         moved |= loop.targets[i] != loop.targets[p + i]
     now["moving"] = min(now["moving"] + 1, PATH_STEPS) if moved else 0
@@ -191,7 +257,7 @@ def finish(loop: Loop) -> None:
             if now["handover_left"] == now["handover"]:
                 loop.bump[k] = loop.action[k] - wanted
             wanted += loop.bump[k] * (now["handover_left"] / now["handover"])
-        loop.action[k] = limited(loop.actuator, k, wanted, loop.action[k])
+        loop.action[k] = limited(loop.actuator, k, wanted if abs(wanted) < math.inf else loop.action[k], loop.action[k])
     now["handover_left"] = max(now["handover_left"] - 1, 0)
     now["steps"] += 1
 

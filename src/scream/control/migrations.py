@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from scream._sparse import dense
 from scream._state import leaves
 from scream.control.loop import Loop
 from scream.control.outlook import REFERENCE
@@ -14,18 +15,39 @@ _KEPT = ("K", "reference", "feedforward", "forecast", "offset", "action", "bump"
 _COUNTERS = ("now/steps", "now/handover", "now/handover_left")
 
 
-def loop_from_1(stored: Mapping[str, Any], new: Loop) -> dict[str, Any]:
-    """The arrays of a revision-1 loop, under today's names. `new` was made from the same options."""
+def upgraded_loop(revision: int, stored: Mapping[str, Any], new: Loop) -> dict[str, Any]:
+    """The arrays of an earlier loop, under today's names. `new` was made from the same options."""
     old = {name.removeprefix("loop/"): part for name, part in stored.items() if name.startswith("loop/")}
+    old = _from_1(old, new) if revision == 1 else old
     arrays = {name: part.copy() for name, part in leaves(new, "constant", "persistent")}
-    arrays |= {name: old[name] for name in (*_KEPT, *_COUNTERS)}
+    arrays |= {name: old[name] for name in ("K", *dict(leaves(new, "persistent"))) if name in old}
+    arrays["sensing/gaps"] = np.where(old["sensing/gaps"] == MISSING, MISSING, PRESENT)
+    arrays["sensing/readings"] = dense(new.sensing.C, len(old["sensing/point"])) @ old["sensing/point"]
+    arrays["sensing/now/begun"][:] = (arrays["sensing/gaps"] == PRESENT).any()
+    arrays["sensing/screen/sensors/doubted"] = 0 * arrays["sensing/screen/sensors/doubted"]
+    return {f"loop/{name}": part for name, part in (old | arrays).items()}
+
+
+def _from_1(old: Mapping[str, Any], new: Loop) -> dict[str, Any]:
+    """Under the names of revision 2."""
+    arrays = {name: old[name] for name in (*_KEPT, *_COUNTERS)}
     arrays |= {f"sensing/{name}": old[name] for name in ("innovation", "expected", "w", "d")}
     if old["probes/points"].shape == new.probes.points.shape:
         arrays["probes/points"] = old["probes/points"]
     target = old["C"] @ old["reference"] if old["C"].size else old["reference"]
-    arrays["targets"] = np.tile(target, 2)
+    arrays |= {"targets": np.tile(target, 2), "outlook/ahead": new.outlook.ahead.copy()}
     arrays["outlook/ahead"][slice(*new.outlook.firsts[REFERENCE : REFERENCE + 2])] = target[:, None]
-    arrays["outlook/known"][REFERENCE] = 1
+    arrays["outlook/known"] = (np.arange(len(new.outlook.known)) == REFERENCE).astype(np.int64)
     arrays["sensing/point"] = np.append(old["state"], np.zeros(len(new.action)))
-    arrays["sensing/gaps"][:] = MISSING if old["now/blind"][0] else PRESENT
-    return {f"loop/{name}": part for name, part in arrays.items()}
+    arrays["sensing/gaps"] = np.full(len(target), MISSING if old["now/blind"][0] else PRESENT)
+    return arrays
+
+
+def take_what_fits(state: Any, stored: Mapping[str, Any], prefix: str) -> None:
+    """Restores each persistent array that has kept its name and its shape. The constants stay as they are."""
+    for name, part in leaves(state, "persistent"):
+        found = stored.get(prefix + name)
+        if found is not None and (found.shape, found.dtype) == (part.shape, part.dtype):
+            if np.isnan(found).any():
+                raise ValueError(f"{prefix}{name} holds NaN")
+            part[...] = found

@@ -1,4 +1,4 @@
-"""Which readings to believe."""
+"""Which readings to use, and which to learn from."""
 
 import math
 from typing import NamedTuple
@@ -20,12 +20,15 @@ PATIENCE = (20, 5.0)  # a reading may repeat for this many steps, plus this many
 UNSEEN_MOTION = 8.0  # in units of a sensor's resolution: what the model must expect before it is called stuck
 UNSEEN_DECAY = 0.98  # of that motion, so that a small error of the model never adds up to it
 REPEAT_AFTER = 1000  # sound steps, before another fault of the same sensor is news
+OFF_GRID = 0.05  # of the resolution: a converter's counts, shown with few decimals, stray this far
 
 
 class Screen(NamedTuple):
     """A range is always checked. Wild and stuck sensors are looked for only if `vigilant`.
 
-    A sensor with both ends of its range given is never called wild: its owner has said what it can read.
+    One reading cannot tell a wild value from a real jump. So it is used, as the user's own controller would use it, but
+    it is in doubt, and not learnt from, until later ones decide. A sensor with both ends of its range given is never
+    doubted: its owner has said what it can read.
     """
 
     lowest: Constant
@@ -39,40 +42,56 @@ class Screen(NamedTuple):
 
 
 def screen(plant: Plant, *, vigilant: bool) -> Screen:
-    p = len(plant.y_op)
-    record = scalars(
-        last=0.0, peak=0.0, heard=0, doubted=0, repeats=0, longest=0.0, resolution=math.inf, usual=0.0, unseen=0.0
-    )
+    p, sizes = len(plant.y_op), ("last", "peak", "surprise", "longest", "rounding", "usual", "unseen")
+    record = scalars(**dict.fromkeys(sizes, 0.0), heard=0, doubted=0, repeats=0, resolution=math.inf)
     faults, news, quiet_until = (np.zeros(p, np.int64) for _ in range(3))
     ranges = plant.sensor_min.copy(), plant.sensor_max.copy()
     return Screen(*ranges, faults, news, quiet_until, record.repeat(p), int(vigilant), plant.delay + len(plant.A))
 
 
 @kernel
-def believe(screen: Screen, i: int, step: int, reading: float, rest: float, innovation: float) -> bool:
-    """Whether to use this reading of sensor i, which is `innovation` away from the model's prediction."""
-    fault, doubted = SOUND, False
+def proves_wild(screen: Screen, i: int, step: int, reading: float, innovation: float, otherwise: float) -> bool:
+    """Whether this reading shows that the doubted ones were wild. Without those, its innovation would be `otherwise`.
+
+    They were if it is back where it would have been, or if it is the very same although the plant had to move.
+    """
+    sensor = screen.sensors[i]
+    far = WILD_FACTOR * sensor["peak"]
+    if sensor["doubted"] == 0 or abs(innovation) <= UNSEEN_MOTION * sensor["peak"]:
+        return False
+    frozen = reading == sensor["last"] and sensor["doubted"] > screen.dead_time
+    if not frozen and not 2.0 * abs(otherwise) <= min(far, abs(innovation)):
+        return False
+    sensor["doubted"], screen.faults[i] = 0, WILD if frozen else SOUND
+    _tell(screen, i, step, WILD)
+    return True
+
+
+@kernel
+def usable(screen: Screen, i: int, step: int, reading: float, deviation: float, innovation: float) -> bool:
+    """Whether to use this reading, which is `deviation` from the operating point and `innovation` from the model."""
+    sensor, fault = screen.sensors[i], SOUND
     if not screen.lowest[i] <= reading <= screen.highest[i]:
-        fault = OUT_OF_RANGE
-    elif screen.vigilant:
-        sensor = screen.sensors[i]
+        fault, sensor["doubted"] = OUT_OF_RANGE, 0
+    elif screen.faults[i] == WILD and reading == sensor["last"]:
+        fault = WILD
+    else:
         ranged = screen.lowest[i] > -math.inf and screen.highest[i] < math.inf
-        far = not ranged and sensor["heard"] >= ACQUAINTANCE and abs(innovation) > WILD_FACTOR * sensor["peak"]
-        # A jump is doubted once. If the next reading is back, or the very same, the sensor was wild.
-        doubted = far and sensor["doubted"] == 0
-        if sensor["doubted"] and not far and screen.faults[i] == SOUND:
-            _tell(screen, i, step, WILD)
-        if far and sensor["doubted"] and reading == sensor["last"]:
-            fault = WILD
-        elif not doubted:
-            fault = STUCK if _stuck(screen, i, reading, innovation) else SOUND
-            sensor["peak"] = flushed(max(PEAK_DECAY * sensor["peak"], abs(reading - rest), abs(innovation)))
+        known = screen.vigilant and not ranged and sensor["heard"] >= ACQUAINTANCE
+        if sensor["doubted"] > 0:
+            sensor["doubted"] = sensor["doubted"] + 1 if reading == sensor["last"] else 0
+        elif known and abs(innovation) > WILD_FACTOR * sensor["peak"]:
+            sensor["doubted"] = 1
+        if sensor["doubted"] == 0:
+            fault = STUCK if screen.vigilant and _stuck(screen, i, reading, innovation) else SOUND
+            sensor["surprise"] = flushed(max(PEAK_DECAY * sensor["surprise"], abs(innovation)))
+            sensor["peak"] = flushed(max(PEAK_DECAY * sensor["peak"], abs(deviation), abs(innovation)))
             sensor["heard"] = min(sensor["heard"] + 1, ACQUAINTANCE) if sensor["peak"] > 0.0 else 0
-        sensor["doubted"], sensor["last"] = doubted or fault == WILD, reading
+        sensor["last"] = reading
     screen.faults[i] = fault
     if fault != SOUND:
         _tell(screen, i, step, fault)
-    return fault == SOUND and not doubted
+    return fault == SOUND
 
 
 @kernel
@@ -82,7 +101,7 @@ def _stuck(screen: Screen, i: int, reading: float, innovation: float) -> bool:
     if reading != sensor["last"]:
         if screen.faults[i] != STUCK:
             sensor["longest"] = flushed(max(PEAK_DECAY * sensor["longest"], float(sensor["repeats"])))
-        sensor["resolution"] = min(sensor["resolution"], abs(reading - sensor["last"]))
+        _gauge(screen, i, abs(reading - sensor["last"]))
         sensor["repeats"], sensor["unseen"] = 0, 0.0
         return False
     sensor["repeats"] += 1
@@ -91,8 +110,18 @@ def _stuck(screen: Screen, i: int, reading: float, innovation: float) -> bool:
         sensor["usual"] = innovation
         return False
     sensor["unseen"] = flushed(UNSEEN_DECAY * sensor["unseen"] + innovation - sensor["usual"])
-    visible = UNSEEN_MOTION * sensor["resolution"] + math.sqrt(EPSILON) * max(sensor["peak"], abs(reading))
+    resolution = max(sensor["resolution"], sensor["rounding"])
+    visible = UNSEEN_MOTION * resolution + math.sqrt(EPSILON) * max(sensor["peak"], abs(reading))
     return bool(screen.faults[i] == STUCK or (sensor["repeats"] > patience and abs(sensor["unseen"]) > visible))
+
+
+@kernel
+def _gauge(screen: Screen, i: int, move: float) -> None:
+    """A sensor rounds if it rests and then moves by a step, of which its other moves are multiples."""
+    sensor = screen.sensors[i]
+    sensor["resolution"], grid = min(sensor["resolution"], move), sensor["rounding"]
+    if not (grid > 0.0 and abs(move / grid - max(math.floor(move / grid + 0.5), 1.0)) <= OFF_GRID):
+        sensor["rounding"] = move if sensor["repeats"] > 0 else 0.0
 
 
 @kernel

@@ -16,7 +16,6 @@ from scream.control.adaptive.stages import Stages
 from scream.control.controller import Controller, frame_of
 from scream.control.loop import Loop
 from scream.control.outlook import REFERENCE, X_MAX, X_MIN, Y_MIN, Outlook
-from scream.control.sensing import MISSING
 from scream.export.c99.program import Entry, Reals
 from scream.models.limits import Actuator
 from scream.models.preview import PARTS
@@ -172,7 +171,7 @@ def set_applied(loop: Loop, u: Array) -> int:
 def resume(loop: Loop, u: Array) -> int:
     status = set_applied(loop, u)
     if status == STATUS_DONE:
-        loop.sensing.gaps[:] = MISSING
+        loop.now[0]["resumed"] = control.AFTER_A_PAUSE
     return status
 
 
@@ -210,4 +209,4 @@ def sensor_fault(loop: Loop, reading: int) -> int:
 
 @kernel
 def actuator_failed(line: Stages, k: int) -> int:
-    return int(line.actuators.failed[k] != 0) if 0 <= k < len(line.actuators.failed) else STATUS_REFUSED
+    return int(line.fallback.failed[k] != 0) if 0 <= k < len(line.fallback.failed) else STATUS_REFUSED

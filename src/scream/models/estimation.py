@@ -1,5 +1,7 @@
 """The steady-state Kalman filter of a plant with sensors."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import block_diag
 
@@ -8,18 +10,32 @@ from scream.models.plant import Plant
 from scream.models.riccati import RiccatiError, gramian, solve_riccati
 
 
-def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array, Array]:
-    """The filter gain L and a correction J, both applied to the innovation e = y - C x_predicted, and e's covariance.
+class SteadyFilter(NamedTuple):
+    """Gains on the innovation e = y - C x_predicted, and covariances."""
+
+    L: Array
+    J: Array
+    spread: Array  # of e
+    covariance: Array  # of x_predicted
+    process: Array
+    sensor: Array
+
+
+def steady_filter(plant: Plant, variances: Array | None = None) -> SteadyFilter:
+    """With `variances`, the channels of the disturbance are that many times as strong as the plant says.
 
     L is the current estimator's gain: x_filtered = x_predicted + L e, so an action uses this step's
     measurement. (The predictor form's gain is A L.) A filter made for white disturbances is biased under
     slow ones, so costs are judged at x_filtered + J e, which agrees with the sensors exactly and, where
     they can tell the disturbances apart, with the whole state under a constant disturbance.
     """
-    A, E = plant.A, plant.E
-    spread = plant.disturbance_covariance
+    A, E, C, spread = plant.A, plant.E, plant.C, plant.disturbance_covariance
+    if C is None:
+        return SteadyFilter(np.eye(len(A)), 0 * A, E @ E.T, E @ E.T, E @ E.T, 0 * A)
     if spread is None:
         spread = np.diag(_equally_loud(A, E, C)) if plant.sensor_covariance is None else np.eye(E.shape[1])
+    if variances is not None:
+        spread = spread * np.sqrt(np.outer(variances, variances))
     process = E @ spread @ E.T
     sensor = plant.sensor_covariance
     if sensor is None:
@@ -40,7 +56,7 @@ def kalman_gains(plant: Plant, C: Array) -> tuple[Array, Array, Array]:
     J = (slow * state_bias @ spread @ innovation_bias.T + white) @ scaled_inverse(
         slow * innovation_bias @ spread @ innovation_bias.T + innovation
     )
-    return L, J, innovation
+    return SteadyFilter(L, J, innovation, P, process, sensor)
 
 
 def _equally_loud(A: Array, E: Array, C: Array) -> Array:

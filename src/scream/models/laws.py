@@ -74,7 +74,9 @@ class Realised(NamedTuple):
     tracking: Array
 
 
-def realised(base: Base, plant: Plant) -> Realised:
+def realised(base: Base | Realised, plant: Plant) -> Realised:
+    if isinstance(base, Realised):
+        return base
     if isinstance(base, PID):
         return _pid(base, plant)
     if not isinstance(base, LinearController):

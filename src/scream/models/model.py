@@ -14,8 +14,9 @@ from scipy.linalg import block_diag, null_space
 
 from scream import _checks
 from scream._checks import Array
+from scream._state import Indices
 from scream.models.costs import Cost, nominal_cost
-from scream.models.estimation import kalman_gains, scaled_inverse
+from scream.models.estimation import scaled_inverse, steady_filter
 from scream.models.plant import Plant, check_plant
 from scream.models.riccati import STABLE, RiccatiError, gramian, natural_scales, solve_riccati, spectral_radius
 
@@ -38,11 +39,11 @@ class Model:
         self.size = size = queue + max(plant.delay, moving) * m
 
         self.filtered = np.eye(n, size)  # from z to the state that the gain acts on
-        self.G, self.spread = np.eye(size, n), plant.E @ plant.E.T  # the last is the innovation's covariance
+        self.filter = steady_filter(plant)
+        self.G, self.spread = np.eye(size, n), self.filter.spread
         if plant.C is not None:
-            L, J, self.spread = kalman_gains(plant, plant.C)
-            self.filtered[:, n:queue] = -J
-            self.G = np.vstack([L + J, np.eye(size - n, len(plant.C))])
+            self.filtered[:, n:queue] = -self.filter.J
+            self.G = np.vstack([self.filter.L + self.filter.J, np.eye(size - n, len(plant.C))])
         # What acts on the plant now is the head of the queue, or with no delay the new action.
         self.acting = queue if plant.delay else size
         following = np.zeros((size, size + m))
@@ -87,6 +88,16 @@ class Model:
     def targets(self) -> Array:
         """The map from a reference for what is measured to one for the state."""
         return np.eye(len(self.plant.A)) if self.plant.C is None else target_states(self.plant, self.plant.C)
+
+    @cached_property
+    def uncertain(self) -> Indices:
+        """The states that a disturbance can reach."""
+        linked = self.plant.A != 0
+        reached = newest = self.plant.E.any(axis=1)
+        while newest.any():
+            newest = linked[:, newest].any(axis=1) & ~reached
+            reached = reached | newest
+        return np.flatnonzero(reached).astype(np.int64)
 
     def _padded(self, weights: Array) -> Array:
         return np.pad(weights, (0, len(self.joint) - len(weights)))

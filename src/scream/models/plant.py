@@ -30,6 +30,8 @@ class Plant(Described):
             With neither, every channel of d is taken to disturb the sensors equally, and the noise to be a tenth
             of that effect, whatever the units. With only `sensor_covariance`, d has variance 1 in its own units.
         sensor_min, sensor_max: the valid range of each reading. One outside it is ignored, with a warning.
+        sensor_wrap: the full turn of each reading that is an angle, such as 360, and 0 for any other. A reference is
+            then reached the shortest way round.
         states, inputs, disturbances, outputs: names, for tables and plots.
 
     >>> Plant([[1, 1], [0, 1]], [0, 1])
@@ -53,6 +55,7 @@ class Plant(Described):
         sensor_covariance: ArrayLike | None = None,
         sensor_min: ArrayLike = -np.inf,
         sensor_max: ArrayLike = np.inf,
+        sensor_wrap: ArrayLike | None = None,
         states: Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
         disturbances: Sequence[str] | None = None,
@@ -82,6 +85,11 @@ class Plant(Described):
         self.sensor_max = frozen(_checks.vector("sensor_max", sensor_max, p, fill=True, infinite=True))
         if not (self.sensor_min < self.sensor_max).all():
             raise ValueError(f"sensor_min = {self.sensor_min} must be below sensor_max = {self.sensor_max}")
+        self.sensor_wrap = (
+            None if sensor_wrap is None else frozen(_checks.vector("sensor_wrap", sensor_wrap, p, fill=True))
+        )
+        if self.sensor_wrap is not None and (self.sensor_wrap < 0).any():
+            raise ValueError(f"sensor_wrap = {self.sensor_wrap} must be a full turn, such as 360, or 0 for no wrap")
         if D is not None and (direct := _checks.matrix("D", D, p, m)).any():
             self._hold_inputs(direct)
 

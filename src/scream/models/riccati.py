@@ -49,10 +49,10 @@ def spectral_radius(matrix: Array) -> float:
     return float(abs(np.linalg.eigvals(matrix)).max())
 
 
-def gramian(A: Array, weight: Array) -> Array:
-    """The sum of A'^k weight A^k over at least len(A) steps, with A slowed to be at most marginally stable."""
+def gramian(A: Array, weight: Array, steps: int = 0) -> Array:
+    """The sum of A'^k weight A^k over at least len(A) and `steps` steps, with A slowed until it is not unstable."""
     power = A / max(1.0, spectral_radius(A))
-    for _ in range((len(A) - 1).bit_length()):
+    for _ in range((max(len(A), steps) - 1).bit_length()):
         weight, power = weight + power.T @ weight @ power, power @ power
     return weight
 

@@ -20,6 +20,7 @@ from scream.control.adaptive.predict.pool import NAMES
 from scream.control.adaptive.protect.worlds import check_plants
 from scream.control.adaptive.stages import Stages, respond
 from scream.control.controller import Controller
+from scream.control.migrations import take_what_fits
 from scream.control.outlook import DISTURBANCE
 from scream.errors import warn
 from scream.models.costs import Cost, QuadraticCost
@@ -65,8 +66,8 @@ class AutoScreamControl(Controller):
     """
 
     _RESPOND = respond
-    _REVISION = 2
-    _ADAPTIVE = True
+    _REVISION = 3
+    _ADAPTIVE = _GUESSES = True
     _LAGS_PATHS = False
 
     def __init__(
@@ -123,6 +124,7 @@ class AutoScreamControl(Controller):
             order=self.order,
             certified_memory=self.certified_memory,
             forecasting=self._by_hand,
+            probing=0.25,
         )
         trusting = self.certified_memory > 0 and self.budget is None
         self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft, trusting=trusting)
@@ -179,7 +181,7 @@ class AutoScreamControl(Controller):
         return linear.margins(self, adapted)
 
     def _report(self) -> None:
-        for k in np.flatnonzero(self._line.actuators.news).tolist():
+        for k in np.flatnonzero(self._line.fallback.failed * self._line.fallback.now["news"]).tolist():
             warn(
                 f"at step {self.steps - 1:,} {actuator_fault(self._line, self.plant, k)}. The controller fell back to "
                 f"{'K' if self.base is None else 'its base'}, and will come back when the actuator does"
@@ -200,10 +202,8 @@ class AutoScreamControl(Controller):
             for bank in (line.pool.forecasts.lattices, line.motion.forecasts.lattices):
                 bind(refold, bank)()
         line.planner.solver.now["size"] = 0
-        if line.budget.effects.shape != self._line.budget.effects.shape:  # other worlds: their accounts start anew
-            line.budget.slacks[:] = self._line.budget.slacks.min()
-            line.budget.plain_actions[:] = self._line.budget.plain_actions[0]
-            line.ledger.totals[:], line.ledger.recent[:] = self._line.ledger.totals[0], self._line.ledger.recent[0]
+        if line.budget.effects.shape != self._line.budget.effects.shape:
+            _reopen(line, self._line.budget.slacks.min(), self._line.ledger.totals[:, 0], self._line.base.signals[0])
 
     def _history(self) -> Array:
         return np.roll(self._line.pool.history, -self.steps, axis=0)[-max(self.steps, 1) :]
@@ -213,8 +213,20 @@ class AutoScreamControl(Controller):
 
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         restore(self._state.loop, stored, "loop/")
+        if revision == 2:
+            self._take_revision_2(stored)
+            return
         self._relearn(portable["history"])
         warn("the checkpoint is from an earlier form of this algorithm; it carries on from the stored history")
+
+    def _take_revision_2(self, stored: dict[str, Any]) -> None:
+        """It had this pool. Its worlds were laid out otherwise, so they start from the model's account."""
+        line, old = self._line, {name.removeprefix("policy/"): part for name, part in stored.items()}
+        take_what_fits(line, stored, "policy/")
+        line.pool.peaks[:], line.planner.solver.now["size"] = abs(line.pool.history).max(axis=0), 0
+        line.base.asked[:], line.ledger.now["plain"] = old["base/asked"], old["ledger/recent"][0]
+        totals = np.array([old["ledger/totals"][0], *old["ledger/now/total"].repeat(2)])
+        _reopen(line, old["budget/slacks"].min(), totals, old["base/signals"])
 
     def _relearn(self, history: Array) -> None:
         """Learns from stored disturbances on the model, with the reference held, and leaves the loop where it was."""
@@ -230,6 +242,18 @@ class AutoScreamControl(Controller):
         frame.sensing.screen.lowest[:], frame.sensing.screen.highest[:] = plant.sensor_min, plant.sensor_max
         _reindex(self._line, len(history), self.steps)
         self._line.budget.reference_action[:] = frame.action
+
+
+def _reopen(line: Stages, slack: float, totals: Array, signals: Array) -> None:
+    """Starts every world from here, with the base's shadows where the real loop is."""
+    book = line.budget
+    book.slacks[:] = book.accounts[:] = slack
+    book.effects[:] = book.slopes[:] = book.marginals[:] = book.costs[:] = book.plain_costs[:] = line.ledger.drift[
+        :
+    ] = 0.0
+    book.plain_actions[:], line.ledger.totals[:] = book.reference_action, totals[:, None]
+    if signals.shape == line.base.signals.shape[1:]:
+        line.base.signals[:], line.base.asked[:] = signals, line.base.asked[0]
 
 
 def _reindex(line: Stages, was: int, now: int) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream.control.adaptive.plan.solver import STATUSES
-from scream.control.adaptive.protect.actuators import FAILED
+from scream.control.adaptive.protect.evidence import RULED_OUT, Evidence
+from scream.control.adaptive.protect.fallback import REVERSED
+from scream.control.adaptive.protect.ledger import APPLIED, BASE, OURS
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
 from scream.control.screening import FAULTS
 from scream.models.plant import Plant
 
-CLEARLY_BETTER = 2.0  # the ratio of misfits from which one plant is said to fit better than another
 FIGURES = {
     "model_fits": "1: the data confirm the model, 0: they refute it, or something has failed, -1: they cannot tell",
     "saving": "the share of the base's cost saved so far",
@@ -61,17 +62,14 @@ class Health:
 
 def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[float]) -> Health:
     """The model is the first of `plants`, and `figures` are from `assess`."""
-    model, court = plants[0], line.witnesses
+    model, best = plants[0], int(line.evidence.ratios[: len(plants)].argmin())
     faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
     suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
-    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.actuators.failed).tolist()]
+    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.fallback.failed).tolist()]
     if figures[MODEL_FITS] == 0.0 and not suspected:
-        nearest = min(np.flatnonzero(court.testable)[1:], key=lambda j: court.misfits[j])
-        suspected.append(f"the plant is nearer to one that {difference(model, plants[nearest])}")
-    if line.retreat["depth"][0]:
-        doubt = difference(model, plants[min(line.retreat["world"][0], len(plants) - 1)])
-        harm = "may have made the disturbance grow" if line.retreat["runaway"][0] else f"do harm if the plant {doubt}"
-        suspected.append(f"bold offsets {harm}, so they are left out for now")
+        suspected.append(f"the plant is nearer to one that {difference(model, plants[best])}")
+    if line.fallback.now["runaway"][0]:
+        suspected.append("the offsets may have made the disturbance grow, so the base drives alone for now")
     return Health(
         model_fits=None if figures[MODEL_FITS] == UNKNOWN else bool(figures[MODEL_FITS]),
         suspected=tuple(suspected),
@@ -88,21 +86,20 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[
 @kernel
 def assess(loop: Loop, line: Stages, out: Array) -> int:
     """Writes the FIGURES. Exported C runs this too."""
-    now, page, book, failed = line.now[0], line.ledger, line.budget, False
-    for fault in loop.sensing.screen.faults:
+    now, page, book, test = line.now[0], line.ledger, line.budget, line.evidence
+    failed = loop.sensing.now[0]["faulty"] > 0
+    for fault in line.fallback.failed:
         failed |= fault != 0
-    for fault in line.actuators.failed:
-        failed |= fault != 0
-    least, most, own, left = math.inf, -math.inf, 0.0, math.inf
-    for j in range(len(page.totals)):
-        saving = (page.totals[j] - page.now[0]["total"]) / abs(page.totals[j]) if page.totals[j] != 0.0 else 0.0
-        own = saving if j == 0 else own
-        if line.witnesses.possible[j]:
-            least, most = min(least, saving), max(most, saving)
-        if book.counting[j]:
-            lately = page.recent[j] / page.window
-            left = min(left, book.slacks[j] / lately if lately > 0.0 else 0.0)
-    out[MODEL_FITS] = 0.0 if failed else _fits(line)
+    least, most, own, left = math.inf, -math.inf, _saving(page.totals, OURS, 0), math.inf
+    nearest = _nearest(test)
+    for j in range(len(test.possible)):
+        if test.possible[j] and test.ratios[j] < test.bars[j] * nearest:
+            ours, applied = _saving(page.totals, OURS, j), _saving(page.totals, APPLIED, j)
+            least, most = min(least, ours, applied), max(most, ours, applied)
+        if test.possible[j]:
+            lately = page.now[0]["plain"] / page.window
+            left = min(left, max(min(book.slacks[j], book.accounts[j]), 0.0) / lately if lately > 0.0 else 0.0)
+    out[MODEL_FITS] = 0.0 if failed else _fits(test)
     out[SAVING] = min(least, 0.0) if failed else min(least, own) if out[MODEL_FITS] == 0.0 else own
     out[LEAST], out[MOST], out[AUTHORITY] = min(least, out[SAVING]), most, now["authority"]
     out[BUDGET_LEFT] = left if book.cautions[0] != 0.0 else UNKNOWN
@@ -112,21 +109,36 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
 
 
 @kernel
-def _fits(line: Stages) -> float:
-    """The model is confirmed only when every other plant is ruled out: a witness may be blind to a wrong gain."""
-    court, confirmed = line.witnesses, len(line.witnesses.misfits) > 1
-    floor = court.now[0]["floor"]
-    for j in range(1, len(court.misfits)):
-        if court.testable[j] and court.misfits[0] + floor > CLEARLY_BETTER * (court.misfits[j] + floor):
-            return 0.0
-        confirmed &= not court.possible[j]
+def _saving(totals: Array, whose: int, j: int) -> float:
+    return float((totals[BASE, j] - totals[whose, j]) / abs(totals[BASE, j])) if totals[BASE, j] != 0.0 else 0.0
+
+
+@kernel
+def _nearest(test: Evidence) -> float:
+    """The ratio of the world that fits best."""
+    least = 1.0
+    for j in range(len(test.possible)):
+        least = min(least, test.ratios[j]) if test.possible[j] else least
+    return least
+
+
+@kernel
+def _fits(test: Evidence) -> float:
+    """The model is confirmed only when every other plant is ruled out."""
+    if RULED_OUT * _nearest(test) < 1.0:
+        return 0.0
+    confirmed = False
+    for j in range(1, len(test.possible)):
+        if test.possible[j] and test.ratios[j] != 1.0:
+            return UNKNOWN
+        confirmed |= not test.possible[j]
     return 1.0 if confirmed else UNKNOWN
 
 
 def actuator_fault(line: Stages, model: Plant, k: int) -> str:
-    gain = line.actuators.gains[k]
-    kind = "reversed" if gain < -FAILED else "dead or weak"  # a trial measures the gain only roughly
-    return f"the actuator {model.inputs[k]} seems {kind}"
+    return (
+        f"the actuator {model.inputs[k]} seems {'reversed' if line.fallback.failed[k] == REVERSED else 'dead or weak'}"
+    )
 
 
 def difference(model: Plant, other: Plant) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scream._checks import Array
+from scream._checks import LARGEST, Array
 from scream._compile import bind, call, kernel
 from scream._linalg import add_scaled, assign
 from scream._sparse import dense, multiply
@@ -97,10 +97,12 @@ def _unfettered(twin: Controller, authority: float) -> Loop:
     frame.actuator.lowest[:], frame.actuator.highest[:], frame.actuator.fastest[:] = -np.inf, np.inf, np.inf
     frame.sensing.screen.lowest[:], frame.sensing.screen.highest[:] = -np.inf, np.inf
     frame.sensing.screen.sensors["peak"], frame.sensing.screen.sensors["longest"] = np.inf, np.inf
-    for _, part in (*leaves(frame.sensing.screen, "persistent"), *leaves(line.actuators, "persistent")):
+    for _, part in leaves(frame.sensing.screen, "persistent"):
         if part.dtype.kind == "i":
             part[...] = 0
-    frame.sensing.gaps[:], frame.now["steps"] = 0, max(twin.steps, 1)
+    frame.sensing.now[0], frame.sensing.kalman.now["unsettled"], frame.sensing.wraps[:] = 0, 0, 0.0
+    frame.sensing.now["begun"], frame.now["steps"], frame.now["resumed"] = 1, max(twin.steps, 1), 0
+    line.pool.peaks[:] = LARGEST
     found: Loop = frame
     return found
 

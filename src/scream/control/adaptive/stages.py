@@ -1,7 +1,7 @@
-"""The kernel of the default controller. Between the loop's sensing and acting, it predicts, protects and plans.
+"""The kernel of the default controller. Between the loop's sensing and acting, it predicts, plans and protects.
 
-The budget scales only what was learnt, and the plan is made for what is left of it. So the budget never stops the
-planner from keeping a limit.
+All that it adds to the base's action is an offset, which the budget must pay for. The one exception is what it takes to
+keep a soft limit, or to hold an unstable plant: there the budget scales what was learnt, and the plan comes after it.
 """
 
 from typing import NamedTuple
@@ -9,26 +9,25 @@ from typing import NamedTuple
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_form
-from scream._sparse import row_dot
+from scream._sparse import multiply, row_dot
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.certified.stage import Certified, mix
 from scream.control.adaptive.plan.planner import Planner, idealise, plan
-from scream.control.adaptive.predict import forecasts, motion, true_cost, trust
+from scream.control.adaptive.plan.solver import UNNEEDED
+from scream.control.adaptive.predict import motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
-from scream.control.adaptive.predict.pool import MIXTURE, TIERS, Pool, predict, restrict
+from scream.control.adaptive.predict.pool import MIXTURE, Pool, forget_taps, predict, trace
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
-from scream.control.adaptive.protect import budget, ledger, trials
-from scream.control.adaptive.protect.actuators import Actuators, inspect
+from scream.control.adaptive.protect import budget, ledger
 from scream.control.adaptive.protect.budget import Budget
-from scream.control.adaptive.protect.growth import Growth
+from scream.control.adaptive.protect.evidence import Evidence, weigh
+from scream.control.adaptive.protect.fallback import Fallback, note_probe, reconsider
 from scream.control.adaptive.protect.ledger import Ledger
-from scream.control.adaptive.protect.retreat import reconsider
-from scream.control.adaptive.protect.trials import Trials
-from scream.control.adaptive.protect.witnesses import Witnesses, testify
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
 from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, meet_disturbance
+from scream.models.limits import limited
 
 # Values of `frozen`: with NO_LEARNING the budget and the planner still work; AS_IT_STANDS is linear.
 LEARNING, NO_LEARNING, AS_IT_STANDS = range(3)
@@ -36,6 +35,8 @@ BIAS_BANDWIDTH = 0.05  # of the estimate of a disturbance that E leaves out
 RESIDUE_MEMORY = 0.99  # of the sums that tell how fast the residue fades
 BINDING_MEMORY = 0.999  # `health` speaks of about the last 1,000 steps
 NOTICEABLE = 1e-4  # of the recent cost: a limit at the far end of a plan changes the action by less, and does not count
+PREVIEW_MISS, PREVIEW_MEMORY = 0.1, 0.9  # a preview comes true if it lately missed this part of the energy, or less
+SPLICE_STEPS = 100  # after a break in the history the forecasters ring. Offsets wait so long, and fade in as long
 
 
 class Stages(NamedTuple):
@@ -46,123 +47,182 @@ class Stages(NamedTuple):
     offset_trust: OffsetTrust
     path_trust: PathTrust
     base: BaseLaw
-    witnesses: Witnesses
-    actuators: Actuators
-    trials: Trials
-    growth: Growth
-    retreat: Scalars
+    evidence: Evidence
+    fallback: Fallback
     budget: Budget
     ledger: Ledger
     planner: Planner
     per_reference: Constant  # LQR's feedforward
     bias: Array  # the part of the innovation that the channels leave out, smoothed
     residue: Array  # the part of the last offset that the paths did not explain
+    told: Array  # the innovation that the preview foretold for this step
     feedforward: Scratch  # for references and prices
     previewed: Scratch  # the offset for the previewed disturbance
-    learnt: Scratch  # the part of the action that the budget may scale
-    asked: Scratch  # the part that it may not, less the operating point
+    ideal: Scratch  # the action that would be best with no limit and no doubt, less the operating point
+    wanted: Scratch  # the action so far, likewise
+    offset: Scratch
     now: Scalars
-    preview_is_feedback: int  # whether a forecaster makes it from the readings
+    forecasting: int  # whether a forecaster makes the preview from the readings
 
 
 def counters() -> Scalars:
-    return scalars(frozen=LEARNING, authority=1.0, binding=0.0, counted=0.0, residue_energy=0.0, residue_overlap=0.0)
+    sums = dict.fromkeys(("binding", "counted", "residue_energy", "residue_overlap", "foretold"), 0.0)
+    return scalars(frozen=LEARNING, authority=1.0, splice=0, **sums)
 
 
 @kernel
 def respond(loop: Loop, line: Stages) -> int:
-    now, news, broken = line.now[0], False, loop.sensing.now[0]["faulty"] > 0
-    if now["frozen"] != AS_IT_STANDS:
-        testify(line.witnesses, loop)
-        if loop.sensing.screen.vigilant:
-            inspect(line.actuators, line.witnesses, loop)
-            trials.observe(line.trials, line.actuators, loop, line.budget, line.ledger)
+    now, sensed, guard = line.now[0], loop.sensing.now[0], line.fallback
+    broken = sensed["faulty"] > 0
     for k in range(len(loop.action)):
-        broken |= line.actuators.failed[k] != 0
-    learning = loop.sensing.now[0]["measured"] != 0 and not broken and not now["frozen"]
+        broken |= guard.failed[k] != 0
+    learning = sensed["measured"] != 0 and not broken and not now["frozen"]
     _predict(line, loop, learning)
-    if now["frozen"] != AS_IT_STANDS:
-        _protect(line, loop, broken)
+    ask(line.base, loop)
+    if now["frozen"] == AS_IT_STANDS:
+        _blend(line, now["authority"])
     else:
-        add_scaled(line.learnt, now["authority"] - 1.0, line.learnt)
+        _keep_accounts(line, loop, broken)
+        _decide(line, loop, learning, _most_authority(line, loop))
     for k in range(len(loop.action)):
-        loop.offset[k] = loop.actuator.rest[k] + line.asked[k] + line.learnt[k] - law(loop, k)
-        news |= line.actuators.news[k] != 0
-    if len(line.planner.offsets) > 0 and now["frozen"] != AS_IT_STANDS:
-        _plan(line, loop, learning)
-        # A trial is short, and needs its action as it is; only soft limits come first.
-        if not broken and (not line.trials.now[0]["running"] or len(line.planner.watched.rows) > 0):
-            add_scaled(loop.offset, 1.0, line.planner.correction)
-    return NEWS if news else FINE
+        loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)
+    return NEWS if guard.now[0]["news"] else FINE
 
 
 @kernel
 def _predict(line: Stages, loop: Loop, learning: bool) -> None:
-    """Splits the action that would be ideal into what the base asks for, and what was learnt on top of it."""
-    pool, view, m = line.pool, loop.outlook, len(loop.action)
-    clear(line.asked)
-    add_part(line.tracker, view, REFERENCE, 0, line.asked)
-    add_part(line.tracker, view, PRICE, 0, line.asked)
-    motion.lead(line.motion, loop, not line.now[0]["frozen"], line.asked)
+    """Sets the ideal action."""
+    pool, view, m, learnt = line.pool, loop.outlook, len(loop.action), line.offset
     for k in range(m):
-        line.feedforward[k] = dot(line.per_reference[k], loop.targets) + line.asked[k]
+        line.feedforward[k] = dot(line.per_reference[k], loop.targets)
+    add_part(line.tracker, view, REFERENCE, 0, line.feedforward)
+    add_part(line.tracker, view, PRICE, 0, line.feedforward)
+    motion.lead(line.motion, loop, not line.now[0]["frozen"], line.feedforward)
     predict(pool, loop, line.feedforward, learning)
     for k in range(m):
-        line.learnt[k] = pool.offsets[k, MIXTURE]
+        learnt[k] = pool.offsets[k, MIXTURE]
     if len(line.certified.features) > 0 and not loop.now[0]["priced"]:
-        mix(line.certified, loop, learning, line.learnt)
+        mix(line.certified, loop, learning, learnt)
     pooled, previewed = 1.0, 0.0
+    if len(line.tracker.error) > 0:
+        multiply(line.told, loop.sensing.C, line.tracker.error)
     meet_disturbance(line.tracker, view, line.previewed)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         label = pool.labels.ripe[: m if pool.now[0]["ripe"] else 0]
-        trust.weigh(line.offset_trust, loop.now[0]["steps"], label, line.learnt, line.previewed)
+        trust.weigh(line.offset_trust, loop.now[0]["steps"], label, learnt, line.previewed)
         pooled, previewed = line.offset_trust.now[0]["pool"], line.offset_trust.now[0]["preview"]
-    ask(line.base, loop)
     for k in range(m):
-        ideal = line.feedforward[k] - dot(line.planner.gain[k], loop.sensing.point) + previewed * line.previewed[k]
-        # What does not depend on the readings cannot upset a loop, so K gets it too. The user's own base runs as it is.
-        known = line.asked[k] + (0.0 if line.preview_is_feedback else previewed * line.previewed[k])
-        known = 0.0 if len(line.base.signals) > 0 else known
-        line.asked[k] = line.base.asked[k] + known
-        line.learnt[k] = pooled * line.learnt[k] + (ideal - line.asked[k])
+        line.ideal[k] = line.feedforward[k] - dot(line.planner.gain[k], loop.sensing.point)
+        line.ideal[k] += pooled * learnt[k] + previewed * line.previewed[k]
 
 
 @kernel
-def _protect(line: Stages, loop: Loop, broken: bool) -> None:
-    """Scales `learnt` to what may be applied."""
+def _blend(line: Stages, share: float) -> None:
+    """Wants this share of the way from the base's action to the ideal one."""
+    for k in range(len(line.wanted)):
+        asked = line.base.asked[0, k]
+        line.wanted[k] = asked + share * (line.ideal[k] - asked) if share > 0.0 else asked
+
+
+@kernel
+def _keep_accounts(line: Stages, loop: Loop, broken: bool) -> None:
     book, page = line.budget, line.ledger
     if loop.now[0]["steps"] > 0:
-        budget.settle(book, loop)
+        budget.settle(book, loop, line.evidence.possible)
         ledger.enter(page, book, loop, not broken)
         if loop.now[0]["priced"]:
             budget.credit(book, true_cost.saving(line.pool.true_cost, loop))
-    budget.earn(book, loop, line.asked, line.witnesses.possible)
-    ledger.note(page, book, line.planner.watched, loop)
-    if broken:
-        clear(loop.sensing.expected)
-    else:
-        held_back = line.now[0]["authority"] < 1.0
-        restrict(line.pool, reconsider(line.retreat, line.growth, line.pool, page, book, held_back))
-    # LQR itself may not hold a plant that the base does. Under the regret theorem, a retreat touches only the pool.
-    base_alone = broken or (line.retreat[0]["depth"] == TIERS and loop.sensing.screen.vigilant != 0)
-    if base_alone:
-        clear(line.learnt)
-    share = budget.ration(book, loop, line.asked, line.learnt)
-    if line.trials.now[0]["running"] and loop.sensing.now[0]["faulty"] == 0:
-        trials.intervene(line.trials, line.actuators, loop, line.asked, line.learnt)
-        budget.ration(book, loop, line.asked, line.learnt)
-        trials.commit(line.trials, loop, line.asked, line.learnt)
-    line.now[0]["authority"] = 0.0 if base_alone or line.trials.now[0]["running"] else share
+    budget.earn(book, loop, line.base, line.planner.watched)
+    # The base is bound to go on losing by a smooth path, or by a preview that comes true. Offsets may borrow as much.
+    losing, foreseen = max(page.now[0]["plain"], page.window * book.now[0]["plain"]), _came_true(line, loop)
+    book.now[0]["loan"] = book.cautions[0] * losing if motion.is_smooth(line.motion, loop) or foreseen else 0.0
+    ledger.note(page, book, loop, line.planner.watched)
+
+
+@kernel
+def _came_true(line: Stages, loop: Loop) -> bool:
+    """Whether the previewed disturbance has lately been the real one. A forecaster's only reads the past."""
+    now, innovation, energy, miss = line.now[0], loop.sensing.innovation, 0.0, 0.0
+    if line.forecasting or len(line.tracker.error) == 0:
+        return False
+    for i in range(len(innovation)):
+        energy += line.fallback.loudness[i] * innovation[i] ** 2
+        miss += line.fallback.loudness[i] * (innovation[i] - line.told[i]) ** 2
+    now["foretold"] = flushed(PREVIEW_MEMORY * now["foretold"] + PREVIEW_MISS * energy - miss)
+    return bool(now["foretold"] > 0.0)
+
+
+@kernel
+def _most_authority(line: Stages, loop: Loop) -> float:
+    """What the evidence allows, before the budget has its say."""
+    now, guard, sensed = line.now[0], line.fallback, loop.sensing.now[0]
+    now["splice"] = 2 * SPLICE_STEPS if sensed["spliced"] else max(now["splice"] - 1, 0)
+    alone = sensed["faulty"] > 0 or sensed["doubting"] != 0
+    if loop.sensing.screen.vigilant:
+        weigh(line.evidence, loop, line.told, guard.now[0]["felt"] > 0)
+        alone |= reconsider(guard, line.evidence, line.ledger, loop)
+        if guard.now[0]["runaway"] == 1:
+            forget_taps(line.pool)
+    return 0.0 if alone else max(1.0 - now["splice"] / SPLICE_STEPS, 0.0)
+
+
+@kernel
+def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
+    """Sets the action that is wanted, and the authority."""
+    now, planner, planning = line.now[0], line.planner, len(line.planner.offsets) > 0
+    _blend(line, most)
+    add_scaled(line.wanted, 1.0, line.fallback.probe)
+    now["authority"] = most
+    if planning and not planner.guarding:
+        _plan(line, loop, learning)
+    share = _ration(line, loop, planning and not planner.guarding)
+    now["authority"] *= share
+    note_probe(line.fallback, loop, share)
+    if planning and planner.guarding:
+        _plan(line, loop, learning)
+    if loop.driver[0]["ignored"]:
+        _imagine(line, loop, planning)
+
+
+@kernel
+def _ration(line: Stages, loop: Loop, planned: bool) -> float:
+    """Cuts what is wanted to what can be paid for, and returns that share. The way to a `planned` action is open."""
+    book, limits, offset = line.budget, loop.actuator, line.offset
+    for k in range(len(offset)):
+        whole = limited(limits, k, limits.rest[k] + line.wanted[k], loop.action[k])
+        book.change[k] = whole - book.reference_action[k]
+        offset[k] = book.change[k] if planned else line.wanted[k] - line.base.asked[0, k]
+    investing = line.planner.guarding != 0 and line.planner.solver.now[0]["status"] != UNNEEDED
+    share = budget.affordable(book, loop, line.evidence.possible, offset, investing)
+    for k in range(len(offset) if share < 1.0 else 0):
+        start = book.reference_action[k] - limits.rest[k] if planned else line.base.asked[0, k]
+        line.wanted[k] = start + share * offset[k] if share > 0.0 else start
+    return share
+
+
+@kernel
+def _imagine(line: Stages, loop: Loop, planning: bool) -> None:
+    """While another drives: the action that we would take if all our commands had been applied."""
+    page, planner, limits = line.ledger, line.planner, loop.actuator
+    clear(line.offset)
+    if planning and line.now[0]["authority"] >= planner.guarding:
+        plan(planner, loop, page.drift, page.intended)
+        assign(line.offset, planner.correction)
+    for k in range(len(line.offset)):
+        wanted = line.ideal[k] - dot(planner.gain[k], page.drift) + line.offset[k]
+        page.intended[k] = limited(limits, k, limits.rest[k] + wanted, page.intended[k])
 
 
 @kernel
 def _plan(line: Stages, loop: Loop, learning: bool) -> None:
     now, planner, pool, view, share = line.now[0], line.planner, line.pool, loop.outlook, line.now[0]["authority"]
-    forecasts.trace(pool.forecasts, planner.paths)
+    trace(pool, planner.paths)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         heard = loop.sensing.d[: len(pool.d) if learning else 0]
         trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, share, planner.paths)
-    elif share < 1.0:
+        clear(planner.variances)
+    else:
+        assign(planner.variances, pool.forecasts.levels)
         add_scaled(planner.paths.ravel(), share - 1.0, planner.paths.ravel())
     if learning:
         for i in range(len(line.bias)):
@@ -172,7 +232,12 @@ def _plan(line: Stages, loop: Loop, learning: bool) -> None:
         planner.bias[i] = share * row_dot(loop.sensing.G, i, line.bias)
     idealise(planner, line.tracker, view)
     _anchor(line, loop)
-    plan(planner, loop)
+    plan(planner, loop, line.offset[:0], loop.action)
+    sensed, guard = loop.sensing.now[0], line.fallback
+    trusted = not sensed["faulty"] and not sensed["doubting"] and not guard.now[0]["down"]
+    solvent = budget.solvent(line.budget, line.evidence.possible) if planner.guarding else share > 0.0
+    if trusted and (solvent or len(planner.scatter) > 0):
+        add_scaled(line.wanted, 1.0, planner.correction)
     now["counted"] = BINDING_MEMORY * now["counted"] + 1.0
     price = quadratic_form(line.offset_trust.curvature, planner.correction) * line.ledger.window
     now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (price > NOTICEABLE * line.ledger.now[0]["recent"]))
@@ -183,11 +248,10 @@ def _anchor(line: Stages, loop: Loop) -> None:
     """Makes the plan start from this step's action. What the paths leave of it fades as it has been seen to."""
     now, offsets, residue = line.now[0], line.planner.offsets, line.previewed
     for k in range(len(residue)):
-        action = line.asked[k] + line.learnt[k]
         steady = dot(line.per_reference[k], loop.targets)
         if motion.is_moving(loop):
             steady = line.feedforward[k]
-        residue[k] = action + dot(line.planner.gain[k], loop.sensing.point) - offsets[0, k] - steady
+        residue[k] = line.wanted[k] + dot(line.planner.gain[k], loop.sensing.point) - offsets[0, k] - steady
         pace = motion.slope(line.motion, loop, k)
         for step in range(len(offsets)):
             offsets[step, k] += steady + step * pace

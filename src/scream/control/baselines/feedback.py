@@ -9,6 +9,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import flushed, product
+from scream._sparse import multiply
 from scream._state import Constant
 from scream._stateful import restore
 from scream.control.base_law import BaseLaw, ask, base_law
@@ -24,13 +25,15 @@ from scream.models.plant import Plant
 class LowPass(NamedTuple):
     bandwidth: float
     steady_offset: Constant
+    estimate: Array
 
 
 @kernel
 def _observe(loop: Loop, policy: LowPass) -> int:
-    estimate = loop.sensing.expected
+    estimate = policy.estimate
     for i in range(len(estimate)):
         estimate[i] = flushed(estimate[i] + policy.bandwidth * (loop.sensing.innovation[i] - estimate[i]))
+    multiply(loop.sensing.bridge.expected, loop.sensing.to_channels, estimate)
     product(loop.offset, policy.steady_offset, estimate)
     return FINE
 
@@ -47,7 +50,7 @@ def _track(loop: Loop, policy: Tracker) -> int:
 def _follow_base(loop: Loop, policy: BaseLaw) -> int:
     ask(policy, loop)
     for k in range(len(loop.offset)):
-        loop.offset[k] = loop.actuator.rest[k] + policy.asked[k] - law(loop, k)
+        loop.offset[k] = loop.actuator.rest[k] + policy.asked[0, k] - law(loop, k)
     return FINE
 
 
@@ -92,6 +95,7 @@ class Baseline(Controller):
     """
 
     _RESPOND = _follow_base
+    _REVISION = 2
     _LAGS_PATHS = False
 
     def __init__(
@@ -107,6 +111,9 @@ class Baseline(Controller):
         self.base = base
         self._start(self._prepare(plant, cost, None, u_min, u_max, du_max), base_law(base, plant))
 
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        restore(self._state, stored | {name: stored[name][None] for name in ("policy/signals", "policy/asked")})
+
 
 class DisturbanceObserver(Controller):
     """LQR, plus the action that would be optimal if a low-pass estimate of the disturbance stayed constant.
@@ -115,6 +122,8 @@ class DisturbanceObserver(Controller):
     """
 
     _RESPOND = _observe
+    _REVISION = 2
+    _GUESSES = True
 
     def __init__(
         self,
@@ -129,4 +138,8 @@ class DisturbanceObserver(Controller):
     ) -> None:
         self.bandwidth = _checks.number("bandwidth", bandwidth, most=1)
         model = self._prepare(plant, cost, K, u_min, u_max, du_max)
-        self._start(model, LowPass(self.bandwidth, np.ascontiguousarray(model.steady_offsets(model.K)[1])))
+        steady = np.ascontiguousarray(model.steady_offsets(model.K)[1])
+        self._start(model, LowPass(self.bandwidth, steady, np.zeros(len(plant.y_op))))
+
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        restore(self._state, stored | {"policy/estimate": stored["loop/sensing/expected"]})

@@ -1,6 +1,6 @@
 """Offset-free model predictive control: what an engineer with limits would use today."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +11,11 @@ from scream._compile import kernel
 from scream._linalg import assign, dot, flushed
 from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, Scratch
+from scream._stateful import restore
 from scream.control.adaptive.plan.planner import Planner, idealise, plan, planner
 from scream.control.controller import Controller
 from scream.control.loop import FINE, Loop
+from scream.control.migrations import take_what_fits
 from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, carry_error, meet_disturbance, tracker
 from scream.models.costs import Cost
@@ -38,7 +40,8 @@ def _respond(loop: Loop, mpc: Receding) -> int:
         foreseen = row_dot(sensing.C, i, mpc.tracker.error) if previewed else 0.0
         if sensing.now[0]["measured"]:
             mpc.estimate[i] += mpc.bandwidth * (sensing.innovation[i] - foreseen - mpc.estimate[i])
-        sensing.expected[i] = mpc.estimate[i] = flushed(mpc.estimate[i])
+        mpc.estimate[i] = flushed(mpc.estimate[i])
+    multiply(sensing.bridge.expected, sensing.to_channels, mpc.estimate)
     meet_disturbance(mpc.tracker, view, loop.offset)
     add_part(mpc.tracker, view, REFERENCE, 0, loop.offset)
     add_part(mpc.tracker, view, PRICE, 0, loop.offset)
@@ -59,7 +62,7 @@ def _respond(loop: Loop, mpc: Receding) -> int:
         for step in range(1, len(plans.offsets)):
             plans.offsets[step, k] += steady
         plans.offsets[0, k] = loop.feedforward[k] + loop.offset[k]
-    plan(plans, loop)
+    plan(plans, loop, plans.bias[:0], loop.action)
     for k in range(len(loop.offset)):
         loop.offset[k] += plans.correction[k]
     return FINE
@@ -77,6 +80,8 @@ class OffsetFreeMPC(Controller):
     """
 
     _RESPOND = _respond
+    _REVISION = 2
+    _GUESSES = True
 
     def __init__(
         self,
@@ -108,3 +113,8 @@ class OffsetFreeMPC(Controller):
             bandwidth=self.bandwidth,
         )
         self._start(model, policy, soft=soft)
+
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        restore(self._state.loop, stored, "loop/")
+        take_what_fits(self._state.policy, stored, "policy/")
+        self._state.policy.planner.solver.now["size"] = 0

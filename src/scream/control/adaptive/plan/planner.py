@@ -1,16 +1,19 @@
 """Predictive control as a projection: of all offsets that keep the limits, those nearest to the ideal ones.
 
 The distance is in the norm of S, and is exactly the cost that the limits add. Predictions are those of the closed
-loop u = -K z + a, which keeps the problem well conditioned for unstable plants too.
+loop u = -K z + a, which keeps the problem well conditioned for unstable plants too. A plant that is
+slow beside the horizon gets coarse stages after it, in each of which the offset is held.
 """
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import assign, clear, dot
+from scream._linalg import add_product, assign, clear, dot, product
 from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, ConstantIndices, Indices, Scratch
 from scream.control.adaptive.plan.solver import Solver, solve, solver
@@ -20,10 +23,15 @@ from scream.control.tracker import Tracker, add_part
 from scream.models.anticipation import Anticipation
 from scream.models.limits import Actuator, Band
 from scream.models.model import Model
+from scream.models.riccati import spectral_radius
 
 HORIZON = 24  # steps, unless previews are longer
 SHORTEST_HORIZON = 6
 MOST_VARIABLES = 144  # steps times inputs
+COARSE_STAGES, LONGEST_STAGE = 8, 32
+SETTLED, SLOWED = 1e-3, 2  # the plan lasts until the loop has this much of a response left, if limits slow it so
+MOST_LEAPING = 64  # states: a leap is a dense product
+MARGIN, WIDEST_MARGIN = 1.0, 0.25  # in standard deviations of an action to come; and as a part of its range
 
 
 class Watched(NamedTuple):
@@ -45,14 +53,21 @@ class Planner(NamedTuple):
     ideal: Lookup  # the offsets that the paths call for
     kick: Sparse  # from the channels to z
     whitening: Constant  # from v to an offset
+    leaps: Constant  # from z, and from a steady push, to z at the end of a coarse stage
+    scatter: Constant  # (step, bounded input, channel): its variance, from errors of the forecasts; empty if stable
+    variances: Scratch  # of those errors, if the caller wants a margin for them
     offsets: Scratch  # (step, input): the ideal ones, which the caller fills in, as it does the next two
     paths: Scratch  # (channel, step): the disturbances to come
     bias: Scratch  # a further constant disturbance to z
     correction: Scratch  # the result: what to add to the first offset
     point: Scratch
     following: Scratch
+    push: Scratch
+    held: Scratch
     d: Scratch
     delay: int
+    stride: int  # the steps of a coarse stage, or 0
+    guarding: int  # whether the base, clipped, could pass a limit or lose the plant
 
 
 def soft_readouts(model: Model, soft: tuple[Band, Band], previewed: bool) -> tuple[Array, Indices, Array]:
@@ -75,33 +90,72 @@ def planner(model: Model, limits: Actuator, soft: tuple[Band, Band], lookahead: 
     steps = max(min(max(HORIZON, lookahead), MOST_VARIABLES // m), SHORTEST_HORIZON)
     if not len(bounded) + len(slow) + len(rows):
         steps = delay = 0
-    whitening = np.linalg.inv(np.linalg.cholesky(model.curvature)).T
-    actions, states = [whitening], [model.B @ whitening]
-    for _ in range(steps + delay):
-        actions.append(-K @ states[-1])
-        states.append(model.A @ states[-1] + model.B @ actions[-1])
-    pushes, moved = np.array(actions), np.array(states)[delay:, : readouts.shape[1]]
-    parts = pushes[:, bounded], np.diff(pushes, axis=0, prepend=0)[:, slow], readouts @ moved
-    responses = np.concatenate([part[:steps] for part in parts], axis=1).transpose(1, 0, 2)
-    kick = model.G @ model.channels[1]
+    kick, F = model.G @ model.channels[1], model.A - model.B @ K
+    ideal, whitening = Anticipation(model, kick), np.linalg.inv(np.linalg.cholesky(model.curvature)).T
+    stride = _stride(model, steps + delay) if steps else 0
+    lengths = [1] * steps + ([stride + delay] + [stride] * (COARSE_STAGES - 1)) * (stride > 0)
+    M = _effects(model, whitening, lengths, steps, stride, (bounded, slow, readouts))
+    weights = np.append(np.full(len(bounded) + len(slow), np.inf), prices)
+    radius = spectral_radius(model.plant.A) if steps else 0.0
+    powers = list(itertools.accumulate([F] * (stride - 1), np.matmul, initial=np.eye(size * (stride > 0))))
+    felt = itertools.accumulate(range(steps - 1), lambda state, _: F @ state, initial=kick)
+    scatter = [(K[bounded] @ state) ** 2 for state in felt] if radius > 1 + 1e-6 else np.zeros((0, 0, 0))
     return Planner(
-        solver=solver(responses, np.append(np.full(len(bounded) + len(slow), np.inf), prices), m),
+        solver=solver(M, np.array(lengths, float)[:, None] * weights, steps),
         watched=Watched(sparse(readouts), rows, prices),
         bounded=bounded,
         slow=slow,
         gain=np.array(K, order="C"),
-        ideal=lookup(Anticipation(model, kick), steps + delay) if steps else no_lookup(),
+        ideal=lookup(ideal, steps + delay) if steps else no_lookup(),
         kick=sparse(kick),
         whitening=np.ascontiguousarray(whitening),
+        leaps=np.array([powers[-1], sum(powers) - powers[-1]]),
+        scatter=np.cumsum(scatter, axis=0) - scatter,
+        variances=np.zeros(kick.shape[1]),
         offsets=np.zeros((steps, m)),
         paths=np.zeros((kick.shape[1], steps + delay)),
         bias=np.zeros(size),
         correction=np.zeros(m),
         point=np.zeros(size + m),
         following=np.zeros(size),
+        push=np.zeros(size * (stride > 0)),
+        held=np.zeros(m),
         d=np.zeros(kick.shape[1]),
         delay=delay,
+        stride=stride,
+        guarding=int(len(rows) > 0 or radius > 1 - 1e-6),
     )
+
+
+def _stride(model: Model, covered: int) -> int:
+    """How long the coarse stages must be to see the slowest mode of the loop out."""
+    if model.size > MOST_LEAPING:
+        return 0
+    radius = max(spectral_radius(model.A - model.B @ model.optimum[0]), SETTLED)
+    stride = math.ceil((SLOWED * math.log(SETTLED) / (2 * math.log(radius)) - covered) / COARSE_STAGES)
+    return min(stride, LONGEST_STAGE) if stride > 1 else 0
+
+
+def _effects(
+    model: Model, whitening: Array, lengths: list[int], fine: int, stride: int, limited: tuple[Indices, Indices, Array]
+) -> Array:
+    """The solver's M. A coarse stage is judged at its last step, and by how far the action has moved in it."""
+    (bounded, slow, readouts), K, delay, ends = limited, model.optimum[0], model.plant.delay, np.cumsum([0, *lengths])
+    actions, states = [0 * whitening, whitening], [0 * model.B, 0 * model.B]
+    for _ in range(ends[-1] + delay if lengths else 0):
+        states.append(model.A @ states[-1] + model.B @ actions[-1])
+        actions.append(-K @ states[-1])
+
+    def felt(responses: Array, at: Indices) -> Array:
+        """At these steps, of an offset that is held through each stage: (step, quantity, entry of v)."""
+        sums = np.cumsum(responses, axis=0)[np.maximum(at[:, None] + 1 - ends, 0)]
+        held = -np.diff(sums, axis=1) / np.sqrt(lengths)[:, None, None]
+        return np.asarray(held).transpose(0, 2, 1, 3).reshape(len(at), responses.shape[1], len(lengths) * len(K))
+
+    last, single, pushes = ends[1:] - 1, np.arange(len(lengths)) < fine, np.array(actions)
+    moves = felt(pushes[:, slow], last) - felt(pushes[:, slow], last - np.where(single, 1, stride))
+    watched = felt(readouts @ np.array(states)[:, : readouts.shape[1]], last + single * (1 + delay))
+    return np.concatenate([felt(pushes[:, bounded], last), moves, watched], axis=1)
 
 
 @kernel
@@ -116,45 +170,110 @@ def idealise(planner: Planner, tracker: Tracker, view: Outlook) -> None:
 
 
 @kernel
-def plan(planner: Planner, loop: Loop) -> None:
-    _measure_room(planner, loop)
+def plan(planner: Planner, loop: Loop, drift: Array, last_action: Array) -> None:
+    """Plans from the loop's state, plus `drift` unless that is empty."""
+    size = len(planner.following)
+    for i in range(size):
+        planner.point[i] = loop.sensing.point[i] + (drift[i] if len(drift) > 0 else 0.0)
+    for k in range(len(last_action)):
+        planner.point[size + k] = last_action[k] - loop.actuator.rest[k]
+    _follow_steps(planner, loop)
+    if planner.stride > 0:
+        _follow_stages(planner, loop)
     solve(planner.solver)
     for k in range(len(planner.correction)):
         planner.correction[k] = dot(planner.whitening[k], planner.solver.v)
 
 
 @kernel
-def _measure_room(planner: Planner, loop: Loop) -> None:
+def _follow_steps(planner: Planner, loop: Loop) -> None:
     """Follows the ideal offsets, and gives the solver the distance from each quantity to its limits."""
-    qp, limits, point, size = planner.solver, loop.actuator, planner.point, len(planner.following)
-    steps, quantities, before, action = len(planner.offsets), len(qp.responses), planner.correction, point[size:]
-    assign(point[:size], loop.sensing.point)
-    for k in range(len(action)):
-        action[k] = loop.action[k] - limits.rest[k]
+    point, size, steps = planner.point, len(planner.following), len(planner.offsets)
     for step in range(steps + planner.delay):
-        for k in range(len(action)):
-            before[k], action[k] = action[k], planner.offsets[min(step, steps - 1), k] - dot(planner.gain[k], point)
-        row = step * quantities
+        _act(planner, planner.offsets[min(step, steps - 1)])
         if step < steps:
-            for k in planner.bounded:
-                held = limits.rest[k] + action[k]
-                qp.lowest[row], qp.highest[row] = limits.lowest[k] - held, limits.highest[k] - held
-                row += 1
-            for k in planner.slow:
-                change = action[k] - before[k]
-                qp.lowest[row], qp.highest[row] = -limits.fastest[k] - change, limits.fastest[k] - change
-                row += 1
+            _limit_actions(planner, loop, step, 1)
         for c in range(len(planner.d)):
             planner.d[c] = planner.paths[c, step]
         multiply(planner.following, loop.sensing.dynamics, point)
         for i in range(size):
             point[i] = planner.following[i] + row_dot(planner.kick, i, planner.d) + planner.bias[i]
         if step >= planner.delay:
-            row = (step - planner.delay + 1) * quantities - len(planner.watched.rows)
-            for i in range(len(planner.watched.rows)):
-                lowest, highest = band(planner.watched, loop, i, step + 1)
-                value = row_dot(planner.watched.readouts, i, point)
-                qp.lowest[row + i], qp.highest[row + i] = lowest - value, highest - value
+            _limit_states(planner, loop, step - planner.delay, step + 1)
+
+
+@kernel
+def _follow_stages(planner: Planner, loop: Loop) -> None:
+    """So far ahead, the disturbance is taken to stay at the mean of its paths."""
+    point, size, steps, paths = planner.point, len(planner.following), len(planner.offsets), planner.paths
+    assign(planner.held, planner.offsets[steps - 1])
+    for c in range(len(planner.d)):
+        planner.d[c] = 0.0
+        for value in paths[c]:
+            planner.d[c] += value / paths.shape[1]
+        for k in range(len(planner.held)):
+            planner.held[k] += planner.ideal.tails[k, c, 0] * (planner.d[c] - paths[c, paths.shape[1] - 1])
+    for i in range(size):
+        planner.push[i] = dot(loop.B[i], planner.held) + row_dot(planner.kick, i, planner.d) + planner.bias[i]
+    for stage in range(steps, steps + COARSE_STAGES):
+        product(planner.following, planner.leaps[0], point[:size])
+        add_product(planner.following, 1.0, planner.leaps[1], planner.push)
+        assign(point[:size], planner.following)
+        _act(planner, planner.held)
+        _limit_actions(planner, loop, stage, planner.stride)
+        _limit_states(planner, loop, stage, loop.outlook.ahead.shape[1])
+        multiply(planner.following, loop.sensing.dynamics, point)
+        for i in range(size):
+            point[i] = planner.following[i] + row_dot(planner.kick, i, planner.d) + planner.bias[i]
+
+
+@kernel
+def _act(planner: Planner, offset: Array) -> None:
+    """Sets the point's action, and keeps the one before in `correction`."""
+    action = planner.point[len(planner.following) :]
+    for k in range(len(action)):
+        planner.correction[k], action[k] = action[k], offset[k] - dot(planner.gain[k], planner.point)
+
+
+@kernel
+def _limit_actions(planner: Planner, loop: Loop, stage: int, steps: int) -> None:
+    """An unstable plant is lost if its actuator runs out, so its plan leaves room for what was not foreseen."""
+    qp, limits, action = planner.solver, loop.actuator, planner.point[len(planner.following) :]
+    row, margin = stage * qp.quantities, 0.0
+    for i, k in enumerate(planner.bounded):
+        low, high = limits.lowest[k] - limits.rest[k], limits.highest[k] - limits.rest[k]
+        if len(planner.scatter) > 0:
+            margin = MARGIN * math.sqrt(
+                dot(planner.scatter[min(stage, len(planner.scatter) - 1), i], planner.variances)
+            )
+            margin = min(margin, WIDEST_MARGIN * max(min(-low, high), 0.0))
+        qp.lowest[row], qp.highest[row] = low + margin - action[k], high - margin - action[k]
+        row += 1
+    for k in planner.slow:
+        change = action[k] - planner.correction[k]
+        qp.lowest[row], qp.highest[row] = -steps * limits.fastest[k] - change, steps * limits.fastest[k] - change
+        row += 1
+
+
+@kernel
+def _limit_states(planner: Planner, loop: Loop, stage: int, step: int) -> None:
+    qp, row = planner.solver, (stage + 1) * planner.solver.quantities - len(planner.watched.rows)
+    for i in range(len(planner.watched.rows)):
+        lowest, highest = band(planner.watched, loop, i, step)
+        value = row_dot(planner.watched.readouts, i, planner.point)
+        qp.lowest[row + i], qp.highest[row + i] = lowest - value, highest - value
+
+
+@kernel
+def violation(watched: Watched, loop: Loop, error: Array, effect: Array) -> float:
+    """What the soft limits cost at this step, where the state is `error` from its reference, less `effect` if given."""
+    total = 0.0
+    for i in range(len(watched.rows)):
+        lowest, highest = band(watched, loop, i, 0)
+        value = row_dot(watched.readouts, i, error) + row_dot(watched.readouts, i, loop.reference)
+        value -= row_dot(watched.readouts, i, effect) if len(effect) > 0 else 0.0
+        total += watched.prices[i] * (value - min(max(value, lowest), highest)) ** 2
+    return total
 
 
 @kernel

@@ -3,7 +3,7 @@
 Every row has unit length and a softness, the inverse of its price for a squared excess. A hard row is only very
 stiff. So the dual is strictly convex, and dependent or contradictory rows need no special case.
 
-M is block Toeplitz: row (k, r) is the effect of v_0 .. v_k on quantity r of step k. It is never written out.
+M is block triangular: row (k, r) is the effect of v_0 .. v_k on quantity r of stage k.
 """
 
 import math
@@ -24,9 +24,9 @@ MOST_SOFT_ROWS = 96  # that bind at once
 
 
 class Solver(NamedTuple):
-    """Row k * quantities + r is quantity r of step k. The working set holds the rows that are taken to bind."""
+    """Row k * quantities + r is quantity r of stage k. The working set holds the rows that are taken to bind."""
 
-    responses: Constant  # (quantity, entry of v): the rows of the last step, before scaling
+    rows: Constant  # M, before scaling
     scales: Constant  # the inverse of each row's length, or 0 if nothing moves it
     softness: Constant
     lowest: Scratch  # before scaling, as is the next
@@ -41,18 +41,23 @@ class Solver(NamedTuple):
     v: Scratch
     now: Scalars
     inputs: int
+    quantities: int
+    moving: int  # the rows of the stages that are single steps
     most_iterations: int
 
 
-def solver(responses: Array, prices: Array, inputs: int) -> Solver:
-    """`responses` is (quantity, lag, input). `prices` has one for each quantity, and infinity for a hard one."""
-    quantities, steps, _ = responses.shape
-    lengths = np.sqrt(np.cumsum((responses**2).sum(axis=2), axis=1)).T
-    moved = (lengths > 1e-9 * lengths[-1:]) & (lengths**2 * np.minimum(prices, 1e100) > 1e-12)
+def solver(M: Array, prices: Array, fine: int) -> Solver:
+    """`M` is (stage, quantity, entry of v), and `prices` (stage, quantity), with infinity for a hard row.
+
+    The first `fine` stages are single steps.
+    """
+    stages, quantities, variables = M.shape
+    lengths = np.linalg.norm(M, axis=2)
+    moved = (lengths > 1e-9 * lengths.max(axis=0, initial=0)) & (lengths**2 * np.minimum(prices, 1e100) > 1e-12)
     scales = np.where(moved, 1 / np.where(moved, lengths, 1.0), 0.0)
-    room = steps * inputs + 1 + min(steps * int(np.isfinite(prices).sum()), MOST_SOFT_ROWS) if quantities else 0
+    room = variables + 1 + min(int(np.isfinite(prices).sum()), MOST_SOFT_ROWS) if quantities else 0
     return Solver(
-        responses=np.ascontiguousarray(responses[:, ::-1]).reshape(quantities, steps * inputs),
+        rows=np.ascontiguousarray(M.reshape(stages * quantities, variables)),
         scales=scales.ravel(),
         softness=(scales**2 / prices).ravel(),
         lowest=np.zeros(scales.size),
@@ -64,9 +69,11 @@ def solver(responses: Array, prices: Array, inputs: int) -> Solver:
         factor=np.zeros((room, room)),
         pivots=np.zeros(room),
         aimed=np.zeros(room),
-        v=np.zeros(steps * inputs),
+        v=np.zeros(variables),
         now=scalars(size=0, status=UNNEEDED, iterations=0),
-        inputs=inputs,
+        inputs=variables // max(stages, 1),
+        quantities=quantities,
+        moving=fine * quantities,
         most_iterations=4 * room,
     )
 
@@ -102,18 +109,17 @@ def solve(qp: Solver) -> None:
 
 @kernel
 def _row(qp: Solver, row: int) -> Array:
-    quantities = len(qp.responses)
-    return qp.responses[row % quantities, len(qp.v) - (row // quantities + 1) * qp.inputs :]
+    return qp.rows[row, : (row // qp.quantities + 1) * qp.inputs]
 
 
 @kernel
 def _worst(qp: Solver) -> tuple[int, float]:
     """The row outside the working set that is furthest past a limit, and by how much; below 0 for a lower limit."""
     found, largest, row = 0, 0.0, 0
-    for start in range(len(qp.v) - qp.inputs, -1, -qp.inputs):
-        for r in range(len(qp.responses)):
+    for stop in range(qp.inputs, len(qp.v) + 1, qp.inputs):
+        for _ in range(qp.quantities):
             if qp.member[row] == 0 and (qp.lowest[row] > -math.inf or qp.highest[row] < math.inf):
-                value = dot(qp.responses[r, start:], qp.v) if qp.now[0]["size"] > 0 else 0.0
+                value = dot(qp.rows[row, :stop], qp.v) if qp.now[0]["size"] > 0 else 0.0
                 excess = qp.scales[row] * (value - min(max(value, qp.lowest[row]), qp.highest[row]))
                 if abs(excess) > abs(largest):
                     found, largest = row, excess
@@ -125,7 +131,7 @@ def _worst(qp: Solver) -> tuple[int, float]:
 def _warm_start(qp: Solver) -> None:
     before, qp.now[0]["size"] = qp.now[0]["size"], 0
     for i in range(min(before, len(qp.working))):
-        row, side = qp.working[i] - len(qp.responses), qp.sides[i]
+        row, side = qp.working[i] - (qp.quantities if qp.working[i] < qp.moving else 0), qp.sides[i]
         if 0 <= row < len(qp.scales) and qp.scales[row] > 0.0 and abs(_limit(qp, row, side)) < math.inf:
             _add(qp, row, side, qp.multipliers[i])
 

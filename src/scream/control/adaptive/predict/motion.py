@@ -8,7 +8,7 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import dot
 from scream._sparse import Sparse, multiply, sparse
-from scream._state import Constant, Scratch
+from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.predict.forecasts import Forecasts, forecasts, hear
 from scream.control.adaptive.predict.lattices import Design
 from scream.control.loop import Loop
@@ -18,6 +18,7 @@ from scream.models.model import Model
 
 # Paths are smooth, so short autoregressions do.
 DESIGNS = (Design(2, 30, 0.0, 16), Design(4, 100, 0.0, 16), Design(16, 300, 0.0, 8))
+SMOOTH, SMOOTH_STEPS = 0.5, 8  # a path is smooth once its pace has changed by less than this part, so many times
 
 
 class Motion(NamedTuple):
@@ -25,7 +26,10 @@ class Motion(NamedTuple):
     to_push: Sparse  # from [r; last r] to the channels
     at_rest: Constant  # (input, reading): the offset for the push of a set point, which the feedforward has already
     gain: Constant  # (input, reading): K, for a reference
+    weights: Constant  # of each reference, squared, free of its units
+    paces: Array  # the reference's last change
     push: Scratch
+    now: Scalars
 
 
 def motion(model: Model) -> Motion:
@@ -44,7 +48,10 @@ def motion(model: Model) -> Motion:
         sparse(to_push),
         at_rest,
         model.optimum[0][:, :n] @ T,
+        model.scales**2 @ T**2,
+        np.zeros(p),
         np.zeros(len(steady)),
+        scalars(smooth=0),
     )
 
 
@@ -52,6 +59,24 @@ def motion(model: Model) -> Motion:
 def is_moving(loop: Loop) -> bool:
     """One change is a new set point; changes in a row are a path."""
     return bool(loop.now[0]["moving"] > 1 and loop.outlook.changing[REFERENCE] == 0)
+
+
+@kernel
+def is_smooth(path: Motion, loop: Loop) -> bool:
+    """Whether the reference has moved smoothly, or is previewed to. Call it once a step."""
+    now, p, view, pace, bend = path.now[0], len(path.paces), loop.outlook, 0.0, 0.0
+    for i in range(p):
+        move, weight = loop.targets[i] - loop.targets[p + i], path.weights[i]
+        pace, bend = pace + weight * move * move, bend + weight * (move - path.paces[i]) ** 2
+        path.paces[i] = move
+    now["smooth"] = min(now["smooth"] + 1, 2 * SMOOTH_STEPS) if bend < SMOOTH**2 * pace else max(now["smooth"] - 2, 0)
+    pace = bend = 0.0
+    for i in range(p if view.changing[REFERENCE] > SMOOTH_STEPS else 0):
+        ahead = view.ahead[view.firsts[REFERENCE] + i]
+        for t in range(SMOOTH_STEPS):
+            pace += path.weights[i] * (ahead[t + 1] - ahead[t]) ** 2
+            bend += path.weights[i] * (ahead[t + 2] - 2.0 * ahead[t + 1] + ahead[t]) ** 2
+    return bool(now["smooth"] >= SMOOTH_STEPS or bend < SMOOTH**2 * pace)
 
 
 @kernel

@@ -8,7 +8,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed
-from scream._state import ByPrecision, Constant, ConstantIndices, Scalars, Scratch, scalars
+from scream._state import ByPrecision, Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.predict import correctors, filters, forecasts, labels, levels, shadows, true_cost
 from scream.control.adaptive.predict.correctors import Correctors
 from scream.control.adaptive.predict.filters import Filters
@@ -18,7 +18,7 @@ from scream.control.adaptive.predict.lattices import Design
 from scream.control.adaptive.predict.shadows import Shadows
 from scream.control.adaptive.predict.true_cost import TrueCost
 from scream.control.loop import Loop
-from scream.learning.hedge import HOPELESS, Hedge, centre_losses, exponentiate, hedge, reweigh_by_variance
+from scream.learning.hedge import Hedge, centre_losses, hedge, reweigh_by_variance
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
@@ -46,10 +46,6 @@ LQR, FILTERS, OBSERVERS, FORECASTERS, BLEND, CORRECTORS = (NAMES.index(family[0]
 MIXTURE = len(NAMES)
 CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets are features for the correctors
 
-# A retreat leaves out the tiers in turn: first the members that whiten, then the quicker ones of low gain, then all.
-TIERS = 3
-GENTLE_RATE, GENTLE_BANDWIDTH = 0.03, 0.03  # members up to these are in the last tier to go
-
 LQR_PRIOR, BLEND_PRIOR = 0.1, 0.2  # with more on the blend, Hedge is slow to leave it on a plant of another gain
 BOLDNESS = 0.5  # Hedge's rate, over the spread of the losses; with more, it chases a wrong model's false savings
 LAG_TAIL = 0.1  # of the energy of the ideal offset's response: what lies beyond the lag
@@ -57,6 +53,7 @@ LAG_POWER = -0.25  # a loss that is spread over many steps is less news in each
 SHARE = 3e-4  # of the weight returns to the prior in each step
 FORGETTING = 0.99  # of the variance that sets Hedge's rate
 WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
+OVERSHOOT = 1.5  # times its recent peak: the most that a disturbance is foreseen to reach
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
 MOST_STAGES, SURE_ORDER = 4096, 32  # of one design, over all channels; and the order that each keeps regardless
@@ -71,10 +68,11 @@ class Pool(NamedTuple):
     filters: Filters
     shadows: Shadows
     true_cost: TrueCost
-    tiers: ConstantIndices
+    reach: Constant  # (input, channel): the largest offset that a disturbance of unit peak can call for
     steady_offset: Constant
     from_channels: Constant
     loudness: Constant  # the energy of a unit of each state, then of each reading, then of each channel
+    peaks: Array  # (channel): of the disturbance, lately
     observed: Array  # (input, bandwidth): the observers' offsets
     offsets: Array  # (input, member)
     history: Array  # a ring of past d, from which a later algorithm can warm-start
@@ -104,9 +102,6 @@ def pool(model: Model, signals: int, order: int) -> Pool:
     _checks.affordable("the controller", features * max(features, wait), "Use fewer inputs or forecasts")
     prior = np.full(MIXTURE, (1 - LQR_PRIOR - BLEND_PRIOR) / (MIXTURE - 2))
     prior[[LQR, BLEND]] = LQR_PRIOR, BLEND_PRIOR
-    tiers = np.zeros(MIXTURE, np.int64)
-    tiers[LQR], tiers[FILTERS:OBSERVERS] = TIERS, 1 + (bank.rates[:, :channels].sum(axis=1) <= 1.01 * GENTLE_RATE)
-    tiers[OBSERVERS:FORECASTERS] = 1 + (np.array(BANDWIDTHS) <= GENTLE_BANDWIDTH)
     weights = model.scales**2
     return Pool(
         meta=hedge(prior),
@@ -116,7 +111,8 @@ def pool(model: Model, signals: int, order: int) -> Pool:
         filters=bank,
         shadows=shadows.shadows(model, MIXTURE + 1),
         true_cost=true_cost.true_cost(model),
-        tiers=tiers,
+        reach=np.ascontiguousarray(abs(response).sum(axis=1).T + abs(steady - response.sum(axis=1)).T),
+        peaks=np.zeros(channels),
         steady_offset=np.ascontiguousarray(model.steady(model.optimum[0], model.G)),
         from_channels=np.ascontiguousarray(from_channels),
         loudness=np.concatenate([weights, weights @ model.G[:n] ** 2, weights @ kick[:n] ** 2]),
@@ -127,7 +123,7 @@ def pool(model: Model, signals: int, order: int) -> Pool:
         d=np.zeros(channels),
         losses=np.zeros(MIXTURE + 1),
         levels=levels.levels(),
-        now=scalars(unit=0.0, banned=0, ripe=0),
+        now=scalars(unit=0.0, ripe=0),
         boldness=BOLDNESS * lag**LAG_POWER,
         lag=lag,
         disturbance_lags=lags[0],
@@ -154,21 +150,28 @@ def predict(pool: Pool, loop: Loop, feedforward: Array, learning: bool) -> None:
     forecasts.hear(pool.forecasts, pool.d, heard)
     true_cost.follow(pool.true_cost, loop, pool.innovation, feedforward)
     _describe(pool, features)
-    _propose(pool, features)
+    _propose(pool, features, len(loop.forecast) == 0 and not loop.now[0]["priced"])
     shadows.act(pool.shadows, pool.offsets)
     true_cost.place(pool.true_cost, loop, pool.shadows.effects)
     for c in range(len(pool.d)):
-        pool.d[c] = forecasts.next_value(pool.forecasts, c)
-    for i in range(len(pool.innovation)):
-        loop.sensing.expected[i] = dot(pool.from_channels[i], pool.d)
+        most = OVERSHOOT * pool.peaks[c]
+        loop.sensing.bridge.expected[c] = min(max(forecasts.next_value(pool.forecasts, c), -most), most)
 
 
 @kernel
-def restrict(pool: Pool, tiers: int) -> None:
-    """Leaves out this many tiers. A filter that learnt from the ringing would keep it up, so it starts again."""
-    if tiers > pool.now[0]["banned"]:
-        clear(pool.filters.taps.ravel())
-    pool.now[0]["banned"] = tiers
+def forget_taps(pool: Pool) -> None:
+    """A filter that learnt from a runaway would keep it up, so it starts again."""
+    clear(pool.filters.taps.ravel())
+
+
+@kernel
+def trace(pool: Pool, paths: Array) -> None:
+    """The disturbances to come, as (channel, step ahead)."""
+    forecasts.trace(pool.forecasts, paths)
+    for c in range(len(paths)):
+        most = OVERSHOOT * pool.peaks[c]
+        for step in range(paths.shape[1]):
+            paths[c, step] = min(max(paths[c, step], -most), most)
 
 
 @kernel
@@ -189,6 +192,7 @@ def _admit(pool: Pool, loop: Loop, learning: bool) -> None:
         pool.d[c] = pool.history[loop.now[0]["steps"] % len(pool.history), c] = (
             shrink * sensing.d[c] if audible else 0.0
         )
+        pool.peaks[c] = flushed(max(levels.PEAK_DECAY * pool.peaks[c], abs(pool.d[c]) * sensing.now[0]["measured"]))
 
 
 @kernel
@@ -216,10 +220,6 @@ def _reweigh(pool: Pool) -> None:
             meta.losses[i] = min(max((pool.losses[i] - pool.losses[MIXTURE]) / now["unit"], -1e15), most)
         centre_losses(meta)
         reweigh_by_variance(meta, pool.boldness, 1e-24, SHARE, FORGETTING)  # round-off moves nothing
-    if now["banned"] > 0:
-        for i in range(MIXTURE):
-            meta.scores[i] = meta.scores[i] if pool.tiers[i] >= now["banned"] else 2.0 * HOPELESS
-        exponentiate(meta.weights, meta.prior, meta.scores)
 
 
 @kernel
@@ -239,8 +239,12 @@ def _describe(pool: Pool, features: Array) -> None:
 
 
 @kernel
-def _propose(pool: Pool, features: Array) -> None:
-    """The observers see the whole innovation, so they also meet a disturbance that E leaves out."""
+def _propose(pool: Pool, features: Array, blind: bool) -> None:
+    """The observers see the whole innovation, so they also meet a disturbance that E leaves out.
+
+    A model of a clean signal answers a surprise with a wild forecast. So no offset that rests on the past disturbance
+    alone, as all do if the pool is `blind` to other signals and costs, goes beyond what its peak can call for.
+    """
     bank = pool.forecasts
     for k in range(len(pool.offsets)):
         offsets, observed, steady = pool.offsets[k], pool.observed[k], dot(pool.steady_offset[k], pool.innovation)
@@ -252,4 +256,7 @@ def _propose(pool: Pool, features: Array) -> None:
         offsets[BLEND] = bank.blend[k]
         for i in range(CORRECTORS, MIXTURE):
             offsets[i] = bank.blend[k] + correctors.correction(pool.correctors, i - CORRECTORS, k, features)
+        most = OVERSHOOT * dot(pool.reach[k], pool.peaks)
+        for i in range(FORECASTERS, MIXTURE if blind else CORRECTORS):
+            offsets[i] = min(max(offsets[i], -most), most)
         offsets[MIXTURE] = dot(pool.meta.weights, offsets)

@@ -6,6 +6,9 @@ With V(e) what the offsets' effect goes on to cost if they stop, each world keep
 
 By Young's inequality a step with no offset never lowers the right side, so some share of an offset is always
 affordable, and the largest is the root of a quadratic. docs/guarantees.md has the proof.
+
+Limits, bills, gaps and real actuators are outside that proof. So each world also keeps a plain `account` of the whole
+cost, with no V, which may go into debt. While it does, no offset is applied.
 """
 
 import math
@@ -16,15 +19,19 @@ import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import assign, clear, dot, flushed, quadratic_form
+from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_form
 from scream._sparse import Sparse, multiply, sparse, sparse_form
 from scream._state import Constant, ConstantIndices, Indices, Scalars, Scratch, scalars
+from scream.control.adaptive.plan.planner import Watched, violation
 from scream.control.adaptive.protect.worlds import World
+from scream.control.base_law import BaseLaw, shadow
 from scream.control.loop import Loop
+from scream.control.outlook import PRICE
 from scream.models.limits import limited
 from scream.models.model import Model
 
 BANK_STEPS = (1000.0, 20.0)  # slack fades over this many steps, plus this many lags: old savings pay for no harm now
+OVERDRAFT = 2.0  # times the budget: a plan that keeps a limit pays now, for what the base will lose later
 PEAK_DECAY = 0.999  # of our cost's peak, which so lasts about as long as slack does
 RUNAWAY = 1e8  # times our recent peak: a base that saturation has let run this far restarts from the real state
 
@@ -34,21 +41,29 @@ class Budget(NamedTuple):
 
     dynamics: Sparse  # of all worlds; world j has the rows from `firsts[j]`
     firsts: ConstantIndices
+    estimates: Sparse  # of the last worlds, which differ from the model in where the disturbance enters
     joint: Sparse  # weighs [z; u]
-    allowances: Constant  # (world): 1 + b
+    curvature: Constant  # weighs u
+    rounding: Constant  # (reading): what noise from a unit of rounding costs, while slack lasts
+    shares: Constant  # (world): b
     cautions: Constant  # (world): 1 + 1/b, or 0 if there is no budget
     couplings: Constant  # (world, input, entry of e)
     stakes: Constant  # (world, input, input): a change c costs c' stakes c + 2 slopes . c of slack
     slopes: Array
+    marginals: Array  # the part of the slopes that is paid at once
     effects: Array  # (world, entry of e)
+    filters: Array  # (such last world): its filter's gap from the model's, then room for the innovation
     plain_actions: Array  # (world, input): the base's last action there, in the user's units
     slacks: Array
-    plain_costs: Array  # (world): the base's, at this step
-    counting: Indices  # whether each world's account is open
+    accounts: Array
+    overdrafts: Array
+    plain_costs: Array  # (world): the base's whole cost at this step, and ours
+    costs: Array
     point: Array  # [z - reference; u] under the base's action
-    drift: Array  # the model's loop under our commands, less the real one, while another drives
     reference_action: Array  # the base's action from here, in the user's units
-    pull: Scratch  # joint @ point
+    prices: Array
+    seen: Scratch  # the point as a world sees it
+    pull: Scratch  # joint @ seen
     change: Scratch
     following: Scratch
     now: Scalars
@@ -56,110 +71,151 @@ class Budget(NamedTuple):
 
 
 def budget(model: Model, worlds: Sequence[World], share: float | None, lag: float) -> Budget:
-    (size, m), width = model.B.shape, max(len(each.dynamics) for each in worlds)
-    shares, action = (share or 0.0) * np.array([each.leeway for each in worlds]), slice(size, size + m)
+    (size, m), n, p = model.B.shape, len(model.plant.A), len(model.plant.y_op)
+    estimates = [each.estimate for each in worlds if each.estimate is not None]
+    width, action = max(len(each.dynamics) for each in worlds), slice(size, size + m)
+    shares, lasting = (share or 0.0) * np.array([each.leeway for each in worlds]), BANK_STEPS[0] + BANK_STEPS[1] * lag
     cautions = np.zeros(len(worlds)) if share is None else 1 + 1 / shares
-    couplings = np.array([np.pad(each.coupling, ((0, 0), (0, width - len(each.dynamics)))) for each in worlds])
+
+    def padded(matrix: Array) -> Array:
+        return np.pad(matrix, ((0, 0), (0, width - matrix.shape[1])))
+
+    couplings = np.array([padded(each.coupling) for each in worlds])
     return Budget(
-        dynamics=sparse(
-            np.vstack([np.pad(each.dynamics, ((0, 0), (0, width - len(each.dynamics)))) for each in worlds])
-        ),
+        dynamics=sparse(np.vstack([padded(each.dynamics) for each in worlds])),
         firsts=np.cumsum([0, *(len(each.dynamics) for each in worlds)], dtype=np.int64),
+        estimates=sparse(np.vstack([np.zeros((0, n + p)), *estimates])),
         joint=sparse(model.joint),
-        allowances=1 + shares,
+        curvature=model.joint[action, action].copy(),
+        rounding=np.einsum("ij,ij->j", model.G, model.joint[:size, :size] @ model.G) * lasting / 12,
+        shares=shares,
         cautions=cautions,
         couplings=couplings,
         stakes=model.joint[action, action] + cautions[:, None, None] * couplings[:, :, action],
-        slopes=np.zeros((len(worlds), m)),
         effects=np.zeros((len(worlds), width)),
-        plain_actions=np.zeros((len(worlds), m)),
-        slacks=np.zeros(len(worlds)),
-        plain_costs=np.zeros(len(worlds)),
-        counting=np.ones(len(worlds), np.int64),
-        point=np.zeros(size + m),
-        drift=np.zeros(len(worlds[0].dynamics)),
-        reference_action=np.zeros(m),
-        pull=np.zeros(size + m),
-        change=np.zeros(m),
-        following=np.zeros(width),
-        now=scalars(paid=0.0, peak=0.0, drifting=0),
-        fading=1 - 1 / (BANK_STEPS[0] + BANK_STEPS[1] * lag),
+        filters=np.zeros((len(estimates), n + p)),
+        **{name: np.zeros((len(worlds), m)) for name in ("slopes", "marginals", "plain_actions")},
+        **{name: np.zeros(len(worlds)) for name in ("slacks", "accounts", "overdrafts", "plain_costs", "costs")},
+        **{name: np.zeros(size + m) for name in ("point", "seen", "pull")},
+        **{name: np.zeros(m) for name in ("reference_action", "prices", "change")},
+        following=np.zeros(max(width, 2 * n * bool(estimates))),
+        now=scalars(paid=0.0, plain=0.0, loan=0.0, peak=0.0, doubted=0, ignored=0, restarted=0),
+        fading=1 - 1 / lasting,
     )
 
 
 @kernel
-def settle(book: Budget, loop: Loop) -> None:
-    """Charges the last step's action as it came out, after the plan, the handover and the limits. Sets `paid`."""
+def settle(book: Budget, loop: Loop, possible: Indices) -> None:
+    """Charges the last step's action as it was applied. Sets `costs`, and `paid`, which is their quadratic part."""
     now, size = book.now[0], len(loop.B)
     for k in range(len(book.change)):
-        book.change[k] = loop.action[k] + loop.shortfall[k] - book.reference_action[k]
+        book.change[k] = loop.action[k] - book.reference_action[k]
         book.point[size + k] += book.change[k]
-        book.drift[size + k] += loop.shortfall[k]
-        now["drifting"] |= loop.shortfall[k] != 0.0
     now["paid"] = sparse_form(book.joint, book.point)
+    ignored, counters = loop.driver[0]["ignored"] > 0, loop.now[0]
+    now["restarted"] = counters["handover_left"] == counters["handover"] > 0 or (now["ignored"] and not ignored)
     for j in range(len(book.slacks)):
-        if book.counting[j]:
-            book.slacks[j] = flushed(book.fading * max(book.slacks[j] - _charge(book, j), 0.0))
-            for k in range(len(book.change)):
-                book.effects[j, size + k] += book.change[k]
+        if not now["doubted"]:
+            charge = _cost(book, j)
+            book.costs[j], lowest = book.costs[j] + charge, min(book.slacks[j], -now["loan"])
+            book.slacks[j] = flushed(book.fading * max(book.slacks[j] - _charge(book, j), lowest))
+            book.accounts[j] = flushed(book.fading * (book.accounts[j] - charge))
+        if now["restarted"] or not possible[j]:  # those debts are not ours
+            book.accounts[j], book.slacks[j] = max(book.accounts[j], 0.0), max(book.slacks[j], 0.0)
+        add_scaled(book.effects[j, size : size + len(book.change)], 1.0, book.change)
+    now["ignored"] = ignored
 
 
 @kernel
 def credit(book: Budget, saving: float) -> None:
     """The accounts are in the nominal cost. If the true one is another, they get what the model saved beyond that."""
-    surplus = max(saving - (book.plain_costs[0] - book.now[0]["paid"]), 0.0)
+    surplus = max(saving - (book.plain_costs[0] - book.costs[0]), 0.0)
     for j in range(len(book.slacks)):
         book.slacks[j] += surplus
+        book.accounts[j] += surplus
 
 
 @kernel
-def earn(book: Budget, loop: Loop, asked: Array, possible: Indices) -> None:
-    """Moves the effects on, and credits each world with this step, as if the base's action `asked` were applied."""
-    now, limits, size, point = book.now[0], loop.actuator, len(loop.B), book.point
-    if now["drifting"]:
-        advance(book, 0, book.drift)
+def earn(book: Budget, loop: Loop, base: BaseLaw, watched: Watched) -> None:
+    """Moves the effects on, and credits each world with this step, as if the base's action were applied.
+
+    A reading that is in doubt earns nothing. The step has no offset, so leaving it out keeps slack below the margin.
+    """
+    now, limits, size, view = book.now[0], loop.actuator, len(loop.B), loop.outlook
     for i in range(size):
-        point[i] = loop.sensing.point[i] + book.drift[i] - (loop.reference[i] if i < len(loop.reference) else 0.0)
-    for k in range(len(asked)):
-        book.reference_action[k] = limited(limits, k, limits.rest[k] + asked[k], loop.action[k])
-        point[size + k] = book.reference_action[k] - limits.rest[k] + book.drift[size + k]
-    multiply(book.pull, book.joint, point)
-    run = dot(book.pull, point)
-    now["peak"] = flushed(max(PEAK_DECAY * now["peak"], run))
+        book.point[i] = loop.sensing.point[i] - (loop.reference[i] if i < len(loop.reference) else 0.0)
+    for k in range(len(book.change)):
+        book.reference_action[k] = limited(limits, k, limits.rest[k] + base.asked[0, k], loop.action[k])
+        book.point[size + k] = book.reference_action[k] - limits.rest[k]
+    for k in range(view.firsts[PRICE + 1] - view.firsts[PRICE]):
+        book.prices[k] = view.ahead[view.firsts[PRICE] + k, 0]
+    now["doubted"], run, excess = loop.sensing.now[0]["doubting"], 0.0, 0.0
     for j in range(len(book.slacks)):
-        if loop.now[0]["steps"] == 0 or (possible[j] and not book.counting[j]):
-            clear(book.effects[j])
-            assign(book.plain_actions[j], loop.action)
-            book.slacks[j] = book.slacks[0]
-        book.counting[j] = possible[j] or j == 0
-        if book.counting[j]:
-            _earn(book, loop, j, asked, run)
+        if j == 0 or j >= len(book.slacks) - len(book.filters):
+            _look(book, loop, j)
+            run, excess = dot(book.pull, book.seen), violation(watched, loop, book.seen, book.seen[:0])
+            now["peak"] = now["peak"] if now["doubted"] else flushed(max(PEAK_DECAY * now["peak"], run))
+        returned = _follow(book, loop, base, j)
+        effect, bill = book.effects[j], dot(book.prices, book.plain_actions[j])
+        plain = max(run - 2.0 * dot(book.pull, effect) + sparse_form(book.joint, effect), 0.0)
+        now["plain"] = plain if j == 0 else now["plain"]
+        plain += violation(watched, loop, book.seen, effect)
+        book.plain_costs[j], book.costs[j] = plain + bill, run + excess + dot(book.prices, book.reference_action)
+        if not now["doubted"]:
+            earned = book.plain_costs[j] - book.costs[j] + book.shares[j] * (plain + abs(bill))
+            book.slacks[j] = max(book.slacks[j] + earned + book.cautions[j] * returned, min(book.slacks[j], 0.0))
+            book.accounts[j] += earned
+            book.overdrafts[j] = flushed(
+                book.fading * book.overdrafts[j] + OVERDRAFT * book.shares[j] * (plain + abs(bill))
+            )
+        for k in range(len(book.change)):
+            book.marginals[j, k] = book.pull[size + k] + 0.5 * book.prices[k]
+            book.slopes[j, k] = book.marginals[j, k] + book.cautions[j] * dot(book.couplings[j, k], effect)
 
 
 @kernel
-def _earn(book: Budget, loop: Loop, j: int, asked: Array, run: float) -> None:
-    effect, limits, size, clipping = book.effects[j], loop.actuator, len(loop.B), book.change
+def _look(book: Budget, loop: Loop, j: int) -> None:
+    assign(book.seen, book.point)
+    if j > 0:
+        entry, n = j - len(book.slacks) + len(book.filters), len(loop.reference)
+        assign(book.filters[entry, n:], loop.sensing.innovation)
+        multiply(book.following[: 2 * n], book.estimates, book.filters[entry], 2 * n * entry)
+        for i in range(n):
+            book.filters[entry, i] = flushed(book.following[i])
+            book.seen[i] += book.following[n + i]
+    multiply(book.pull, book.joint, book.seen)
+
+
+@kernel
+def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
+    """Runs the base's shadow in world j, behind the same limits. Returns what the effect gives back of V."""
+    effect, limits, size, m = book.effects[j], loop.actuator, len(loop.B), len(book.change)
+    if loop.now[0]["steps"] == 0:
+        assign(book.plain_actions[j], loop.action)
     advance(book, j, effect)
-    own = returned = sparse_form(book.joint, effect)
-    clipped = False
-    for k in range(len(asked)):
-        unlimited = limits.rest[k] + asked[k]
-        wanted = unlimited - effect[size + k] + book.drift[size + k]
-        book.plain_actions[j, k] = limited(limits, k, wanted, book.plain_actions[j, k])
-        clipping[k] = (book.reference_action[k] - unlimited) - (book.plain_actions[j, k] - wanted)
-        clipped |= clipping[k] != 0.0
-    if clipped:  # one more input to the effect, which the proof does not cover
-        for k in range(len(asked)):
-            effect[size + k] += clipping[k]
-        own = sparse_form(book.joint, effect)
-        if own > RUNAWAY * book.now[0]["peak"]:
-            clear(effect)
-            assign(book.plain_actions[j], book.reference_action)
-            own = returned = 0.0
-    plain = book.plain_costs[j] = max(run - 2.0 * dot(book.pull, effect) + own, 0.0)
-    book.slacks[j] = max(book.slacks[j] + book.allowances[j] * plain - run + book.cautions[j] * returned, 0.0)
-    for k in range(len(asked)):
-        book.slopes[j, k] = book.pull[size + k] + book.cautions[j] * dot(book.couplings[j, k], effect)
+    returned = sparse_form(book.joint, effect)
+    if base.signals.shape[1] > 0:
+        shadow(base, loop, 1 + j, book.plain_actions[j], effect)
+        for i in range(len(base.following)):
+            effect[size + m + i] = base.signals[0, i] - base.signals[1 + j, i]
+    for k in range(m):
+        asked = base.asked[1 + j, k] if base.signals.shape[1] > 0 else base.asked[0, k] - effect[size + k]
+        book.plain_actions[j, k] = limited(limits, k, limits.rest[k] + asked, book.plain_actions[j, k])
+        effect[size + k] = book.reference_action[k] - book.plain_actions[j, k]
+    # When we take over from another driver, so would the base.
+    if book.now[0]["restarted"] or (returned > RUNAWAY * book.now[0]["peak"] and not book.now[0]["doubted"]):
+        restart(book, base, j)
+        return 0.0
+    return returned
+
+
+@kernel
+def restart(book: Budget, base: BaseLaw, j: int) -> None:
+    """Puts the base's shadow in world j where the real loop is."""
+    clear(book.effects[j])
+    assign(book.plain_actions[j], book.reference_action)
+    assign(base.signals[1 + j], base.signals[0])
+    assign(base.asked[1 + j], base.asked[0])
 
 
 @kernel
@@ -172,38 +228,60 @@ def advance(book: Budget, j: int, effect: Array) -> None:
 
 
 @kernel
+def _cost(book: Budget, j: int) -> float:
+    """What `change` adds to this step's cost. The charge holds what it goes on to cost, too."""
+    return quadratic_form(book.curvature, book.change) + 2.0 * dot(book.change, book.marginals[j])
+
+
+@kernel
 def _charge(book: Budget, j: int) -> float:
     return quadratic_form(book.stakes[j], book.change) + 2.0 * dot(book.change, book.slopes[j])
 
 
 @kernel
-def ration(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
-    """Scales `offset` to what can be paid for, and returns that share."""
-    share = _affordable(book, loop, asked, offset)
-    for k in range(len(offset)):
-        offset[k] = share * offset[k] if share > 0.0 else 0.0
+def reserve(book: Budget, loop: Loop) -> float:
+    """Rounding is noise of known size. A margin that it could have made up is not spent."""
+    total = 0.0
+    for i in range(len(book.rounding)):
+        total += book.rounding[i] * loop.sensing.screen.sensors[i]["rounding"] ** 2
+    return total
+
+
+@kernel
+def solvent(book: Budget, possible: Indices) -> bool:
+    """Whether every possible world is within its overdraft."""
+    found = True
+    for j in range(len(book.slacks)):
+        found &= not possible[j] or book.accounts[j] + book.overdrafts[j] >= 0.0
+    return found or book.cautions[0] == 0.0
+
+
+@kernel
+def affordable(book: Budget, loop: Loop, possible: Indices, offset: Array, investing: bool) -> float:
+    """The largest share of `offset`, up to 1, that every possible world can pay for. All of it makes `change`."""
+    if book.cautions[0] == 0.0:
+        return 1.0
+    kept, loan, share, short = reserve(book, loop), book.now[0]["loan"], 1.0, False
+    for j in range(len(book.slacks)):
+        cash = book.accounts[j] + investing * book.overdrafts[j] - kept
+        if possible[j]:
+            short |= not (max(_charge(book, j), 0.0) <= book.slacks[j] + loan and max(_cost(book, j), 0.0) <= cash)
+    for j in range(len(book.slacks) if short else 0):
+        cash = book.accounts[j] + investing * book.overdrafts[j] - kept
+        if possible[j]:
+            share = min(share, _root(book.stakes[j], book.slopes[j], offset, book.slacks[j] + loan))
+            share = min(share, _root(book.curvature, book.marginals[j], offset, cash))
     return share
 
 
 @kernel
-def _affordable(book: Budget, loop: Loop, asked: Array, offset: Array) -> float:
-    """The largest share of `offset`, up to 1, that every possible world can pay for."""
-    if book.cautions[0] == 0.0:
+def _root(curvature: Array, slopes: Array, offset: Array, room: float) -> float:
+    """The largest s, up to 1, at which s `offset` costs no more than `room`."""
+    bend, slope = quadratic_form(curvature, offset), dot(offset, slopes)
+    if not room >= 0.0:
+        return 0.0
+    if bend + 2.0 * slope <= room:
         return 1.0
-    limits, share, short = loop.actuator, 1.0, False
-    for k in range(len(offset)):
-        whole = limited(limits, k, limits.rest[k] + asked[k] + offset[k], loop.action[k])
-        book.change[k] = whole - book.reference_action[k]
-    for j in range(len(book.slacks)):
-        short |= book.counting[j] != 0 and not _charge(book, j) <= book.slacks[j]
-    if not short:
-        return 1.0
-    for j in range(len(book.slacks)):
-        bend, slope, slack = quadratic_form(book.stakes[j], offset), dot(offset, book.slopes[j]), book.slacks[j]
-        if book.counting[j] and bend > 0.0:
-            centre, room = slope / bend, slack / bend
-            root = math.sqrt(centre * centre + room)
-            most = room / (root + centre) if centre > 0.0 else root - centre
-            if not most >= share:
-                share = most if most > 0.0 else 0.0
-    return share
+    root = math.sqrt(slope * slope + bend * room)
+    most = room / (root + slope) if slope > 0.0 else (root - slope) / bend
+    return float(most) if most > 0.0 else 0.0

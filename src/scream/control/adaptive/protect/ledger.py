@@ -1,4 +1,8 @@
-"""What has been paid, and what the base would have paid in each world: for the saving, and to see harm."""
+"""What has been paid, and what the base would have paid in each world: for the saving, and to see harm.
+
+The base's shadows have a perfect actuator. So they are set against our loop as it would be if each command had been
+applied, which is the real one plus a `drift`. While another drives, that is what we would have saved.
+"""
 
 from typing import NamedTuple
 
@@ -6,69 +10,83 @@ import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import flushed
-from scream._sparse import row_dot
+from scream._linalg import add_scaled, assign, clear, dot, flushed
+from scream._sparse import sparse_form
 from scream._state import ByPrecision, Scalars, scalars
-from scream.control.adaptive.plan.planner import Watched, band
+from scream.control.adaptive.plan.planner import Watched, violation
 from scream.control.adaptive.predict.true_cost import MIXED, PLAIN
-from scream.control.adaptive.protect.budget import Budget
+from scream.control.adaptive.protect.budget import Budget, advance
 from scream.control.loop import Loop
-from scream.control.outlook import PRICE
 
 RECENT_STEPS = (20.0, 2.0)  # this many, plus this many lags
 LASTING = ByPrecision(1.0, 1 - 2**-17)  # of the totals: in single precision, a sum stops growing after 1e7 steps
+BASE, OURS, APPLIED = range(3)  # the last is ours again, but with the actuator as it really is
 
 
 class Ledger(NamedTuple):
-    totals: Array  # (world): the base's whole cost, with violations and bills
-    recent: Array  # (world): its quadratic cost lately
-    extras: Array  # (world): its violations and bill at the last step
-    prices: Array  # at the last step
+    totals: Array  # (BASE, OURS or APPLIED, world): the whole cost, with violations and bills
+    pending: Array  # the same, for steps whose reading is still in doubt
+    drift: Array  # an effect on the model
+    intended: Array  # the last action of the loop with that drift
     now: Scalars
     window: float  # the steps that "lately" means
 
 
-def ledger(worlds: int, inputs: int, lag: float) -> Ledger:
-    now = scalars(total=0.0, recent=0.0, violation=0.0)
-    totals, recent, extras = np.zeros((3, worlds))
-    return Ledger(totals, recent, extras, np.zeros(inputs), now, RECENT_STEPS[0] + RECENT_STEPS[1] * lag)
-
-
-@kernel
-def note(page: Ledger, book: Budget, watched: Watched, loop: Loop) -> None:
-    """Notes this step's violations and prices, which are entered once its action is known."""
-    view = loop.outlook
-    page.now[0]["violation"] = 0.0
-    page.extras[:] = 0.0
-    for i in range(len(watched.rows)):
-        lowest, highest = band(watched, loop, i, 0)
-        value = row_dot(watched.readouts, i, book.point) + row_dot(watched.readouts, i, loop.reference)
-        page.now[0]["violation"] += watched.prices[i] * (value - min(max(value, lowest), highest)) ** 2
-        for j in range(len(page.extras)):
-            plain = value - row_dot(watched.readouts, i, book.effects[j])
-            page.extras[j] += watched.prices[i] * (plain - min(max(plain, lowest), highest)) ** 2
-    for k in range(view.firsts[PRICE + 1] - view.firsts[PRICE]):
-        page.prices[k] = view.ahead[view.firsts[PRICE] + k, 0]
-        for j in range(len(page.extras)):
-            page.extras[j] += page.prices[k] * book.plain_actions[j, k]
+def ledger(book: Budget, lag: float) -> Ledger:
+    totals, now = np.zeros((3, len(book.slacks))), scalars(recent=0.0, plain=0.0, excess=0.0, drifting=0)
+    drift, window = np.zeros(book.effects.shape[1]), RECENT_STEPS[0] + RECENT_STEPS[1] * lag
+    return Ledger(totals, totals.copy(), drift, np.zeros(len(book.change)), now, window)
 
 
 @kernel
 def enter(page: Ledger, book: Budget, loop: Loop, sound: bool) -> None:
-    """Enters the last step, and in the totals too if sensors and actuators are `sound`.
+    """Enters the last step, once the budget has settled it; in the totals too, if sensors and actuators are `sound`.
 
     Under another cost than the nominal one, only the model's shadow loops have a price.
     """
-    now, priced, size, kept = page.now[0], loop.now[0]["priced"], len(loop.B), 1.0 - 1.0 / page.window
-    now["recent"] = flushed(kept * now["recent"] + book.now[0]["paid"])
-    for j in range(len(page.totals)):
-        own = j if book.counting[j] else 0
-        page.recent[j] = flushed(kept * page.recent[j] + book.plain_costs[own])
-        if sound:
-            page.totals[j] *= LASTING
-            page.totals[j] += page.extras[own] + (loop.probes.values[PLAIN] if priced else book.plain_costs[own])
-    if sound:
-        now["total"] *= LASTING
-        now["total"] += now["violation"] + (loop.probes.values[MIXED] if priced else book.now[0]["paid"])
-        for k in range(len(page.prices)):
-            now["total"] += page.prices[k] * (book.point[size + k] + loop.actuator.rest[k])
+    now, priced, kept, unreal = page.now[0], loop.now[0]["priced"], 1.0 - 1.0 / page.window, _drift(page, book, loop)
+    if not book.now[0]["doubted"]:
+        now["recent"] = flushed(kept * now["recent"] + book.now[0]["paid"])
+        now["plain"] = flushed(kept * now["plain"] + book.now[0]["plain"])
+    for j in range(page.totals.shape[1] if sound else 0):
+        base, ours = book.plain_costs[j], book.costs[j] + unreal
+        if priced:
+            base = book.plain_costs[0] - book.now[0]["plain"] + loop.probes.values[PLAIN]
+            ours = book.costs[0] - book.now[0]["paid"] + loop.probes.values[MIXED]
+        page.pending[BASE, j] += base
+        page.pending[OURS, j] += ours
+        page.pending[APPLIED, j] += ours if loop.driver[0]["ignored"] or priced else ours - unreal
+    if not loop.sensing.now[0]["doubting"] or not book.now[0]["doubted"]:
+        totals = page.totals.ravel()
+        add_scaled(totals, LASTING - 1.0, totals)
+        add_scaled(totals, 0.0 if loop.sensing.now[0]["retracted"] else 1.0, page.pending.ravel())
+        clear(page.pending.ravel())
+
+
+@kernel
+def _drift(page: Ledger, book: Budget, loop: Loop) -> float:
+    """Moves the drift past the last action, and returns what it added to that step's cost."""
+    now, size, drift, unreal = page.now[0], len(loop.B), page.drift, 0.0
+    for k in range(len(page.intended)):
+        if not loop.driver[0]["ignored"]:
+            page.intended[k] = loop.action[k] + loop.shortfall[k] + drift[size + k]
+        drift[size + k] = page.intended[k] - loop.action[k]
+        now["drifting"] |= drift[size + k] != 0.0
+    if now["drifting"]:
+        assign(book.seen, book.point)
+        add_scaled(book.seen, 1.0, drift)
+        unreal = sparse_form(book.joint, book.seen) - book.now[0]["paid"] + dot(book.prices, drift[size:])
+        advance(book, 0, drift)
+    if book.now[0]["restarted"]:
+        clear(drift)
+    return float(unreal + now["excess"])
+
+
+@kernel
+def note(page: Ledger, book: Budget, loop: Loop, watched: Watched) -> None:
+    """Notes what the drift adds to this step's violations."""
+    if page.now[0]["drifting"] and len(watched.rows) > 0:
+        assign(book.seen, book.point)
+        add_scaled(book.seen, 1.0, page.drift)
+        ours, real = violation(watched, loop, book.seen, book.seen[:0]), violation(watched, loop, book.seen, page.drift)
+        page.now[0]["excess"] = ours - real

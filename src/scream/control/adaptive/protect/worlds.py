@@ -1,7 +1,7 @@
-"""Plants that may be the true one, each in a loop with the base controller.
+"""The uncertainty set: plants that may be the true one, each in a loop with the base controller.
 
 In such a world, offsets have an effect e on the loop, and the run less e is what the base alone would have done
-there. e stacks the effects on z and on the action, and then on whatever else that world needs.
+there. e stacks the effects on z, on the action and on the base's state, and then on whatever else that world needs.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from scipy import sparse
 from scream._checks import Array
 from scream._stateful import replaced
 from scream.control.adaptive.protect.aftermath import DENSE, coupling
+from scream.models.estimation import steady_filter
 from scream.models.laws import Realised
 from scream.models.model import Model
 from scream.models.plant import Plant, retuned, sensors
@@ -26,8 +27,10 @@ LATE_GAINS = (0.5, 0.7, 1.0, 1.4, 2.0)  # each with a step more of delay, which 
 UNEVEN = (1.4, 0.7)  # the gain of one input and of the others, a step late
 EDGE = 0.995  # the slowest pole of a world near the edge of stability
 EDGE_LEEWAY = 4.0  # times the budget: any offset rings that world for long, and the usual one would slow the learning
+FEW_INPUTS = 4  # past this many, the inputs are doubted only together
+MOST_ENTRIES = 8  # past this many channels, they are doubted in groups
 _BISECTIONS = 8  # find its gain to a thousandth
-_FEW_INPUTS = 4  # past this many, the inputs are doubted only together
+_FAINT = 1e-6  # of a channel's variance: enough for a filter to exist
 
 
 class World(NamedTuple):
@@ -35,6 +38,8 @@ class World(NamedTuple):
     dynamics: Array  # from e to the next e, whose action is the base's own response
     coupling: Array  # the action's rows of the quadratic form that gives what e goes on to cost from the next step
     leeway: float = 1.0  # times the budget
+    declared: bool = False  # whether the user listed it
+    estimate: Array | None = None  # how its estimate of the state differs from the model's; see `entry_worlds`
 
 
 def default_worlds(model: Model, base: Realised | None) -> list[World]:
@@ -49,11 +54,11 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
         return replaced(plant, A=A, B=gain * plant.B, delay=plant.delay + delay)
 
     def settles(gain: float) -> bool:
-        return spectral_radius(_dynamics(model, base, doubted(gain))) < EDGE
+        return spectral_radius(closed_loop(model, base, doubted(gain))) < EDGE
 
     late = {gain: world(model, base, doubted(gain)) for gain in LATE_GAINS}
     others = [doubted(gain, delay) for gain, delay in DOUBTS]
-    others += [doubted(np.where(row, *UNEVEN)) for row in np.eye(m if 1 < m <= _FEW_INPUTS else 0)]
+    others += [doubted(np.where(row, *UNEVEN)) for row in np.eye(m if 1 < m <= FEW_INPUTS else 0)]
     edges = []
     if len(plant.A) <= DENSE:
         others += [doubted(1.0, 0, A) for each in TUNINGS if not np.array_equal(A := retuned(plant.A, each), plant.A)]
@@ -71,6 +76,28 @@ def _last(holds: Callable[[float], bool], inside: float, outside: float) -> floa
     return inside
 
 
+def entry_worlds(model: Model, own: World) -> list[World]:
+    """The model again, for each channel that the whole disturbance may come through, if the readings cannot tell which.
+
+    That matters only if the cost weighs what is not read. With f the gap between that world's filter and the model's,
+    and e the innovation, `estimate @ [f; e]` gives the next f, and then the gap between the states that are costed.
+    """
+    plant, C, channels = model.plant, model.plant.C, model.plant.E.shape[1]
+    if C is None or channels <= len(C) or len(plant.A) > DENSE:
+        return []
+    weights = model.nominal.Q + model.watched
+    if np.allclose(weights @ np.linalg.pinv(C) @ C, weights, rtol=0, atol=1e-9 * abs(weights).max()):
+        return []
+    found = []
+    for group in np.array_split(np.arange(channels), min(channels, MOST_ENTRIES)):
+        other = steady_filter(plant, np.where(np.isin(np.arange(channels), group), 1.0, _FAINT))
+        innovation = np.hstack([-C @ plant.A, np.eye(len(C))])
+        filtered = np.hstack([plant.A, -model.filter.L]) + other.L @ innovation
+        costed = filtered + other.J @ innovation - np.hstack([0 * plant.A, model.filter.J])
+        found.append(own._replace(estimate=np.vstack([filtered, costed])))
+    return found
+
+
 def check_plants(plant: Plant, others: Sequence[Plant]) -> None:
     for i, other in enumerate(others):
         if not isinstance(other, Plant):
@@ -82,19 +109,20 @@ def check_plants(plant: Plant, others: Sequence[Plant]) -> None:
 
 def world(model: Model, base: Realised | None, plant: Plant) -> World | None:
     """None if the base does not hold this plant."""
-    dynamics = _dynamics(model, base, plant)
+    dynamics = closed_loop(model, base, plant)
     weights = np.pad(model.joint, (0, len(dynamics) - len(model.joint)))
     rows = coupling(dynamics, weights, slice(model.size, len(model.joint)))
     return None if rows is None else World(plant, dynamics, rows)
 
 
-def _dynamics(model: Model, base: Realised | None, true: Plant) -> Array:
+def closed_loop(model: Model, base: Realised | None, true: Plant) -> Array:
+    """The dynamics of an effect, when the model's filter and the base run on the `true` plant."""
     believed, (size, m), order = model.plant, model.B.shape, len(true.A)
     n, p = len(believed.A), len(believed.y_op)
     shared = n if believed.C is None and true.C is None else 0  # measured states stand in z already
     queued = (size - model.queue) // m
-    counts = size, m, order - shared, max(true.delay - queued, 0) * m, 0 if base is None else len(base.dynamics)
-    z, u, hidden, older, s = np.split(np.eye(sum(counts)), np.cumsum(counts)[:-1])
+    counts = size, m, 0 if base is None else len(base.dynamics), order - shared, max(true.delay - queued, 0) * m
+    z, u, s, hidden, older = np.split(np.eye(sum(counts)), np.cumsum(counts)[:-1])
     actions = np.vstack([older, z[model.queue :], u])  # oldest first
     acting = actions[len(actions) - (true.delay + 1) * m :][:m]
     x = _times(true.A, np.vstack([z[:shared], hidden])) + true.B @ acting
@@ -109,7 +137,7 @@ def _dynamics(model: Model, base: Realised | None, true: Plant) -> Array:
         signals = np.vstack([s, _times(sensors(believed), z[:n]), np.zeros((p, z.shape[1]))])
         moved = base.dynamics @ signals + base.tracking @ (u - base.output @ signals)
         response = base.output[:, : len(s) + p] @ np.vstack([moved, _times(sensors(believed), following[:n])])
-    return np.vstack([following, response, x[shared:], actions[m : m + len(older)], moved])
+    return np.vstack([following, response, moved, x[shared:], actions[m : m + len(older)]])
 
 
 def _times(matrix: Array, rows: Array) -> Array:
