@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import scream
-from scream.cli import certify, examples, export, identify, learning, run, sweep
+from scream.cli import certify, examples, export, identify, learning, live, run, sweep
 from scream.cli.printing import complain
 from scream.errors import DivergenceError
 
@@ -24,6 +24,9 @@ for command in (
     run.run,
     examples.examples,
     identify.identify,
+    live.live,
+    live.report,
+    live.plc,
     certify.certify,
     export.export,
     sweep.sweep,

@@ -1,0 +1,1 @@
+"""Runs controllers beside a PLC, keeps their record, and measures what they saved."""

@@ -1,0 +1,158 @@
+"""What a loop saved, in words, tables and one page."""
+
+import base64
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scream.control.adaptive.controller import AutoScreamControl
+from scream.files.atomic import PathLike, write_text
+from scream.files.problem import Scenario
+from scream.files.reading import SECONDS
+from scream.live import evidence
+from scream.live.events import Event
+from scream.live.evidence import BASE, CONFIDENCE, FEWEST_GROUPS, OURS, Contrast, History
+from scream.live.page import TEMPLATES
+
+Rows = list[list[str]]
+
+
+class Report:
+    def __init__(
+        self,
+        title: str,
+        history: History,
+        scenario: Scenario | None = None,
+        controller: AutoScreamControl | None = None,
+        events: Sequence[Event] = (),
+    ) -> None:
+        if scenario is not None:
+            sizes = (len(scenario.plant.outputs), len(scenario.plant.inputs))
+            if sizes != (len(history.outputs), len(history.inputs)):
+                raise ValueError(
+                    f"the scenario is for {', '.join((*scenario.plant.outputs, *scenario.plant.inputs))}, but the "
+                    f"record has {', '.join((*history.outputs, *history.inputs))}; give one column for each"
+                )
+        self.title, self.history, self.events = title, history, events
+        self.design = evidence.design(history)
+        self.measures = dict(evidence.measures(history, scenario, self.design))
+        self.measure, self.cost = next(iter(self.measures.items()))
+        self.health = None if controller is None else controller.health
+        self.learnt = {} if controller is None else _learnt(controller)
+        period, counts = history.period, pd.Series(history.modes).value_counts()
+        self.modes = {str(mode or "unknown"): count * period for mode, count in counts.items()}
+        if absent := max(round(np.ptp(history.seconds) / period) + 1 - len(history.modes), 0):
+            self.modes["not recorded"] = absent * period
+
+    @property
+    def verdict(self) -> str:
+        cost, what = self.cost, "cost" if self.measure.startswith("cost") else self.measure
+        if math.isnan(cost.ours):
+            if self.health is None:
+                return "The controller has not driven in this record, so no saving was measured."
+            least, most = self.health.saving_range
+            return (
+                f"Not measured yet. On its model, the controller would have saved {self.health.saving:.0%} of the "
+                f"base's {what} ({least:.0%} to {most:.0%} over the plants that are possible). To measure it, run with "
+                "--drive --alternate."
+            )
+        if math.isnan(cost.ratio):
+            return f"The base has no {what} in this record to compare with. Run with --drive --alternate."
+        words = f"The {what} was {abs(1 - cost.ratio):.1%} {'lower' if cost.ratio <= 1 else 'higher'} than the base's"
+        if math.isnan(cost.least):
+            return f"{words}, in too few samples for an interval."
+        words += f": a saving of {1 - cost.most:.1%} to {1 - cost.least:.1%}, with {CONFIDENCE:.0%} confidence"
+        if self.design.randomised:
+            words += f", from {self.design.size:,} pairs of randomised blocks."
+        else:
+            words += (
+                f". The record has fewer than {FEWEST_GROUPS} pairs of randomised blocks, so whatever else differed "
+                "between the two controllers' times is in that figure too."
+            )
+        return words + " That does not yet show a difference." * (cost.least <= 1 <= cost.most)
+
+    def tables(self) -> dict[str, Rows]:
+        """By title. The first row of each is its header."""
+        total, codes = sum(self.modes.values()), collections.Counter(event.code for event in self.events)
+        last = {event.code: event for event in self.events}
+        tables = {
+            "Measured": [
+                ["measure", "base", "scream", "change", f"{CONFIDENCE:.0%} interval"],
+                *([name, *_cells(each)] for name, each in self.measures.items()),
+            ],
+            "Time in each mode": [
+                ["mode", "time", "share"],
+                *([mode, _duration(seconds), f"{seconds / total:.1%}"] for mode, seconds in self.modes.items()),
+            ],
+            "What was learnt": [["about", "finding"], *([name, text] for name, text in self.learnt.items())],
+            "Events": [
+                ["code", "count", "latest", "which said"],
+                *([code, f"{count:,}", last[code].time, last[code].message] for code, count in codes.most_common()),
+            ],
+        }
+        return {title: rows for title, rows in tables.items() if len(rows) > 1}
+
+    def to_dict(self) -> dict[str, Any]:
+        def number(value: float) -> float | None:
+            return value if math.isfinite(value) else None
+
+        return {
+            "verdict": self.verdict,
+            "saving": number(1 - self.cost.ratio),
+            "interval": None if math.isnan(self.cost.least) else [1 - self.cost.most, 1 - self.cost.least],
+            "randomised_pairs": self.design.size * self.design.randomised,
+            "saving_on_the_model": None if self.health is None else self.health.saving,
+            "measures": {
+                name: dict(zip(("scream", "base", "least_ratio", "most_ratio"), map(number, each), strict=True))
+                for name, each in self.measures.items()
+            },
+            "seconds_in_mode": self.modes,
+            "events": dict(collections.Counter(event.code for event in self.events)),
+            "learnt": self.learnt,
+        }
+
+    def write_page(self, path: PathLike) -> None:
+        picture = base64.b64encode(self._picture()).decode()
+        write_text(path, TEMPLATES.get_template("report.html").render(report=self, picture=picture))
+
+    def _picture(self) -> bytes:
+        from scream.studies import figures
+
+        history = self.history
+        signals = [(f"{name}: error", history.errors[:, i]) for i, name in enumerate(history.outputs[:3])]
+        signals += [(name, history.actions[:, i]) for i, name in enumerate(history.inputs[:3])]
+        figure, panels = figures.panels(len(signals))
+        hours = (history.seconds - history.seconds[0]) / 3600
+        unit, times = ("hours", hours) if hours[-1] > 3 else ("minutes", 60 * hours)
+        for panel, (name, values) in zip(panels, signals, strict=True):
+            rows = figures.extremes(np.nan_to_num(values))
+            for arm, label, colour in ((BASE, "base", "base"), (OURS, "scream", "auto"), (0, "neither", "lqr")):
+                if (shown := history.arms[rows] == arm).any():
+                    line = np.where(shown, values[rows], math.nan)
+                    panel.plot(times[rows], line, linewidth=0.8, color=figures.COLOURS[colour], label=label)
+            panel.set_ylabel(figures.plain(name))
+        panels[-1].set_xlabel(unit)
+        figures.legend(panels[0])
+        return figures.render(figure)
+
+
+def _cells(found: Contrast) -> list[str]:
+    means = [
+        "-" if math.isnan(each) else f"{each:,.0f}" if abs(each) >= 1e4 else f"{each:.4g}"
+        for each in (found.base, found.ours)
+    ]
+    change = "-" if math.isnan(found.ratio) else f"{found.ratio - 1:+.1%}"
+    return [*means, change, "-" if math.isnan(found.least) else f"{found.least - 1:+.1%} to {found.most - 1:+.1%}"]
+
+
+def _duration(seconds: float) -> str:
+    unit = next((each for each in ("d", "h", "min") if seconds >= 2 * SECONDS[each]), "s")
+    return f"{seconds / SECONDS[unit]:.3g} {unit}"
+
+
+def _learnt(controller: AutoScreamControl) -> dict[str, str]:
+    return {"suspected": "; ".join(controller.health.suspected) or "nothing"}

@@ -1,0 +1,52 @@
+"""A loop's controller: new, or from its checkpoint with whatever the scenario has changed since."""
+
+from typing import Any
+
+import numpy as np
+
+from scream._stateful import Described, options_of
+from scream.control.adaptive.controller import AutoScreamControl
+from scream.errors import collecting
+from scream.files.atomic import check_target
+from scream.files.checkpoints import load
+from scream.live.events import Events
+from scream.live.loops import LoopPlan
+
+
+def controller_for(plan: LoopPlan, events: Events) -> AutoScreamControl:
+    with collecting() as warnings:
+        controller: AutoScreamControl = plan.scenario.controller(forecasts=plan.count("disturbances"))
+        if check_target(plan.checkpoint).is_file():
+            controller = _resumed(plan, options_of(controller), events)
+    if plan.scenario.preview is not None or plan.scenario.reference is not None:
+        warnings.append("the scenario's [reference] and [preview] are for simulation, and are not used here")
+    for warning in warnings:
+        events.tell("controller", warning, always=True)
+    return controller
+
+
+def _resumed(plan: LoopPlan, wanted: dict[str, Any], events: Events) -> AutoScreamControl:
+    remedy = "To learn anew, move the checkpoint away"
+    try:
+        controller = load(plan.checkpoint)
+    except ValueError as error:
+        raise ValueError(f"{error}. {remedy}") from None
+    if not isinstance(controller, AutoScreamControl):
+        raise ValueError(f"{plan.checkpoint} holds a {type(controller).__name__}, not an AutoScreamControl. {remedy}")
+    events.tell("resumed", f"from {plan.checkpoint.name}, after {controller.steps:,} steps")
+    stored = options_of(controller)
+    if changes := {name: value for name, value in wanted.items() if not _same(value, stored[name])}:
+        try:
+            controller.update(**changes)
+        except ValueError as error:
+            raise ValueError(f"{plan.checkpoint} does not fit the scenario: {error}. {remedy}") from None
+        events.tell("settings-changed", f"the scenario has a new {', '.join(changes)}; what was learnt is kept")
+    return controller
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, Described) or isinstance(other, Described):
+        return type(one) is type(other) and _same(*([*options_of(each).values()] for each in (one, other)))
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(np.array_equal(one, other))
