@@ -9,7 +9,6 @@ from scipy.signal import lfilter
 
 import scream
 from scream.studies import streams
-from scream.studies.experiments.results import run_experiment
 
 NAIVE_MARGIN = 1.02
 TUNED_MARGIN = 1.0
@@ -72,8 +71,8 @@ def tuned():
 
 def rate():
     """The exponent of AutoScream's regret in the horizon, up to a million rounds, beside Scream's."""
-    result = run_experiment("horizon", 5, learners=["scream", "auto"])
-    found = {measure: result.exponents(measure) for measure in result.measures}
+    result = scream.experiment("horizon", learners=["scream", "auto"])
+    found = {measure: result.exponents(measure)["exponent"] for measure in result.measures}
     show(["exponent of the", "scream", "auto"], [[name, each["scream"], each["auto"]] for name, each in found.items()])
     if max(each["auto"] for each in found.values()) > EXPONENT:
         sys.exit(f"AutoScream's regret grows faster than T^{EXPONENT}")

@@ -121,6 +121,9 @@ def test_each_thread_keeps_its_own_warnings():
 
 
 class Unreadable:
+    def __call__(self):
+        """Never reached."""
+
     def __reduce__(self):
         raise OSError("no such library here")
 

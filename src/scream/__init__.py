@@ -57,6 +57,8 @@ _MODULES = {
     "files.checkpoints": ("load", "save"),
     "files.scenario": ("Scenario", "load_scenario"),
     "studies.comparison": ("Comparison", "compare"),
+    "studies.experiments.running": ("experiment",),
+    "studies.experiments.results": ("Experiment",),
     "export.c": ("Export", "export_c"),
     "export.fmu": ("export_fmu",),
 }  # fmt: skip

@@ -82,5 +82,7 @@ from scream.simulation.runs import simulate as simulate
 from scream.studies.comparison import Comparison as Comparison
 from scream.studies.comparison import compare as compare
 from scream.studies.conformance import check as check
+from scream.studies.experiments.results import Experiment as Experiment
+from scream.studies.experiments.running import experiment as experiment
 
 __version__: str

@@ -100,8 +100,8 @@ def experiment(
     name: Annotated[
         str,
         typer.Argument(
-            help="On learners: regression, horizon or path-length. On controllers: control, control-horizon or "
-            "control-path-length.",
+            help="On learners: regression, regression-gradual, horizon, path-length or memory. On controllers: "
+            "control, control-dynamics, pendulum, control-horizon, control-path-length or control-memory.",
             show_default=False,
         ),
     ],
@@ -111,37 +111,47 @@ def experiment(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every seed's results.")] = None,
     learner: Methods = None,
     controller: Methods = None,
+    horizon: Annotated[
+        list[int] | None, typer.Option(metavar="STEPS", help="In place of the experiment's own. Repeat it for a rate.")
+    ] = None,
+    latex: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the tables in LaTeX.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Run on this many local processes.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
 ) -> None:
     """Run one of the experiments on the paper's claims."""
     with working() as show:
         from scream.files.export import write_csv
-        from scream.studies import figures
-        from scream.studies.experiments.drawing import draw
-        from scream.studies.experiments.results import run_experiment
+        from scream.studies.experiments import running
 
         figure = plot or Path(f"{name}.png")
-        check_outputs(csv, plot=figure)
-        result = run_experiment(
+        check_outputs(csv, latex, plot=figure)
+        result = running.experiment(
             name,
-            seeds,
-            quick=quick,
+            seeds=seeds,
+            horizons=[each // 10 if quick else each for each in horizon or running.built_in(name).horizons],
             learners=learner or (),
             controllers=controller or (),
-            progress=lambda done: show("seeds", done, seeds),
+            workers=workers,
+            scheduler=scheduler,
+            progress=lambda done, total: show("cells", done, total),
         )
-        figures.save(draw(result), figure)
+        result.plot(figure)
         if csv:
             write_csv(csv, result.runs)
-    setting, measures, bound = result.setting, result.measures, ["bound"] * ("bound" in result.runs)
+        if latex:
+            result.to_latex(latex)
+    setting, measures = result.setting, result.measures
+    bounds = [each for each in result.runs.columns if each.endswith("bound")]
     print(f"{result.description}\nMean and standard deviation over {seeds} seeds.\n")
     rows = (
         [row[setting], row["method"], *(f"{row[each]:.4g} +- {row[f'{each} std']:.4g}" for each in measures)]
-        + [row[each] for each in bound]
+        + [row[each] for each in bounds]
         for row in result.summary().to_dict("records")
     )
-    print_table([[setting, "method", *measures, *bound], *rows], left=(0, 1))
+    print_table([[setting, "method", *measures, *bounds], *rows], left=(0, 1))
     for measure in measures:
-        if exponents := result.exponents(measure):
-            fitted = ", ".join(f"{name} {value:.2f}" for name, value in exponents.items())
-            print(f"\nFitted exponents of the {measure}, where the theory has 0.50: {fitted}")
+        if len(fits := result.exponents(measure)):
+            print(f"\nFitted exponents of the {measure} in the {setting}, with 95% intervals over the seeds\n")
+            lines = ([method, *(f"{each:.2f}" for each in fit[:3]), int(fit[3])] for method, *fit in fits.itertuples())
+            print_table([["method", *fits.columns], *lines])
     print(f"\nWrote {figure}.")

@@ -22,8 +22,8 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="auto, observer, mpc, fxlms, gpc, scream, drc, bandit-gpc, hinf, or module:name for your own; repeat "
-            "it for several. "
+            help="auto, observer, mpc, fxlms, gpc, scream, lazy-scream, drc, bandit-gpc, hinf, marc, prodr, "
+            "module:name for your own, or dac-LEARNER for any learner; repeat it for several. "
             "By default, all that suit the scenario. LQR and the scenario's base always run.",
         ),
     ] = None,

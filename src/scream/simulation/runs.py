@@ -273,7 +273,13 @@ def _by_hand(stage: ClosedLoop, controller: Any, plant: Any, met: list[Plant], d
             reading, keywords = stage.observe(t), stage.told(t, lookahead)
             if tell and t:
                 keywords["last_cost"] = books.costs[books.cost_at[t - 1]]
-            action = _checks.vector(f"the action at step {t}", step(reading, **keywords), len(books.plant.u_op))
+            chosen = step(reading, **keywords)
+            try:
+                action = _checks.vector(f"the action at step {t}", chosen, len(books.plant.u_op))
+            except ValueError:
+                if abs(stage.world.x).max() ** 2 > _checks.LARGEST:  # the action has only passed the limit first
+                    raise diverged(t) from None
+                raise
             if callable(disturbance):
                 d, chosen = stage.world.disturbance[t], disturbance(t, stage.world.states[t].copy(), action.copy())
                 d[:] = _checks.vector(f"the disturbance at step {t}", chosen, len(d))

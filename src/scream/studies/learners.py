@@ -59,5 +59,5 @@ def facts(loss: OutcomeLoss, domain: Domain, switching_weight: float) -> dict[st
     }
 
 
-def make_learner(name: str, domain: Domain, known: dict[str, Any]) -> Learner:
+def make_learner(name: str | Callable[..., Any], domain: Domain, known: dict[str, Any]) -> Learner:
     return make(name, LEARNERS, Learner, {"domain": domain}, known)

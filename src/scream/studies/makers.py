@@ -32,9 +32,12 @@ def find(name: str, recipes: Recipes, kind: type) -> Callable[..., Any]:
     return found
 
 
-def make(name: str, recipes: Recipes, kind: type[T], given: dict[str, Any], known: dict[str, Any]) -> T:
+def make(
+    name: str | Callable[..., Any], recipes: Recipes, kind: type[T], given: dict[str, Any], known: dict[str, Any]
+) -> T:
     """Calls the maker with what is `given`, in order, and with those of the `known` facts that it names."""
-    maker = find(name, recipes, kind)
+    maker = find(name, recipes, kind) if isinstance(name, str) else name
+    name = name if isinstance(name, str) else getattr(maker, "__name__", "the maker")
     signature = inspect.signature(maker)
     asked = {fact: value for fact, value in known.items() if fact in signature.parameters}
     try:

@@ -1,31 +1,23 @@
 """Runs a sweep's cells on local cores or on a Dask cluster. Only this process reads or writes files."""
 
-import contextlib
 import itertools
 import json
-import multiprocessing
-import os
-import signal
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from scream import _checks
-from scream.errors import import_extra
 from scream.files.scenario import Scenario, load_scenario
 from scream.models.limits import HARD, SOFT
 from scream.studies.contenders import RECIPES, recipe, yardsticks
 from scream.studies.outcomes import share
 from scream.studies.running import run_contender
 from scream.studies.sweep_plan import Cell, Store, fingerprint, read_cells, scenario_path, with_algorithm
-
-_TRIES = 3  # of a cell whose worker dies
+from scream.studies.workers import LostError, Task, Workers
 
 
 @dataclass(frozen=True)
@@ -33,14 +25,6 @@ class Sweep:
     results: pd.DataFrame
     summary: pd.DataFrame
     counts: Counter[str]  # of cells that "ran", were "kept" from before, or ran again since inputs "changed"
-
-
-@dataclass
-class _Job:
-    cell: Cell
-    scenario: Scenario
-    inputs: str
-    tries: int = 0
 
 
 def sweep(
@@ -54,34 +38,17 @@ def sweep(
 ) -> Sweep:
     """Runs the cells that `folder` does not hold yet for these very inputs. `yours` are `module:name`s."""
     cells, counts = read_cells(path, yours), Counter[str]()
-    if workers is not None and scheduler is not None:
-        raise ValueError("workers are local processes, so they do not go with a scheduler; give one or the other")
-    runner = _Cluster(scheduler) if scheduler else _Processes(workers)
-    running: dict[Future[dict[str, Any]], _Job] = {}
-    with contextlib.closing(runner):
+    with Workers(workers, scheduler) as pool:
         store = Store(folder)
-        jobs = _jobs(cells, path.parent, store, counts)
-        while True:
-            # Few cells are under way at once, so memory does not grow with the sweep.
-            for job in itertools.islice(jobs, max(runner.capacity() - len(running), 0)):
-                running[runner.submit(job)] = job
-            progress(counts["kept"] + counts["ran"], len(cells))
-            if not running:
-                return Sweep(*store.tabulate(cells), counts)
-            for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-                job = running.pop(future)
-                job.tries += 1
-                error = CancelledError() if future.cancelled() else future.exception()
-                if error is None:
-                    store.write(job.cell, job.inputs, future.result())
-                elif isinstance(error, runner.losses) and job.tries < _TRIES:
-                    running[runner.submit(job)] = job
-                    continue
-                else:  # with no fingerprint, the next sweep tries it again
-                    lost = isinstance(error, runner.losses)
-                    fault = f"was lost {_TRIES} times" if lost else f"could not run it: {type(error).__name__}: {error}"
-                    store.write(job.cell, "", _failure(RuntimeError(f"its worker {fault}")))
-                counts["ran"] += 1
+        tasks = _tasks(cells, path.parent, store, counts)
+        for (cell, inputs), result in pool.run(tasks, lambda: progress(counts["kept"] + counts["ran"], len(cells))):
+            if isinstance(result, BaseException):  # with no fingerprint, the next sweep tries it again
+                fault = f"its worker could not run it: {type(result).__name__}: {result}"
+                store.write(cell, "", _failure(result if isinstance(result, LostError) else RuntimeError(fault)))
+            else:
+                store.write(cell, inputs, result)
+            counts["ran"] += 1
+        return Sweep(*store.tabulate(cells), counts)
 
 
 def run_cell(scenario: Scenario, controller: str, options: str) -> dict[str, Any]:
@@ -115,7 +82,9 @@ def _failure(error: Exception) -> dict[str, Any]:
     return {"status": "failed", "notes": str(error) or type(error).__name__}
 
 
-def _jobs(cells: list[Cell], folder: Path, store: Store, counts: Counter[str]) -> Iterator[_Job]:
+def _tasks(
+    cells: list[Cell], folder: Path, store: Store, counts: Counter[str]
+) -> Iterator[tuple[tuple[Cell, str], Task]]:
     for (name, seed), group in itertools.groupby(cells, lambda cell: (cell.scenario, cell.seed)):
         try:
             scenario = load_scenario(scenario_path(name, folder), seed=seed)
@@ -132,67 +101,4 @@ def _jobs(cells: list[Cell], folder: Path, store: Store, counts: Counter[str]) -
                 counts["kept"] += 1
             else:
                 counts["changed"] += bool(before)
-                yield _Job(cell, scenario, inputs)
-
-
-class _Processes:
-    losses: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)  # how a worker's death shows
-
-    def __init__(self, workers: int | None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.workers = cores if workers is None else _checks.count("workers", workers, most=1024)
-        self.pool = self._new_pool()
-
-    def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"), _start_worker)
-
-    def capacity(self) -> int:
-        return self.workers
-
-    def submit(self, job: _Job) -> Future[dict[str, Any]]:
-        try:
-            return self.pool.submit(run_cell, job.scenario, job.cell.controller, job.cell.options)
-        except BrokenExecutor:  # a worker died, and took the pool with it
-            self.pool = self._new_pool()
-            return self.submit(job)
-
-    def close(self) -> None:
-        # Python 3.11 has no public way to stop them.
-        for process in (self.pool._processes or {}).values():  # noqa: SLF001
-            process.terminate()
-        self.pool.shutdown(cancel_futures=True)
-
-
-def _start_worker() -> None:
-    """Ctrl-C is for the parent to handle, and a worker ends with its parent however that ends."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    if (parent := multiprocessing.parent_process()) is not None:
-        parent.join()
-        os._exit(1)
-
-
-class _Cluster:
-    def __init__(self, address: str) -> None:
-        distributed = import_extra("distributed", "dask", "A sweep on a cluster")
-        try:
-            self.client = distributed.Client(address, timeout=10)
-        except (OSError, ValueError) as error:
-            raise ValueError(f"no Dask scheduler answers at {address} ({error}); check the address") from None
-        self.losses = (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError)
-        self.executor = self.client.get_executor(pure=False)
-
-    def capacity(self) -> int:
-        return 2 * max(1, int(sum(self.client.nthreads().values())))
-
-    def submit(self, job: _Job) -> Future[dict[str, Any]]:
-        future: Future[dict[str, Any]] = self.executor.submit(
-            run_cell, job.scenario, job.cell.controller, job.cell.options
-        )
-        return future
-
-    def close(self) -> None:
-        self.client.close()
+                yield (cell, inputs), partial(run_cell, scenario, cell.controller, cell.options)

@@ -102,9 +102,8 @@ def with_algorithm(data: str, controller: str) -> str:
     revisions = [
         revisions_of(object.__new__(each)) for each in kinds if inspect.isclass(each) and issubclass(each, Stateful)
     ]
-    source = (
-        None if controller in RECIPES else getattr(inspect.getmodule(getattr(kind, "func", kind)), "__file__", None)
-    )
+    own = recipe(controller).learner or kind
+    source = getattr(inspect.getmodule(getattr(own, "func", own)), "__file__", None) if ":" in controller else None
     told = json.dumps([data, revisions, tuning.REVISION]).encode()
     return hashlib.sha256(told + (Path(source).read_bytes() if source else b"")).hexdigest()
 

@@ -1,1 +1,1 @@
-"""The paper's claims as seeded experiments. Each gives one row for every seed, setting and method."""
+"""Seeded experiments: the paper's claims, or a problem of the user's."""

@@ -1,126 +1,85 @@
-"""The experiments on controllers."""
+"""The experiments on controllers whose plant, cost and disturbance change. Rivals are tuned in hindsight."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from scream._checks import Array
-from scream.analysis import bounds
-from scream.analysis.regret import closed_loop, path_length
-from scream.control.adaptive.controller import AutoScreamControl
-from scream.control.baselines.bandit import BanditGPC
-from scream.control.baselines.feedback import LQR, Baseline, DisturbanceObserver
-from scream.control.baselines.fxlms import FilteredXLMS
-from scream.control.baselines.h_infinity import HInfinity
-from scream.control.baselines.mpc import OffsetFreeMPC
-from scream.control.baselines.response import DisturbanceResponseControl
-from scream.control.controller import Controller
-from scream.control.paper.policies import DisturbanceActionPolicy
-from scream.control.paper.scream import GPC, ScreamControl
+from scream.files.problem import Scenario
 from scream.models.costs import QuadraticCost
-from scream.models.laws import PID
 from scream.models.plant import Plant
-from scream.models.riccati import lqr
-from scream.simulation.runs import simulate
-from scream.studies.makers import make
+from scream.simulation.runs import Simulation, simulate
+from scream.studies.experiments.design import Design
+from scream.studies.experiments.rates import BY_HAND
 
-Row = dict[str, Any]
-
-# The policies of the regret experiments. Steps follow each method's own theory in the horizon.
-_POLICY: dict[str, Any] = {"memory": 2, "radii": 1.0}
-_CORRELATION = 0.8  # of one disturbance with the next, with a sign that flips
+_LEVELS = np.linspace(0, 1, 101)
+_DT, _GRAVITY, _MOTOR = 0.05, 15.0, 3.0  # a rod of 1 m and 1 kg, as in Gymnasium
 
 
-def _by_hand(plant: Plant, cost: QuadraticCost, horizon: int) -> Controller:
-    steps = 2.0 ** np.arange(-3, 5) / np.sqrt(horizon)
-    return ScreamControl(plant, cost, step_sizes=steps, meta_rate=horizon**-0.5, switching_weight=1.0, **_POLICY)
+def _phase(rng: np.random.Generator, T: int, change: str) -> Any:
+    """The level at each step: there and back again, or five at random."""
+    if change not in ("slow", "abrupt"):
+        raise ValueError(f'change must be "slow" or "abrupt"; got {change!r}')
+    slow, abrupt = (1 - np.cos(2 * np.pi * np.arange(T) / T)) / 2, rng.uniform(size=5)[np.arange(T) * 5 // T]
+    return np.round((len(_LEVELS) - 1) * (slow if change == "slow" else abrupt)).astype(int)
 
 
-def _bandit(plant: Plant, cost: QuadraticCost, horizon: int) -> Controller:
-    return BanditGPC(plant, cost, step_size=0.1 * horizon**-0.75, exploration=horizon**-0.25, **_POLICY)
+def _costs(nominal: QuadraticCost, at: Any) -> list[QuadraticCost]:
+    levels = [QuadraticCost(10 ** (level - 0.5) * nominal.Q, 10 ** (0.5 - level) * nominal.R) for level in _LEVELS]
+    return [levels[i] for i in at]
 
 
-CONTROLLERS: dict[str, Callable[..., Controller]] = {
-    "lqr": LQR,
-    "pi": partial(Baseline, base=PID(0.25, 0.02)),
-    "hinf": HInfinity,
-    "observer": partial(DisturbanceObserver, bandwidth=0.1),
-    "mpc": partial(OffsetFreeMPC, bandwidth=0.1),
-    "fxlms": partial(FilteredXLMS, rate=0.01, taps=2),
-    "gpc": lambda plant, cost, horizon: GPC(plant, cost, step_size=horizon**-0.5, **_POLICY),
-    "drc": lambda plant, cost, horizon: DisturbanceResponseControl(plant, cost, step_size=horizon**-0.5, **_POLICY),
-    "bandit-gpc": _bandit,
-    "scream": ScreamControl.from_bounds,
-    "scream-by-hand": _by_hand,
-    "auto": AutoScreamControl,
-}
+def _tones(rng: np.random.Generator, at: Any, channels: int) -> Array:
+    angles = np.cumsum(0.05 + 0.6 * _LEVELS[at])[:, None] + rng.uniform(0, 7) + 2.0 * np.arange(channels)
+    return np.asarray(np.sin(angles) + 0.3 * rng.normal(size=angles.shape))
 
 
-def make_controller(name: str, plant: Plant, cost: QuadraticCost, w: Array) -> Controller:
-    known = {"horizon": len(w), "disturbance_bound": float(np.linalg.norm(w, axis=1).max())}
-    return make(name, CONTROLLERS, Controller, {"plant": plant, "cost": cost}, known)
+def changing_costs(rng: np.random.Generator, horizon: int, change: str) -> Scenario:
+    """A double integrator whose cost weights and disturbance frequency change, slowly or in four jumps."""
+    at, cost = _phase(rng, horizon, change), QuadraticCost(np.eye(2), 1)
+    return Scenario(Plant([[1, 1], [0, 1]], [0, 1]), cost, _tones(rng, at, 2), costs=_costs(cost, at))
 
 
-def changing_control(rng: np.random.Generator, shrink: int, names: Sequence[str]) -> Iterator[Row]:
-    """A double integrator whose cost weights and disturbance frequency change, slowly or in five jumps."""
-    T, plant, nominal = 10_000 // shrink, Plant([[1, 1], [0, 1]], [0, 1]), QuadraticCost(np.eye(2), 1)
-    levels = [QuadraticCost(10 ** (level - 0.5) * np.eye(2), 10 ** (0.5 - level)) for level in np.linspace(0, 1, 101)]
-    for change, phase in (
-        ("slow", (1 - np.cos(2 * np.pi * np.arange(T) / T)) / 2),
-        ("abrupt", rng.uniform(size=5)[np.arange(T) * 5 // T]),
-    ):
-        costs = [levels[round(100 * each)] for each in phase]
-        d = np.sin(np.cumsum(0.05 + 0.6 * phase)[:, None] + rng.uniform(0, 7, 2)) + 0.3 * rng.normal(size=(T, 2))
-        tried = {name: [make_controller(name, plant, nominal, d)] for name in names} or _usual(plant, nominal, d)
-        totals = {
-            name: min(simulate(plant, each, d, cost=costs).total_cost for each in controllers)
-            for name, controllers in ({"lqr": [LQR(plant, nominal)]} | tried).items()
-        }
-        yield from (
-            {"change": change, "method": name, "share of LQR's cost": total / totals["lqr"]}
-            for name, total in totals.items()
+def changing_dynamics(rng: np.random.Generator, horizon: int, change: str) -> Scenario:
+    """An oscillator whose frequency changes by 30% either way, unannounced, and its gain by 40%. So do the costs."""
+    at, cost = _phase(rng, horizon, change), QuadraticCost(np.eye(2), 1)
+
+    def plant(level: float) -> Plant:
+        turn = 0.4 * (0.7 + 0.6 * level)
+        return Plant(
+            0.95 * np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]), [0, 1.4 - 0.8 * level]
         )
 
-
-def _usual(plant: Plant, cost: QuadraticCost, d: Array) -> dict[str, list[Controller]]:
-    steps, radii, W = 1e-5 * 2.0 ** np.arange(8), 2 * 0.8 ** np.arange(8), float(np.linalg.norm(d, axis=1).max())
-    return {
-        "gpc, tuned": [GPC(plant, cost, memory=8, step_size=step, radii=radii) for step in steps],
-        "scream, Theorem 4": [
-            ScreamControl.from_bounds(plant, cost, horizon=len(d), disturbance_bound=W, cost_gradient=2 * 10**0.5)
-        ],
-        "scream, by hand": [
-            ScreamControl(plant, cost, memory=8, step_sizes=steps, meta_rate=1e-3, switching_weight=1.0, radii=radii)
-        ],
-        "auto": [AutoScreamControl(plant, cost)],
-    }
+    plants = [plant(level) for level in _LEVELS]
+    true: Any = [plants[i] for i in at]
+    return Scenario(plant(0.5), cost, _tones(rng, at, 2), true_plant=true, costs=_costs(cost, at))
 
 
-def regret_by_horizon(rng: np.random.Generator, shrink: int, names: Sequence[str]) -> Iterator[Row]:
-    """Dynamic policy regret on a first-order plant, whose disturbance's correlation flips its sign once."""
-    for T in (4000, 16_000, 64_000, 256_000):
-        yield from ({"horizon": T // shrink} | row for _, row in _flips(rng, T // shrink, 1, names))
+class _Pendulum(Scenario):
+    """The model is the linearisation. What that leaves out of gravity's torque adds to the wind's."""
+
+    def simulate(self, controller: Any, **options: Any) -> Simulation:
+        def torque(t: int, x: Array, _: Array) -> Any:
+            return self.disturbance[t] + _GRAVITY / _MOTOR * (np.sin(x[0]) - x[0])
+
+        return simulate(self.plant, controller, torque, steps=len(self.disturbance), cost=self.costs, **options)
 
 
-def regret_by_path(rng: np.random.Generator, shrink: int, names: Sequence[str]) -> Iterator[Row]:
-    """The same plant over 100,000 steps, with 1 to 256 flips."""
-    for flips in (1, 4, 16, 64, 256):
-        yield from ({"path length": round(P, 1)} | row for P, row in _flips(rng, 100_000 // shrink, flips, names))
+def pendulum(rng: np.random.Generator, horizon: int, change: str) -> Scenario:
+    """A nonlinear inverted pendulum in a wind, under controllers for its linearisation. The gusts and costs change."""
+    at, cost = _phase(rng, horizon, change), QuadraticCost([1.0, 0.1], 0.01)
+    lever = [_MOTOR * _DT**2, _MOTOR * _DT]  # the speed moves first, and then the angle
+    plant = Plant([[1 + _GRAVITY * _DT**2, _DT], [_GRAVITY * _DT, 1]], lever, lever, _DT)
+    return _Pendulum(plant, cost, 3 * _tones(rng, at, 1), costs=_costs(cost, at))
 
 
-def _flips(rng: np.random.Generator, T: int, flips: int, names: Sequence[str]) -> Iterator[tuple[float, Row]]:
-    """The comparator is told of each flip, and plays the policy that is optimal until the next."""
-    a, plant, cost = 0.5, Plant(0.5, 1.0), QuadraticCost(1, 1)
-    correlation = _CORRELATION * (-1.0) ** (np.arange(T) * (flips + 1) // T)
-    w = np.cumprod(np.where(rng.uniform(size=T) < (1 + correlation) / 2, 1.0, -1.0), dtype=float)[:, None]
-    K, P = (matrix.item() for matrix in lqr(plant, cost))
-    M = (-P / (1 + P) * correlation / (1 - (a - K) * correlation)).reshape(T, 1, 1, 1)
-    plain, travelled = simulate(plant, LQR(plant, cost), w), float(path_length(M)[-1])
-    least = closed_loop(DisturbanceActionPolicy(plant, K, M), plain).total_cost
-    constants = bounds.control_constants(plant, cost, horizon=T, disturbance_bound=1.0)
-    for name in names or CONTROLLERS:
-        regret = simulate(plant, make_controller(name, plant, cost, w), w).total_cost - least
-        bound = bounds.theorem_4(constants, horizon=T, path_length=travelled) if name == "scream" else np.nan
-        yield travelled, {"method": name, "regret": regret, "bound": bound}
+_USUAL = "gpc", "marc", "dac-ader", "dac-scream", "dac-lazy", "scream", "lazy-scream", "auto"
+_UNTUNED = {name: BY_HAND[name] for name in ("pi", "scream-by-hand", "explore-commit")}
+DESIGNS = {
+    name: Design(problem, [horizon], ["slow", "abrupt"], _USUAL, by_hand=_UNTUNED)
+    for name, problem, horizon in (
+        ("control", changing_costs, 10_000),
+        ("control-dynamics", changing_dynamics, 10_000),
+        ("pendulum", pendulum, 2000),
+    )
+}

@@ -1,81 +1,78 @@
-"""Runs an experiment over seeds, and sums it up."""
+"""An experiment's results, and what is fitted to them."""
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
-from scream import _checks
-from scream.studies.experiments import control, learning
+from scream.files.atomic import PathLike, write_text
+from scream.studies.experiments.curves import Curve, curves
+from scream.studies.experiments.latex import table
 
-Trial = Callable[[np.random.Generator, int, Sequence[str]], Iterator[dict[str, Any]]]
-
-ON_LEARNERS: dict[str, Trial] = {
-    "regression": learning.drifting_regression,
-    "horizon": learning.regret_by_horizon,
-    "path-length": learning.regret_by_path,
-}
-ON_CONTROLLERS: dict[str, Trial] = {
-    "control": control.changing_control,
-    "control-horizon": control.regret_by_horizon,
-    "control-path-length": control.regret_by_path,
-}
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Experiment:
-    """The columns of `runs` are the setting, the method, the measures, perhaps a bound on the first, and the seed."""
+    """`runs` has one row for each seed, setting and method.
+
+    Its columns are the setting, "method", the measures, any "bound" and "lower bound" on a regret, and "seed". A run
+    that diverged has an infinite measure.
+    """
 
     description: str
     runs: pd.DataFrame
 
     @property
     def setting(self) -> str:
+        """What was varied."""
         return str(self.runs.columns[0])
 
     @property
     def measures(self) -> list[str]:
-        return [name for name in self.runs.columns[2:] if name not in ("bound", "seed")]
+        return [name for name in self.runs.columns[2:] if not name.endswith("bound") and name != "seed"]
 
     def summary(self) -> pd.DataFrame:
         """Each measure's mean and standard deviation over the seeds."""
         grouped = self.runs.drop(columns="seed").groupby([self.setting, "method"], sort=False)
         return grouped.mean().join(grouped.std().fillna(0.0).add_suffix(" std")).reset_index()
 
-    def exponents(self, measure: str = "regret") -> dict[str, float]:
-        """For a regret, the slope of its mean against the setting on logarithmic axes. The paper's is 1/2."""
-        if "regret" not in measure or measure not in self.runs:
-            return {}
-        summary = self.summary()
-        return {
-            str(name): float(np.polyfit(np.log(rows[self.setting]), np.log(rows[measure]), 1)[0])
-            for name, rows in summary[summary[measure] > 0].groupby("method", sort=False)
-            if len(rows) > 1
-        }
+    def exponents(self, measure: str | None = None) -> pd.DataFrame:
+        """For each method and bound, the slope of a regret's mean against the setting, on logarithmic axes.
 
+        "low" and "high" are a 95% interval for the noise of the seeds, and need two of them. It does not cover the
+        bend of a curve that is no power law. A mean that is not above 0 cannot be fitted; "points" counts those that
+        are, and a method with fewer than two has no row.
+        """
+        fits = {each.label: each.fit for each in self._curves(measure) if each.fit}
+        columns = ["exponent", "low", "high", "points"]
+        return pd.DataFrame(list(fits.values()), pd.Index(list(fits), name="method"), columns)
 
-def run_experiment(
-    name: str,
-    seeds: int,
-    *,
-    quick: bool = False,
-    learners: Sequence[str] = (),
-    controllers: Sequence[str] = (),
-    progress: Callable[[int], None] = lambda done: None,
-) -> Experiment:
-    """`quick` makes every run ten times shorter. With no names, the experiment runs its usual methods."""
-    trials = ON_LEARNERS | ON_CONTROLLERS
-    if name not in trials:
-        raise ValueError(f"there is no experiment {name!r}; choose from: {', '.join(trials)}")
-    kind, wrong = ("learner", controllers) if name in ON_LEARNERS else ("controller", learners)
-    if wrong:
-        raise ValueError(f"the experiment {name!r} is on {kind}s; name them with --{kind}")
-    rows, names = [], list(dict.fromkeys([*learners, *controllers]))
-    for seed in range(_checks.count("seeds", seeds, most=1000)):
-        rows += [row | {"seed": seed} for row in trials[name](np.random.default_rng(seed), 10 if quick else 1, names)]
-        progress(seed + 1)
-    description = inspect.cleandoc(trials[name].__doc__ or "").replace("\n\n", "\n")
-    return Experiment(description + " (Shortened tenfold.)" * quick, pd.DataFrame(rows))
+    def plot(self, path: PathLike | None = None, measure: str | None = None) -> "Figure":
+        """Draws each measure, or one, a column wide and legible in grey. A .pdf or .svg is a vector drawing.
+
+        Bands are one standard deviation over the seeds. Returns the Matplotlib figure, for your own changes.
+        """
+        from scream.studies.experiments.drawing import draw
+
+        return draw(
+            self.setting, {name: self._curves(name) for name in ([measure] if measure else self.measures)}, path
+        )
+
+    def to_latex(self, path: PathLike | None = None, measure: str | None = None) -> str:
+        """A `tabular` for the booktabs package: each method's mean, deviation and exponent. Each least mean is bold."""
+        text = "\n".join(
+            table(self.setting, name, self._curves(name)) for name in ([measure] if measure else self.measures)
+        )
+        if path is not None:
+            write_text(path, text)
+        return text
+
+    def _curves(self, measure: str | None) -> list[Curve]:
+        if measure is not None and measure not in self.measures:
+            raise ValueError(f"there is no measure {measure!r}; choose from: {', '.join(self.measures)}")
+        return curves(self.runs, measure or self.measures[0])
+
+    def __repr__(self) -> str:
+        return f"{self.description}\n{self.summary()}".lstrip()
