@@ -263,8 +263,9 @@ def test_no_safeguard_steps_in_when_a_disturbance_imitates_a_fault(imitated, say
     if says:
         with pytest.warns(scream.ScreamWarning, match=says):
             scream.simulate(PLANT, guarded, adversary, steps=len(d))
-    else:  # the jump is doubted for a step, so the action ignores it
-        assert abs(scream.simulate(PLANT, guarded, adversary, steps=702).actions[701]) < 1e-3 * abs(run.actions[701])
+    else:  # the jump is doubted for a step, so the base answers it alone
+        offsets = offsets_of(scream.simulate(PLANT, guarded, adversary, steps=702), guarded.K)
+        assert abs(offsets[701]) < 1e-6 * abs(offsets[700])
 
 
 def test_theorem_3_a_budget_for_a_late_actuator_leaves_linear_regret():

@@ -33,7 +33,7 @@ def experiment(
     controllers: Methods = (),
     workers: int | None = None,
     scheduler: str | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Experiment:
     """Runs every method on a problem, for each seed and each horizon or value. All methods meet the same draws.
 
@@ -64,7 +64,7 @@ def experiment(
     _checks.count("the number of seeds, times that of horizons or values,", len(cells), most=MAX_CELLS)
     tasks = [partial(trial, design, methods, seed, *point) for seed, point in cells]
     done: dict[int, list[dict[str, Any]]] = {}
-    for i, rows in _run(tasks, workers, scheduler, lambda: progress(len(done), len(tasks))):
+    for i, rows in _run(tasks, workers, scheduler, lambda: progress(len(done), len(tasks)) if progress else None):
         done[i] = rows
     runs = pd.DataFrame([row for i in sorted(done) for row in done[i]])
     last = [*(name for name in runs.columns[2:] if name.endswith("bound")), "seed"]
