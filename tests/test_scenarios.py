@@ -199,3 +199,28 @@ def test_keywords_may_be_in_any_letter_case(load):
     assert (loud.time_unit, loud.plant.states) == ("min", ("Level",))
     with pytest.raises(ValueError, match='time = "CONT": expected "discrete" or "continuous"'):
         load(text, "continuous", "CONT")
+
+
+@pytest.mark.parametrize(("keys", "lowest"), [("", -180), ("sensor_min = 0\nsensor_max = 360", 0)])
+def test_an_angle_is_read_within_a_turn_and_charged_the_shortest_way_round(load, keys, lowest):
+    text = (
+        f'[plant]\ntime = "discrete"\nA = [[1, 1], [0, 0.5]]\nB = [0, 1]\nC = [[1, 0]]\nsensor_wrap = 360\n{keys}\n'
+        "[cost]\nQy = 1\nR = 1\n[disturbance]\nsteps = 120\n[reference]\nvalues = "
+    )
+    goals = np.repeat([120, -120, 0, 120], 30)
+    scenario, seen = load(text + str(goals.tolist())), []
+    run, onwards = scenario.simulate(scenario.controller(scream.LQR)), np.repeat([120, 240, 360, 480], 30)
+    assert_allclose(run.states[29::30, 0], onwards[::30], atol=1e-3)
+    assert_allclose(run.costs, (run.states[:, 0] - onwards) ** 2 + run.actions[:, 0] ** 2, atol=1e-6)
+
+    def spin(y, reference):
+        seen.append(y[0])
+        return 25.0
+
+    spun = scenario.simulate(spin)
+    assert_allclose((np.array(seen) - spun.states[:, 0] + 1) % 360, 1)
+    assert lowest <= min(seen) < max(seen) < lowest + 360
+    assert_allclose(spun.costs, ((spun.states[:, 0] - goals + 180) % 360 - 180) ** 2 + 625)
+    summary = scream.compare(scenario, ["lqr"]).to_dict()
+    assert summary["hindsight"]["clairvoyant"]["total_cost"] < run.total_cost
+    assert summary["controllers"]["lqr"]["signals"]["y1"]["peak_error"] == pytest.approx(120, abs=1e-3)

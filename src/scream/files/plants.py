@@ -23,7 +23,7 @@ _FORMS = {
     RESPONSE: ("impulse_response",),
 }
 _OF_STATES = ("x_op", "states")
-_OF_SIGNALS = ("u_op", "y_op", "sensor_covariance", "sensor_min", "sensor_max", "inputs", "outputs")
+_OF_SIGNALS = ("u_op", "y_op", "sensor_covariance", "sensor_min", "sensor_max", "sensor_wrap", "inputs", "outputs")
 _OF_DISTURBANCES = ("disturbance_covariance", "disturbances")
 
 
@@ -110,7 +110,9 @@ class Plants:
             names = [*self.model.states[:n], *(f"unmodelled{i + 1}" for i in range(size - n))]
             options |= {"x_op": np.pad(self.model.x_op[:n], (0, size))[:size], "states": names[:size]}
             if self.model.C is None:  # the sensors' ranges go with the states
-                options = {name: value for name, value in options.items() if not name.startswith("sensor_m")}
+                options = {
+                    name: value for name, value in options.items() if not name.startswith(("sensor_m", "sensor_w"))
+                }
         other = self._make(kind, parts, spec.delay, options)
         return replaced(other, B=other.B * _gain(spec.gain, other))
 

@@ -57,6 +57,7 @@ class PlantSection(DynamicsSection):
     sensor_covariance: Any = None
     sensor_min: Any = None
     sensor_max: Any = None
+    sensor_wrap: Any = None
     states: list[Text] | None = None
     inputs: list[Text] | None = None
     outputs: list[Text] | None = None

@@ -52,6 +52,10 @@ class Account:
         """For the steps from `start` on, in the user's units. `before` is the action that came before them."""
         model, (n, m), rows = self.model, self.model.B.shape, slice(start, start + len(states))
         points = np.hstack([states[:, :n] - model.x_op - self.targets[rows], actions - model.u_op])
+        if model.sensor_wrap is not None:  # an angle's error is the shortest way round
+            points[:, :n] -= state_targets(
+                model, model.y_op + whole_turns(points[:, :n] @ sensors(model).T, model.sensor_wrap)
+            )
         moves = np.diff(actions, axis=0, prepend=[self.first_action if before is None else before])
         paid, cost_at = np.empty(len(points)), self.cost_at[rows]
         used, counts = np.unique(cost_at, return_counts=True)
@@ -84,7 +88,7 @@ def account(
     if reference is not None and "reference" in signals:
         raise ValueError("reference is given twice; keep it in the preview if the controller may see it coming")
     rows = signals["reference"] if "reference" in signals else reference_rows(model, reference, steps)
-    targets = state_targets(model, rows) if rows.size else np.broadcast_to(np.zeros(n), (steps, n))
+    targets = state_targets(model, _unwound(model, rows)) if rows.size else np.broadcast_to(np.zeros(n), (steps, n))
     zones = []
     readouts = (np.eye(n, len(plant.A)), plant.x_op[:n]), (sensors(plant), plant.y_op)
     for letter, band, readout in zip("xy", limiting.bands(model, given), readouts, strict=True):
@@ -100,6 +104,19 @@ def account(
     actuator = limiting.actuator(model, given)
     first_action = np.clip(actuator.rest, actuator.lowest, actuator.highest)
     return Account(plant, model, *schedule(cost, steps, n, m), rows, targets, signals, zones, first_action)
+
+
+def whole_turns(angles: Array, turn: Array | float) -> Array:
+    """The multiple of `turn` that is nearest, and 0 where there is no turn."""
+    return np.asarray(turn * np.floor(angles / np.where(turn, turn, 1.0) + 0.5))
+
+
+def _unwound(model: Plant, reference: Array) -> Array:
+    """Comparators know no wraps, so they are given a reference that moves the shortest way."""
+    if model.sensor_wrap is None:
+        return reference
+    jumps = whole_turns(np.diff(reference, axis=0, prepend=[model.y_op]), model.sensor_wrap)
+    return np.asarray(reference - jumps.cumsum(axis=0))
 
 
 def whole_run(preview: Preview, plant: Plant, steps: int) -> dict[str, Array]:

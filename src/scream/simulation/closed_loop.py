@@ -50,7 +50,11 @@ class ClosedLoop:
         moving = start - plant.x_op, np.zeros_like(start), np.zeros((plant.delay, m)), np.zeros(m), np.zeros(p)
         records = np.empty((steps, len(plant.A))), np.empty((steps, m))
         operating = plant.x_op.copy(), plant.u_op.copy(), plant.y_op.copy()
-        self._take(World(_stages(*stages(plant, steps)), *operating, disturbance, noise, *moving, *records))
+        self._take(
+            World(
+                _stages(*stages(plant, steps)), *operating, _wraps(plant, model), disturbance, noise, *moving, *records
+            )
+        )
 
     def _take(self, stage: World) -> None:
         self.world = stage
@@ -121,6 +125,17 @@ def _stages(plants: Sequence[Plant], at: Indices) -> Stages:
     C = np.array([np.zeros((0, 0)) if each.C is None else each.C for each in plants])
     delays = np.array([each.delay for each in plants], np.int64)
     return Stages(sparse(np.vstack([each.A for each in plants])), B, E, C, delays, at)
+
+
+def _wraps(plant: Plant, model: Plant) -> Array:
+    """An angle is read within half a turn of 0, or of the middle of the sensor's valid range."""
+    told, p = model if plant.sensor_wrap is None else plant, len(model.y_op)
+    if told.sensor_wrap is None:
+        return np.zeros((0, 2))
+    ends = np.array([told.sensor_min, told.sensor_max])
+    return np.column_stack([told.sensor_wrap, np.where(np.isfinite(ends).all(axis=0), ends, 0.0).mean(axis=0)])[
+        :p
+    ].copy()
 
 
 def _missing(missing: ArrayLike, steps: int, readings: int) -> Any:

@@ -13,6 +13,7 @@ from scream._state import Indices
 from scream.control.loop import FINE, REFUSED, Loop
 from scream.control.outlook import DISTURBANCE, PARTS
 from scream.control.probes import price
+from scream.control.sensing import nearest_turn
 
 
 class Stages(NamedTuple):
@@ -33,6 +34,7 @@ class World(NamedTuple):
     x_op: Array
     u_op: Array
     y_op: Array
+    wraps: Array  # (reading, 2): its full turn or 0, and the middle of its range
     disturbance: Array
     noise: Array
     x: Array  # less the operating point
@@ -67,6 +69,8 @@ def measure(world: World, t: int) -> bool:
         world.reading[i] = (dot(C[i], world.x) if len(C) else world.x[i]) + world.y_op[i]
     for i in range(world.noise.shape[1]):
         world.reading[i] += world.noise[t, i]
+    for i in range(len(world.wraps)):
+        world.reading[i] = nearest_turn(world.reading[i], world.wraps[i, 1], world.wraps[i, 0])
     return in_range(world.x) and in_range(world.reading)
 
 

@@ -8,6 +8,7 @@ from scream._checks import Array
 from scream.files.problem import Scenario, account_of, state_weights
 from scream.models import limits
 from scream.models.plant import sensors
+from scream.simulation.account import whole_turns
 from scream.simulation.runs import Simulation
 
 _TOUCHING = 1e-6  # of a signal's range: nearer than this to a limit is at it
@@ -24,9 +25,11 @@ class Watched(NamedTuple):
     highest: Array
     weight: float  # of its squared error
     penalty: float  # of its squared excess
+    turn: float  # of an angle, which is then shown within half of that from its target; or 0
 
     def values(self, run: Simulation) -> Array:
-        return np.asarray(self.origin + (run.states - run.plant.x_op) @ self.readout)
+        values = self.origin + (run.states - run.plant.x_op) @ self.readout
+        return np.asarray(values - whole_turns(values - self.target, self.turn))
 
     def excess(self, run: Simulation) -> Array:
         values = self.values(run)
@@ -48,7 +51,8 @@ def watched(scenario: Scenario) -> list[Watched]:
         sides = zip((f"{letter}_min", f"{letter}_max"), band, strict=False)
         rows = [books.signals[key][:steps, i] if key in books.signals else fixed[i] for key, fixed in sides]
         series = (np.broadcast_to(each, steps) for each in (target, *rows))
-        found.append(Watched(name, readout, origin, *series, weight, band.weights[i]))  # type: ignore[arg-type,call-arg]
+        turn = model.sensor_wrap[i] if model.sensor_wrap is not None and (letter == "y" or model.C is None) else 0.0
+        found.append(Watched(name, readout, origin, *series, weight, band.weights[i], turn))  # type: ignore[arg-type,call-arg]
 
     weights = np.diag(Q)
     if model.C is not None:
