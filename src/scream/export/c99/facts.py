@@ -34,9 +34,9 @@ class Facts:
         self.changed = self._changed()
         self.written = {slot for slot in self.changed if isinstance(slot, Storage)}
         every = [node for nodes in self.functions.values() for node in nodes]
-        stored = (node.target for node in every if isinstance(node, ir.Assign))
-        self.fixed_fields = _fields(every) - _fields(stored)
         self.used = Counter(storage for function in self.functions for storage in mentioned(function.body))
+        stored = (node.target for node in every if isinstance(node, ir.Assign) and not self._restates(node))
+        self.fixed_fields = _fields(every) - _fields(stored)
         self.unread = set(self.used) - set(self.used - self._direct(stores_only=True))
         # A table of indices that is never passed on can be as narrow as its values.
         private = set(self.used) - set(self.used - self._direct(stores_only=False)) - self.written
@@ -46,6 +46,14 @@ class Facts:
         flows = [flow for flow in flows if isinstance(flow[2], _Result) or not _is_length(flow[0])]
         while found := {to for to, owner, value in flows if to not in self.wide and self.is_wide(owner, value)}:
             self.wide |= found
+
+    def _restates(self, store: ir.Assign) -> bool:
+        """Whether it gives a field the value that it has at the export, such as a flag that only Python raises."""
+        target, value = store.target, store.value
+        if not (isinstance(target, ir.Member) and isinstance(value, ir.Constant)):
+            return False
+        records = (each.values for each in self.used if each.values.dtype.names and each.kind == target.record.kind)
+        return all((each[target.name] == value.value).all() for each in records)
 
     def _add(self, function: ir.Function) -> None:
         if function not in self.functions:

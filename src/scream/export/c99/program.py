@@ -79,9 +79,9 @@ class Translation:
         self.roots = [_root(specialiser, entry) for entry in self.entries]
         return Facts(self.roots)
 
-    def instructions(self, name: str) -> int:
+    def instructions(self, name: str, flag: str = "") -> int:
         """A bound on those that the entry `name` takes on a Cortex-M."""
-        return worst_case(self.unit.facts, self.roots[[entry.name for entry in self.entries].index(name)])
+        return worst_case(self.unit.facts, self.roots[[entry.name for entry in self.entries].index(name)], flag)
 
     def program(self, guard: Sequence[str] = ()) -> Program:
         """Each public function starts with the lines of `guard`."""

@@ -288,6 +288,16 @@ class _Body:
         pointer = self.aliases.get(base(place), base(place))
         if _is_empty(pointer):  # never reached
             return values.convert(ir.ZERO, place.kind)
+        if isinstance(pointer, Address) and pointer.storage in self.owner.fixed and place.kind is FLOAT:
+            assert pointer.storage
+            entries = pointer.storage.values.ravel()
+            if (
+                isinstance(place, ir.Element)
+                and abs(entries[0]) in (0, np.inf)
+                and (entries == entries[0]).all()
+                and not ir.writes([place])
+            ):
+                return Constant(FLOAT, float(entries[0]))  # an option that is not in use
         if isinstance(pointer, Address) and pointer.storage and place.kind is not FLOAT:
             entries, fixed = pointer.storage.values.ravel(), self.owner.fixed
             if isinstance(place, ir.Member) and (pointer.kind, place.name) in fixed:
@@ -324,6 +334,11 @@ class _Body:
                 return values.offset(first.operands[0], values.plus(first.operands[1], last))
             return first if _is_empty(first) else values.offset(first, last)
         if name == "convert":
+            match first:
+                case Operation(name="convert", operands=(Operation(name="floor" | "ceil" | "rint") as whole,)) if (
+                    operation.kind is FLOAT
+                ):
+                    return whole
             return values.convert(first, operation.kind)
         if operation.kind is INT and name in ("+", "*") and not ir.writes([operation]):
             return (values.plus if name == "+" else values.times)(first, last)

@@ -1,5 +1,6 @@
 """The arrays of one concrete state, as the specialised tree refers to them."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,7 +18,7 @@ class Storage:
     values: np.ndarray[Any, Any]
     scratch: bool
 
-    @property
+    @functools.cached_property
     def kind(self) -> Pointer:
         array = kind_of(self.values, ".".join(self.path))
         assert isinstance(array, ArrayOf)

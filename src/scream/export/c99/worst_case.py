@@ -52,17 +52,20 @@ class _Path:
         return _Path(self.cost, dict(self.known))
 
 
-class _OutOfBounds(Exception):
+class _Impossible(Exception):
     """No run takes this path."""
 
 
-def worst_case(facts: Facts, function: ir.Function) -> int:
-    return math.ceil(_Counter(facts).call(function, (None,) * len(function.parameters), {}).cost)
+def worst_case(facts: Facts, function: ir.Function, flag: str = "") -> int:
+    """A `flag` is a record's field that is cleared, then perhaps raised, and only then read. Calls that raise it and
+    calls that do not are counted apart, so that work which it rules out is not added to the work that raised it."""
+    counters = (_Counter(facts, flag, raised=raised) for raised in (False, True)[: 1 + bool(flag)])
+    return math.ceil(max(each.call(function, (None,) * len(function.parameters), {}).cost for each in counters))
 
 
 class _Counter:
-    def __init__(self, facts: Facts) -> None:
-        self.facts, self.calls = facts, dict[Any, _Path]()
+    def __init__(self, facts: Facts, flag: str, *, raised: bool) -> None:
+        self.facts, self.flag, self.raised, self.calls = facts, flag, raised, dict[Any, _Path]()
         self.longest = max((storage.values.size for storage in facts.used), default=1)
         self.fields: dict[ir.Function, set[str]] = {}  # that each function may read or write
         for function, nodes in facts.functions.items():
@@ -77,7 +80,7 @@ class _Counter:
             run, start = _Run(self, function), fields | dict(zip(function.parameters, arguments, strict=True))
             end = _joined([run.block(function.body, _Path(0.0, start)), *run.exits["return"]])
             if end is None:
-                raise _OutOfBounds
+                raise _Impossible
             self.calls[key] = end
         return self.calls[key]
 
@@ -92,7 +95,7 @@ class _Run:
             for statement in block:
                 if path is not None:
                     path = self._statement(statement, path)
-        except _OutOfBounds:
+        except _Impossible:
             return None
         return path
 
@@ -126,6 +129,8 @@ class _Run:
         path.cost += self._is_wide(target)
         place = self._place(target, path)
         if isinstance(target, ir.Member) and target.kind is INT:
+            if target.name == self.counter.flag and value == Range(1, 1) and not self.counter.raised:
+                raise _Impossible
             if place and place.storage.values.size == 1:
                 path.known[place.storage, target.name] = value
             else:
@@ -228,11 +233,13 @@ class _Run:
             return None
         place = _moved(pointer, index)
         if place.offset.least >= place.storage.values.size:
-            raise _OutOfBounds
+            raise _Impossible
         return place
 
     def _load(self, target: ir.Element | ir.Member, path: _Path) -> Value:
         place = self._place(target, path)
+        if isinstance(target, ir.Member) and target.name == self.counter.flag:
+            return Range(self.counter.raised, self.counter.raised)
         if place is None or target.kind is FLOAT:
             return None
         storage, (least, most) = place
@@ -262,10 +269,10 @@ class _Run:
             try:
                 found.append(self._value(option, way))
                 ways.append(way)
-            except _OutOfBounds:
+            except _Impossible:
                 continue
         if (joined := _joined(ways)) is None:
-            raise _OutOfBounds
+            raise _Impossible
         path.cost, path.known = joined.cost + BRANCH * (least != most) * (1 + (operation.name == "if")), joined.known
         return functools.reduce(_either, found)
 
@@ -286,7 +293,7 @@ class _Run:
             return None
         if name in ("//", "%"):
             path.cost += WIDE_DIVISION if wide or self._is_wide(last) else 8
-        else:
+        elif name not in "+-" or not isinstance(last, ir.Constant):  # a constant goes into the address
             path.cost += {"span": 4, "min": 3, "max": 3}.get(name, 0.5 if name in "+-*" else 1) * (1 + wide)
         return _integer(name, *ranges)
 
@@ -321,6 +328,8 @@ def _integer(name: str, a: Range, b: Range = ANY, c: Range = ANY) -> Range | Non
             return Range(name == "!=", name == "!=")
         case "%" if b.least > 0 and not (a.least == a.most and b.least == b.most):
             return Range(0, b.most - 1)
+        case "&" if min(a.least, b.least) >= 0 and max(a.most, b.most) <= 1:
+            return Range(min(a.least, b.least), min(a.most, b.most))
         case "&" if a.least >= 0 and b.least == b.most < 0:
             return Range(0, a.most if a.most == math.inf else int(a.most) & int(b.most))
     finite = len(operands) == 2 and all(map(math.isfinite, (*a, *b))) and not (name in ("//", "%") and b.least <= 0)
