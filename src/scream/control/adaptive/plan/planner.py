@@ -16,7 +16,9 @@ from scream._compile import kernel
 from scream._linalg import add_product, assign, clear, dot, product
 from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, ConstantIndices, Indices, Scratch
+from scream.control.adaptive.efforts import EFFORTS, FULL, Effort
 from scream.control.adaptive.plan.solver import Solver, solve, solver
+from scream.control.adaptive.plan.splitting import Splitting, split, splitting
 from scream.control.loop import Loop
 from scream.control.outlook import PRICE, REFERENCE, X_MAX, X_MIN, Lookup, Outlook, anticipate, lookup, no_lookup
 from scream.control.tracker import Tracker, add_part
@@ -46,6 +48,7 @@ class Planner(NamedTuple):
     """A step's quantities are the bounded inputs, the changes of the slow inputs, and what is watched."""
 
     solver: Solver
+    splitting: Splitting
     watched: Watched
     bounded: ConstantIndices
     slow: ConstantIndices
@@ -82,17 +85,20 @@ def soft_readouts(model: Model, soft: tuple[Band, Band], previewed: bool) -> tup
     return readouts[rows], rows.astype(np.int64), prices[rows]
 
 
-def planner(model: Model, limits: Actuator, soft: tuple[Band, Band], lookahead: int) -> Planner:
+def planner(
+    model: Model, limits: Actuator, soft: tuple[Band, Band], lookahead: int, effort: Effort = EFFORTS[FULL]
+) -> Planner:
     (size, m), delay, K = model.B.shape, model.plant.delay, model.optimum[0]
     readouts, rows, prices = soft_readouts(model, soft, lookahead > 0)
     bounded = np.flatnonzero(np.isfinite(limits.lowest) | np.isfinite(limits.highest)).astype(np.int64)
     slow = np.flatnonzero(np.isfinite(limits.fastest)).astype(np.int64)
     steps = max(min(max(HORIZON, lookahead), MOST_VARIABLES // m), SHORTEST_HORIZON)
+    steps = min(steps, effort.horizon or steps)
     if not len(bounded) + len(slow) + len(rows):
         steps = delay = 0
     kick, F = model.G @ model.channels[1], model.A - model.B @ K
     ideal, whitening = Anticipation(model, kick), np.linalg.inv(np.linalg.cholesky(model.curvature)).T
-    stride = _stride(model, steps + delay) if steps else 0
+    stride = _stride(model, steps + delay) if steps and not effort.lean else 0
     lengths = [1] * steps + ([stride + delay] + [stride] * (COARSE_STAGES - 1)) * (stride > 0)
     M = _effects(model, whitening, lengths, steps, stride, (bounded, slow, readouts))
     weights = np.append(np.full(len(bounded) + len(slow), np.inf), prices)
@@ -100,8 +106,10 @@ def planner(model: Model, limits: Actuator, soft: tuple[Band, Band], lookahead: 
     powers = list(itertools.accumulate([F] * (stride - 1), np.matmul, initial=np.eye(size * (stride > 0))))
     felt = itertools.accumulate(range(steps - 1), lambda state, _: F @ state, initial=kick)
     scatter = [(K[bounded] @ state) ** 2 for state in felt] if radius > 1 + 1e-6 else np.zeros((0, 0, 0))
+    qp = solver(M, np.array(lengths, float)[:, None] * weights, steps)
     return Planner(
-        solver=solver(M, np.array(lengths, float)[:, None] * weights, steps),
+        solver=qp,
+        splitting=splitting(qp, effort.iterations),
         watched=Watched(sparse(readouts), rows, prices),
         bounded=bounded,
         slow=slow,
@@ -180,7 +188,10 @@ def plan(planner: Planner, loop: Loop, drift: Array, last_action: Array) -> None
     _follow_steps(planner, loop)
     if planner.stride > 0:
         _follow_stages(planner, loop)
-    solve(planner.solver)
+    if planner.splitting.iterations > 0:
+        split(planner.splitting, planner.solver)
+    else:
+        solve(planner.solver)
     for k in range(len(planner.correction)):
         planner.correction[k] = dot(planner.whitening[k], planner.solver.v)
 

@@ -39,9 +39,10 @@ class Forecasts(NamedTuple):
     offsets: Scratch  # (input, design): each lattice's and then that of the jumps, over all channels
     blend: Scratch  # the blend's offset
     now: Scalars
+    lean: int  # whether one lattice is folded in a step, and a path is the likeliest lattice's alone
 
 
-def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Forecasts:
+def forecasts(designs: Sequence[Design], response: Array, steady: Array, *, lean: bool = False) -> Forecasts:
     (channels, m), members = steady.shape, 2 + len(BANDWIDTHS) + len(designs)
     return Forecasts(
         lattices=lattices(designs, response),
@@ -54,6 +55,7 @@ def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Fore
         offsets=np.zeros((m, len(designs) + 1)),
         blend=np.zeros(m),
         now=scalars(turn=0),
+        lean=int(lean),
     )
 
 
@@ -61,6 +63,9 @@ def forecasts(designs: Sequence[Design], response: Array, steady: Array) -> Fore
 def hear(bank: Forecasts, values: Array, learning: bool) -> None:
     """Takes in the channels' new values, and sets the offsets."""
     inner, first, turn = bank.lattices, 2 + len(bank.bandwidths), bank.now[0]["turn"]
+    if learning and bank.lean:
+        lattice = turn % (len(inner.sweeps) * len(values))
+        fold(inner, lattice % len(inner.sweeps), lattice // len(inner.sweeps))
     clear(bank.blend)
     clear(bank.offsets.ravel())
     for c in range(len(values)):
@@ -81,7 +86,7 @@ def hear(bank: Forecasts, values: Array, learning: bool) -> None:
             take(inner, i, c, values[c])
             if learning:
                 fit(inner, i, c, rescale)
-                if inner.shifts[i] == 1 or (turn + c) % inner.shifts[i] == 0:
+                if not bank.lean and (inner.shifts[i] == 1 or (turn + c) % inner.shifts[i] == 0):
                     fold(inner, i, c)
             backward = inner.backward[c, start:stop]
             guesses[first + i] = dot(backward, inner.reflections[c, start:])
@@ -142,6 +147,11 @@ def trace(bank: Forecasts, paths: Array) -> None:
         for i in range(first):
             held += max(weights[i] - NEGLIGIBLE, 0.0) * bank.guesses[c, i]
         path[:] = held / total
-        for i in range(first, len(weights)):
-            if weights[i] > NEGLIGIBLE and bank.levels[c] > 0.0:
-                add_path(bank.lattices, i - first, c, PATH_ORDER, (weights[i] - NEGLIGIBLE) / total, path)
+        likeliest, together = first, 0.0
+        for i in range(first, len(weights) if bank.levels[c] > 0.0 else 0):
+            share = max(weights[i] - NEGLIGIBLE, 0.0) / total
+            likeliest, together = i if weights[i] > weights[likeliest] else likeliest, together + share
+            if share > 0.0 and not bank.lean:
+                add_path(bank.lattices, i - first, c, PATH_ORDER, share, path)
+        if together > 0.0 and bank.lean:
+            add_path(bank.lattices, likeliest - first, c, PATH_ORDER, together, path)

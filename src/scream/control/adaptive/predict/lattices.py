@@ -11,10 +11,11 @@ import numpy as np
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import TINY, assign, clear, flushed
-from scream._state import Constant, ConstantIndices, Indices, Scratch
+from scream._linalg import TINY, assign, clear
+from scream._state import ByPrecision, Constant, ConstantIndices, Indices, Scratch
 
 FOLDING_WORK = 2048  # stages that one design folds in a step; with many channels and inputs, they take turns
+FLOOR = ByPrecision(1e-220, 1e-37)  # of a correlation: above the subnormal numbers, and far below an energy's
 
 
 class Design(NamedTuple):
@@ -60,8 +61,14 @@ def lattices(designs: Sequence[Design], response: Array) -> Lattices:
         np.full((channels, len(designs)), horizon - 1, np.int64),
         *np.zeros((4, channels, stages)),
         *np.zeros((2, channels, inputs, stages)),
-        *np.zeros((2, orders.max())),
+        *np.zeros((2, orders.max() + 4)),
     )
+
+
+@kernel
+def _order(bank: Lattices, i: int) -> int:
+    """The second term changes nothing, but bounds the work where the design is chosen while running."""
+    return int(min(bank.starts[i + 1] - bank.starts[i], len(bank.forward) - 4))
 
 
 @kernel
@@ -90,12 +97,16 @@ def fit(bank: Lattices, i: int, c: int, rescale: float) -> None:
     bank.samples[c, i] = kept * kept * bank.samples[c, i] + 2.0 * kept - 1.0
     doubt, forgetting = bank.shrinkage[i] / max(bank.samples[c, i], 1.0), rescale * kept
     for s in range(len(energies)):
-        correlations[s] = flushed(forgetting * correlations[s] + 2.0 * errors[s] * before[s])
+        correlations[s] = forgetting * correlations[s] + 2.0 * errors[s] * before[s] + FLOOR
         energies[s] = forgetting * energies[s] + errors[s] * errors[s] + before[s] * before[s] + TINY
+    if doubt == 0.0:
+        for s in range(len(energies)):
+            reflections[s] = correlations[s] / energies[s]
+        return
     for s in range(len(energies)):
         burg = correlations[s] / energies[s]
         square = burg * burg + 1e-20
-        reflections[s] = flushed(burg * square / (square + doubt * (1.0 - square)))
+        reflections[s] = burg * square / (square + doubt * (1.0 - square))
 
 
 @kernel
@@ -104,27 +115,33 @@ def fold(bank: Lattices, i: int, c: int) -> None:
 
     A pass is spread over as many control steps as it needs, so that no step is slower than another.
     """
-    start, stop, cursor = bank.starts[i], bank.starts[i + 1], bank.cursors[c, i]
-    reflections, count = bank.reflections[c, start:stop], max(min(bank.sweeps[i], cursor + 1), 0)
+    start, order, cursor = bank.starts[i], _order(bank, i), bank.cursors[c, i]
+    reflections, count = bank.reflections[c, start:][:order], max(min(bank.sweeps[i], cursor + 1), 0)
     for k in range(bank.gains.shape[1]):
-        draft = bank.drafts[c, k, start:stop]
-        for done in range(0, count - 3, 4):
-            _sweep_four(draft, reflections, bank.response[c], cursor - done, k)
-        for done in range(count % 4):
-            _sweep(draft, reflections, bank.response[c, cursor - count + count % 4 - done, k])
+        draft = bank.drafts[c, k, start:][:order]
+        if count < 4:
+            _sweep(draft, reflections, bank.response[c, : cursor + 1], count, k)
+        else:
+            for done in range(0, count - 3, 4):
+                _sweep_four(draft, reflections, bank.response[c], cursor - done, k)
+            if bank.sweeps[i] > 4:
+                _sweep(draft, reflections, bank.response[c, : cursor + 1 - count + count % 4], count % 4, k)
         if cursor < bank.sweeps[i]:
-            assign(bank.gains[c, k, start:stop], draft)
+            assign(bank.gains[c, k, start:][:order], draft)
             clear(draft)
     bank.cursors[c, i] = cursor - bank.sweeps[i] if cursor >= bank.sweeps[i] else bank.response.shape[1] - 1
 
 
 @kernel
-def _sweep(draft: Array, reflections: Array, response: float) -> None:
-    carried, last = draft[0] + response, len(draft) - 1
-    for s in range(last):
-        carried -= reflections[s] * draft[s + 1]
-        draft[s] = draft[s + 1] + reflections[s] * carried
-    draft[last] = reflections[last] * carried
+def _sweep(draft: Array, reflections: Array, response: Array, count: int, k: int) -> None:
+    """Folds in the last `count` rows of `response`, of which there are at most three."""
+    last = len(draft) - 1
+    for done in range(min(count, 3)):
+        carried = draft[0] + response[len(response) - 1 - done, k]
+        for s in range(last):
+            carried -= reflections[s] * draft[s + 1]
+            draft[s] = draft[s + 1] + reflections[s] * carried
+        draft[last] = reflections[last] * carried
 
 
 @kernel
@@ -162,23 +179,24 @@ def refold(bank: Lattices) -> None:
 @kernel
 def add_path(bank: Lattices, i: int, c: int, longest: int, weight: float, path: Array) -> None:
     """Adds the predictions of the next values, by the design's first `longest` stages: a lattice of that order."""
-    start = bank.starts[i]
-    order = min(bank.starts[i + 1] - start, longest)
-    reflections, backward = bank.reflections[c, start : start + order], bank.delayed[:order]
-    assign(backward, bank.backward[c, start:])
+    start, order = bank.starts[i], min(_order(bank, i), longest)
+    reflections, backward = bank.reflections[c, start:][:order], bank.delayed
+    assign(backward[:order], bank.backward[c, start:])
     for ahead in range(0, len(path), 4):
-        first, second, third, fourth = _predict_four(reflections, backward)
-        path[ahead] += weight * first
-        for later in range(1, min(len(path) - ahead, 4)):
-            path[ahead + later] += weight * (second if later == 1 else third if later == 2 else fourth)
+        _run_on(reflections, backward, bank.forward)
+        for later in range(min(len(path) - ahead, 4)):
+            path[ahead + later] += weight * bank.forward[later]
 
 
 @kernel
-def _predict_four(reflections: Array, backward: Array) -> tuple[float, float, float, float]:
-    """Runs the lattice on by four steps with no error left, from its top down. Each is a stage behind the last."""
+def _run_on(reflections: Array, backward: Array, values: Array) -> None:
+    """Four steps of a lattice with no error left, from its top down. Each is a stage behind the last, so they overlap.
+
+    A value, once it is complete, enters the bottom stage for the steps after it. `backward` has four entries to spare.
+    """
     first = second = third = fourth = k2 = k3 = k4 = 0.0
-    for s in range(len(backward) - 1, -5, -1):
-        k1, entry = reflections[s] if s >= 0 else -1.0 if s == -1 else 0.0, backward[s] if s >= 0 else 0.0
+    for s in range(len(reflections) - 1, -1, -1):
+        k1, entry = reflections[s], backward[s]
         first += k1 * entry
         entry -= k1 * first
         second += k2 * entry
@@ -186,7 +204,18 @@ def _predict_four(reflections: Array, backward: Array) -> tuple[float, float, fl
         third += k3 * entry
         entry -= k3 * third
         fourth += k4 * entry
-        if s + 4 < len(backward):
-            backward[s + 4] = entry - k4 * fourth
+        backward[s + 4] = entry - k4 * fourth
         k4, k3, k2 = k3, k2, k1
-    return first, second, third, fourth
+    second, entry = _through(second, first, k2)
+    third, entry = _through(third, entry, k3)
+    fourth, backward[3] = _through(fourth, entry, k4)
+    third, entry = _through(third, second, k2)
+    fourth, backward[2] = _through(fourth, entry, k3)
+    fourth, backward[1] = _through(fourth, third, k2)
+    backward[0], values[0], values[1], values[2], values[3] = fourth, first, second, third, fourth
+
+
+@kernel
+def _through(forward: float, backward: float, reflection: float) -> tuple[float, float]:
+    forward += reflection * backward
+    return forward, backward - reflection * forward

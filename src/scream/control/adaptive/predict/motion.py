@@ -71,7 +71,7 @@ def is_smooth(path: Motion, loop: Loop) -> bool:
         path.paces[i] = move
     now["smooth"] = min(now["smooth"] + 1, 2 * SMOOTH_STEPS) if bend < SMOOTH**2 * pace else max(now["smooth"] - 2, 0)
     pace = bend = 0.0
-    for i in range(p if view.changing[REFERENCE] > SMOOTH_STEPS else 0):
+    for i in range(p if min(view.changing[REFERENCE], view.ahead.shape[1]) > SMOOTH_STEPS else 0):
         ahead = view.ahead[view.firsts[REFERENCE] + i]
         for t in range(SMOOTH_STEPS):
             pace += path.weights[i] * (ahead[t + 1] - ahead[t]) ** 2

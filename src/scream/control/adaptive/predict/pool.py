@@ -32,6 +32,7 @@ DESIGNS = (
     Design(128, 300, 0.0, 4),
     Design(512, 5000, 1.0, 1),
 )
+LEAN_DESIGNS = (Design(32, 70, 0.0, 4), Design(512, 2000, 1.0, 4))
 FAMILIES = {
     "lqr": ["lqr"],
     "filters": [f"filter(rate={rate:g})" for rate in filters.RATES],
@@ -54,6 +55,7 @@ SHARE = 3e-4  # of the weight returns to the prior in each step
 FORGETTING = 0.99  # of the variance that sets Hedge's rate
 WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
 OVERSHOOT = 1.5  # times its recent peak: the most that a disturbance is foreseen to reach
+LEAN_BANDWIDTH = 0.03  # of the one observer in a lean pool
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
 MOST_STAGES, SURE_ORDER = 4096, 32  # of one design, over all channels; and the order that each keeps regardless
@@ -85,9 +87,11 @@ class Pool(NamedTuple):
     lag: float  # the steps ahead that hold 90% of the ideal offset's response
     disturbance_lags: int
     forecast_lags: int
+    mixing: int  # without it the mixture is the blend, and the other members take no time
+    labelling: int  # whether the labels are kept even so
 
 
-def pool(model: Model, signals: int, order: int) -> Pool:
+def pool(model: Model, signals: int, order: int, *, lean: bool = False, previews: bool = False) -> Pool:
     """`signals` is the number of the user's measured signals, and `order` the longest that an autoregression may be."""
     (n, m), from_channels = model.plant.B.shape, model.channels[1]
     kick, (p, channels) = model.G @ from_channels, from_channels.shape
@@ -96,6 +100,9 @@ def pool(model: Model, signals: int, order: int) -> Pool:
     lag, wait, steady = float(ideal.span(response, LAG_TAIL)), book.pending.shape[1], ideal.tails(response)[:, 0]
     longest = min(order, max(SURE_ORDER, MOST_STAGES // channels))
     designs = [design._replace(order=min(design.order, longest)) for design in DESIGNS]
+    mixing = not lean or signals > 0  # only the other members can use signals
+    if not mixing:
+        designs = [design._replace(order=min(design.order, longest)) for design in LEAN_DESIGNS]
     bank = filters.filters(m, channels, signals, n, wait)
     lags = min(LAGGED_DISTURBANCES // channels, bank.taps.shape[3]), max(2, LAGGED_FORECASTS // max(signals, 1))
     features = 1 + (2 + len(CONTRASTS)) * m + lags[0] * channels + lags[1] * signals
@@ -104,8 +111,8 @@ def pool(model: Model, signals: int, order: int) -> Pool:
     prior[[LQR, BLEND]] = LQR_PRIOR, BLEND_PRIOR
     weights = model.scales**2
     return Pool(
-        meta=hedge(prior),
-        forecasts=forecasts.forecasts(designs, response, steady),
+        meta=hedge(prior if mixing else np.eye(MIXTURE)[BLEND]),
+        forecasts=forecasts.forecasts(designs, response, steady, lean=not mixing),
         labels=book,
         correctors=correctors.correctors(m, features, wait),
         filters=bank,
@@ -128,6 +135,8 @@ def pool(model: Model, signals: int, order: int) -> Pool:
         lag=lag,
         disturbance_lags=lags[0],
         forecast_lags=lags[1],
+        mixing=int(mixing),
+        labelling=int(previews),
     )
 
 
@@ -135,8 +144,41 @@ def pool(model: Model, signals: int, order: int) -> Pool:
 def predict(pool: Pool, loop: Loop, feedforward: Array, learning: bool) -> None:
     """Learns from the last round if `learning`, and sets every member's offset, and the mixture's."""
     _admit(pool, loop, learning)
-    now, heard = pool.now[0], learning and pool.levels[0]["peak"] > 0.0
     surplus = pool.true_cost.surplus[: len(pool.true_cost.surplus) if learning and loop.now[0]["priced"] else 0]
+    if pool.mixing:
+        _mix(pool, loop, feedforward, surplus, learning)
+    else:
+        forecasts.hear(pool.forecasts, pool.d, learning and pool.levels[0]["peak"] > 0.0)
+        _follow_blend(pool, loop, feedforward, surplus, learning)
+    for c in range(len(pool.d)):
+        most = OVERSHOOT * pool.peaks[c]
+        loop.sensing.bridge.expected[c] = min(max(forecasts.next_value(pool.forecasts, c), -most), most)
+
+
+@kernel
+def _follow_blend(pool: Pool, loop: Loop, feedforward: Array, surplus: Array, learning: bool) -> None:
+    """One observer meets what the channels leave out. The mixture's shadow runs only to price another cost."""
+    bank, priced = pool.forecasts, loop.now[0]["priced"]
+    if priced:
+        _price(pool, loop, surplus)
+    if pool.labelling:
+        labels.gather(pool.labels, pool.innovation, surplus)
+        pool.now[0]["ripe"] = learning and loop.now[0]["steps"] >= pool.labels.pending.shape[1]
+    for k in range(len(pool.offsets)):
+        left, most = dot(pool.steady_offset[k], pool.innovation), OVERSHOOT * dot(pool.reach[k], pool.peaks)
+        for c in range(len(pool.d)):
+            left -= bank.steady[c, k] * pool.d[c]
+        pool.observed[k, 0] = flushed(pool.observed[k, 0] + LEAN_BANDWIDTH * (left - pool.observed[k, 0]))
+        pool.offsets[k, MIXTURE] = min(max(bank.blend[k], -most), most) + pool.observed[k, 0]
+    if priced:
+        true_cost.follow(pool.true_cost, loop, pool.innovation, feedforward)
+        shadows.act(pool.shadows, pool.offsets)
+        true_cost.place(pool.true_cost, loop, pool.shadows.effects)
+
+
+@kernel
+def _mix(pool: Pool, loop: Loop, feedforward: Array, surplus: Array, learning: bool) -> None:
+    now, heard = pool.now[0], learning and pool.levels[0]["peak"] > 0.0
     _price(pool, loop, surplus)
     labels.gather(pool.labels, pool.innovation, surplus)
     filters.listen(pool.filters, pool.d, loop.forecast)
@@ -153,15 +195,13 @@ def predict(pool: Pool, loop: Loop, feedforward: Array, learning: bool) -> None:
     _propose(pool, features, len(loop.forecast) == 0 and not loop.now[0]["priced"])
     shadows.act(pool.shadows, pool.offsets)
     true_cost.place(pool.true_cost, loop, pool.shadows.effects)
-    for c in range(len(pool.d)):
-        most = OVERSHOOT * pool.peaks[c]
-        loop.sensing.bridge.expected[c] = min(max(forecasts.next_value(pool.forecasts, c), -most), most)
 
 
 @kernel
 def forget_taps(pool: Pool) -> None:
     """A filter that learnt from a runaway would keep it up, so it starts again."""
-    clear(pool.filters.taps.ravel())
+    if pool.mixing:
+        clear(pool.filters.taps.ravel())
 
 
 @kernel
