@@ -72,7 +72,7 @@ def test_excites_an_unstable_live_plant_and_then_controls_it():
         ({"inputs": pd.DataFrame({"fan": U[:, 0], "valve": 3.0})}, "valve never moves"),
         ({"inputs": U[:, [0, 0]]}, "move together"),
         ({"inputs": U[:20], "outputs": Y[:20]}, "too short"),
-        ({"time": np.arange(900) + 50 * (np.arange(900) > 9)}, "from 9 to 60"),
+        ({"time": np.arange(900) - (np.arange(900) > 9)}, "from 9 to 9"),
         ({"order": 1}, "order"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from scream._printable import printable
 from scream.cli.printing import Json, check_outputs, print_json, print_table, working
 from scream.cli.reading import reads_tables
 
@@ -50,6 +51,14 @@ def identify(
         str | None,
         typer.Option(metavar="VALUES", help="If the log begins with the step: the inputs at rest before it."),
     ] = None,
+    mode: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The loop's mode, such as auto or manual. The error in each is shown."),
+    ] = None,
+    use: Annotated[
+        str | None,
+        typer.Option(metavar="MODES", help="The modes whose rows are used, with commas between. By default, all."),
+    ] = None,
     validate: Annotated[Path | None, typer.Option(metavar="LOG", help="Also report the fit on this other log.")] = None,
     out: Annotated[
         Path | None,
@@ -65,6 +74,7 @@ def identify(
 ) -> None:
     """Fit a model to logs, say how far to trust it, and write a scenario for it."""
     with working() as show:
+        from scream.cli import modes
         from scream.errors import collecting
         from scream.files.identified import LogFlags, write_identified
         from scream.files.tables import Table
@@ -73,10 +83,14 @@ def identify(
         from scream.studies import figures, fit_figure
 
         def read(path: Path) -> Table:
-            return Table(path, [*inputs, *outputs], LogFlags(**reading.model_dump(exclude_unset=True)), inputs)
+            held, flags = [*inputs, *[mode or ""] * bool(mode)], LogFlags(**reading.model_dump(exclude_unset=True))
+            return Table(path, [*outputs, *held], flags, held)
 
         def signals(table: Table) -> dict[str, Any]:
-            return {"inputs": table.numbers(inputs), "outputs": table.numbers(outputs), "time": table.times("s")}
+            u, y = table.numbers(inputs, gaps=True), table.numbers(outputs, gaps=True)
+            if mode and use:
+                y.loc[~modes.chosen(table.labels(mode, gaps=True), use)] = math.nan
+            return {"inputs": u, "outputs": y, "time": table.times("s")}
 
         scenario = out or Path(f"{log[0].stem}.toml")
         if out is None and scenario.exists():
@@ -86,10 +100,14 @@ def identify(
         figure = plot or _free_name(scenario, "", ".png")
         before = _numbers("--inputs-before", inputs_before) if inputs_before else None
         loops = [_gains(text) for text in pid or ()]
+        if use and not mode:
+            raise ValueError("--use picks among the modes, so name their column with --mode")
         fitting.check_sizes(logs=len(log), order=order)
         with collecting() as warnings:
             tables = [read(path) for path in log]
             other = signals(read(validate)) if validate else None
+            if mode and use:
+                modes.check(use, [table.labels(mode, gaps=True) for table in tables])
             first, logs = tables[0], [signals(table) for table in tables]
             base = _base(loops, *(logs[0][kind].shape[1] for kind in ("inputs", "outputs")))
             several = {key: [each[key] for each in logs] for key, value in logs[0].items() if value is not None}
@@ -104,6 +122,7 @@ def identify(
                 inputs_before=before,
                 progress=show,
             )
+            by_mode = modes.fits(model, [table.labels(mode, gaps=True) for table in tables]) if mode else {}
             fits = {"training_fit": model.training_fit, "fit": model.fit}
             if validate and other:
                 fits["validation_fit"] = model.validate(**other)[0]
@@ -114,11 +133,15 @@ def identify(
         write_identified(scenario, residual, model, title=title, time_unit=unit, warnings=warnings, base=base)
     written = {"scenario": str(scenario), "residual": str(residual), "figure": str(figure)}
     if as_json:
-        print_json(_summary(model, fits) | written | {"warnings": warnings})
+        print_json(_summary(model, fits) | {"modes": by_mode} | written | {"warnings": warnings})
         return
     _print_fit(model, fits, unit, validate)
+    if by_mode:
+        print()
+        rows = ([name, f"{each['rows']:,}", *each["rms_error"].values()] for name, each in by_mode.items())
+        print_table([["mode", "rows", *(f"RMS error of {name}" for name in model.plant.outputs)], *rows])
     for warning in warnings:
-        print(f"\n{textwrap.fill(f'Warning: {warning}.', 100, break_on_hyphens=False)}")
+        print(f"\n{textwrap.fill(printable(f'Warning: {warning}.'), 100, break_on_hyphens=False)}")
     advice = "Settle the warnings before you rely on it" if warnings else "Set your costs in it"
     print(f"\nWrote {scenario}, {residual} and {figure}. {advice}, then: scream run {scenario}")
 
@@ -199,6 +222,8 @@ def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any
         },
         "simulated": model.simulated,
         "feedback": model.feedback,
+        "dead_band": dict(zip(plant.inputs, model.dead_band.tolist(), strict=True)),
+        "stiction": dict(zip(plant.inputs, model.stiction.tolist(), strict=True)),
         "possible_plants": len(model.possible_plants),
     } | {kind: dict(zip(plant.outputs, fit.tolist(), strict=True)) for kind, fit in fits.items()}
 

@@ -15,9 +15,7 @@ def _flag(name: str, kind: Any, text: str, metavar: str | None = None, default: 
 
 
 FLAGS = (
-    _flag(
-        "time", str | None, "The time stamps. With commas between: a date and a time, or each channel's own.", "COLUMN"
-    ),
+    _flag("time", str | None, "The time stamps; or, with commas, a date and a time, or each channel's own.", "COLUMN"),
     _flag("time_unit", str | None, "Of time stamps that are numbers: ns, us, ms, s, min, h or d.", "UNIT"),
     _flag("time_format", str | None, "How time stamps are spelt, such as %Y%m%d%H%M.", "FORMAT"),
     _flag("timezone", str | None, "Of local time stamps, such as Europe/Berlin.", "ZONE"),

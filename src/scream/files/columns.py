@@ -44,7 +44,7 @@ class Columns:
             worded[unread] = ~absent[unread] & np.array([bool(_WORD.fullmatch(cell)) for cell in spelt], bool)
             absent |= worded
             bad = np.where(absent, not (gaps or reading.interpolate) or absent.all(), ~(abs(values) <= LARGEST))
-            for row in np.flatnonzero(bad)[:1]:
+            for row in np.flatnonzero(bad)[:1].tolist():
                 hint = ", or `interpolate=true` to fill it" * bool(absent[row])
                 if worded[0] and column.index[0] < layout.REMARKS:
                     hint += f", or `skip_rows={column.index[0]}` if the row is no sample"
@@ -58,10 +58,10 @@ class Columns:
         column, spelt = self.columns[at], as_text(self.columns[at])
         absent = (spelt.str.fullmatch(f"|{numerals.MISSING}") & (spelt != "NA")).to_numpy(bool)
         if absent.any() and not gaps:
-            raise self._refusal(spelt, absent.argmax(), "a class")
+            raise self._refusal(spelt, int(absent.argmax()), "a class")
         if column.dtype.kind not in "iu" and numerals.is_numeric(column):  # so that 1 and 1.0 are one class
-            exact = pd.Series(numerals.parsed(self.source, [column], self._separator)[0])
-            spelt = spelt.where(exact.isna().to_numpy(), exact.map(repr).str.removesuffix(".0").to_numpy())
+            exact = pd.Series(numerals.parsed(self.source, [column], self._separator)[0], spelt.index)
+            spelt = spelt.where(exact.isna(), exact.map(repr).str.removesuffix(".0"))
         return spelt.where(~absent, "")
 
     def stamps(self, clock: Sequence[int]) -> Series:
@@ -72,7 +72,7 @@ class Columns:
         return stamps.rename(self.names[clock[-1]])
 
     def elapsed(self, *stamps: Series) -> Elapsed:
-        return elapsed(self.source, pd.concat(stamps).rename(stamps[-1].name), self._separator)
+        return elapsed(self.source, pd.concat(stamps).rename(str(stamps[-1].name)), self._separator)
 
     def _places(self, column: Column) -> list[int]:
         places, listed = names.find(column, self.names), ", ".join(name[:60] for name in self.names[:30])
@@ -88,7 +88,7 @@ class Columns:
         garbled = '. It is not UTF-8, so `encoding="cp1252"` or whichever it is' * ("\ufffd" in listed)
         raise self.source.error(f"it has no column {column!r}; its columns seem to be: {listed}{garbled}")
 
-    def _refusal(self, column: Series, row: np.intp, expected: str, hint: str = "") -> ValueError:
+    def _refusal(self, column: Series, row: int, expected: str, hint: str = "") -> ValueError:
         cell = as_text(column.iloc[[row]]).iloc[0][:60]
         fault = f"expected {expected}, but found {repr(cell) if cell else 'it empty or marked as missing'}"
         return self.source.error(f"{fault}. Correct it{hint}", column.index[row], column.name)

@@ -52,7 +52,7 @@ def parsed(source: Source, columns: Sequence[Series], separator: str | None) -> 
     for values, (is_text, text) in zip(found, texts, strict=True):
         grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+(\{mark}\d*)?").to_numpy(bool)
         plain = text.str.lower().replace({"true": "1", "false": "0"})
-        plain = plain.mask(grouped, plain.str.replace(grouping, "", regex=True).to_numpy()) if grouped.any() else plain
+        plain[grouped] = plain[grouped].str.replace(grouping, "", regex=True).to_numpy()
         valid = plain.str.fullmatch(rf"[-+]?([0-9]+\{mark}?[0-9]*|\{mark}[0-9]+)([ed][-+]?[0-9]+)?").to_numpy(bool)
         values[is_text] = plain.where(valid, "nan").str.replace(",", ".").str.replace("d", "e").to_numpy(object)
     return found

@@ -91,7 +91,7 @@ class Table(Columns):
         """The time since the first stamp, if there are any: in `unit`, or in their own if that is not known."""
         if self._times is None:
             return None
-        stamps = (self._times.seconds - self._times.seconds[0]) / (SECONDS[unit] if self.time_has_unit else 1)
+        stamps: Array = (self._times.seconds - self._times.seconds[0]) / (SECONDS[unit] if self.time_has_unit else 1)
         fault = sampling.first_fault(stamps, step := sampling.usual_step(stamps))
         if (
             self._times.is_local

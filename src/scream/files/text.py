@@ -17,7 +17,8 @@ from scream.files.source import Cells, Series, Source, as_text
 
 _SEPARATORS = (";", "\t", "|", ",", " ")
 # Before version 3.1, pandas' default parser misses the last digit.
-_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
+_PLAINLY: dict[str, Any] = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
+_PLAINLY |= {"na_filter": False, "skipinitialspace": True, "skip_blank_lines": False, "low_memory": False}
 _LONGEST_LINE = 1 << 20  # characters
 _LINES_OF_A_NAME = 5  # within quotes
 _DECIMAL_COMMAS = re.compile(r"(?:[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?(?: +|$))+")
@@ -105,14 +106,13 @@ def parse(
     del lines
     has_commas, may_group = "," in text and (separator != "," or '"' in text), separator == ";" and "." in text
     is_text = has_commas or (may_group and width > 1) or source.reading.decimal == "," or source.reading.time_format
-    options = _EXACT | {"na_filter": False, "skipinitialspace": True, "skip_blank_lines": False, "low_memory": False}
     commas = " If its numbers have commas in them, save the file with semicolons between the cells." * (
         separator == ","
     )
     ragged = f"more cells than the header has.{commas} If it is a remark, start it with '# ', or `pattern`"
     try:
         between = r"\s+" if separator == " " else separator
-        frame = pd.read_csv(io.BytesIO(text.encode()), sep=between, dtype=object if is_text else None, **options)
+        frame = pd.read_csv(io.BytesIO(text.encode()), sep=between, dtype=object if is_text else None, **_PLAINLY)
     except pd.errors.ParserError as error:
         if line := re.search(r"in line (\d+)", str(error)):
             raise source.error(ragged, numbers[int(line[1]) - 2]) from None

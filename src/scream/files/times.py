@@ -35,7 +35,11 @@ def elapsed(source: Source, stamps: Series, separator: str | None) -> Elapsed:
         if whole.dtype.kind == "O" and counts[0] > 2**53:  # nanoseconds have more digits than a float
             with contextlib.suppress(ValueError, OverflowError):
                 whole = as_text(stamps).to_numpy(object).astype(np.uint64)
-        counts = (whole.astype(np.int64) - whole[:1].astype(np.int64)) if whole.dtype.kind in "iu" else counts
+        counts = (
+            np.asarray(whole.astype(np.int64) - whole[:1].astype(np.int64), float)
+            if whole.dtype.kind in "iu"
+            else counts
+        )
         found = Elapsed(counts * SECONDS[source.reading.time_unit or "s"], is_counted=True)
     else:
         try:

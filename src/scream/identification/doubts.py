@@ -11,7 +11,7 @@ from scream.identification.logs import Names
 LOOSE = 0.1  # a chordal standard error: a fifth of the gain, where the gain is that usual in the log
 _MOSTLY_FEEDBACK = 0.5  # of an input's surprises
 _ONLY_FEEDBACK = 0.95  # beyond this the fit may have run off to where a standard error means nothing
-_POOR_FIT = 50.0  # percent: the error is half of what it would be with no model
+POOR_FIT = 50.0  # percent: the error is half of what it would be with no model
 _MISSED = 0.25  # of the errors' variance
 _COLLAPSE = 3.0  # times the error in the fitted rows,
 _SLIGHT = 0.05  # unless it is still below this share of the output's spread
@@ -34,11 +34,21 @@ def doubts(evidence: Evidence) -> tuple[str, ...]:
 
 
 def of_another_log(log: str, outputs: Sequence[str], fit: Array) -> Iterator[str]:
-    if names := _listed(outputs, fit < _POOR_FIT):
+    if names := _listed(outputs, fit < POOR_FIT):
         yield (
             f"a poor fit on {log}: {fit.min():.0f}% for {names}. The operating point or the plant may differ between "
             "the logs. Fit them together, which gives each its own offset, or log a longer test that covers both"
         )
+
+
+def of_valves(inputs: Sequence[str], dead_band: Array, stiction: Array) -> Iterator[str]:
+    for name, band, slip in zip(inputs, dead_band, stiction, strict=True):
+        if band or slip:
+            yield (
+                f"stiction: {name} seems to stay put until its command has turned back by {band + slip:.2g}, and then "
+                f"to slip by {slip:.2g}. The model is of the plant behind that valve. Service it, or declare "
+                f"dead_band = {band:.2g} and stiction = {slip:.2g} to the controller"
+            )
 
 
 def _of_the_inputs(evidence: Evidence) -> Iterator[str]:
@@ -64,7 +74,7 @@ def _of_the_inputs(evidence: Evidence) -> Iterator[str]:
 def _of_the_fit(evidence: Evidence) -> Iterator[str]:
     fitted, held_out = evidence.errors
     collapsed = held_out > np.maximum(_COLLAPSE * fitted, _SLIGHT)
-    poor = (evidence.fit < _POOR_FIT) & ~collapsed
+    poor = (evidence.fit < POOR_FIT) & ~collapsed
     if names := _listed(evidence.names.outputs, collapsed):
         yield (
             f"the fit collapses: the error in {names} is {(held_out / np.maximum(fitted, 1e-9))[collapsed].max():.2g} "

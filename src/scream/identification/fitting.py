@@ -1,7 +1,7 @@
 """From logs, or an experiment on a live plant, to a Plant."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,15 @@ from threadpoolctl import threadpool_limits
 from scream import _checks
 from scream._checks import Array
 from scream.errors import warn
-from scream.identification import plants, uncertainty
-from scream.identification.doubts import Evidence, doubts
+from scream.identification import plants, screening, stiction, uncertainty
+from scream.identification.doubts import Evidence, doubts, of_valves
 from scream.identification.estimation import estimate
 from scream.identification.likelihood import Likelihood
 from scream.identification.logs import (
     MAX_LOG_ROWS,
     MAX_LOGS,
     Names,
+    Run,
     Units,
     check_movement,
     from_rest,
@@ -50,6 +51,8 @@ class Identification:
         dead_times: by output and input, in the units of dt. The least is the plant's `delay`, and the rest are states.
         feedback: whether the inputs were seen to answer the outputs.
         held_out: for each row of the logs, which stand one after another, whether it was kept for judging.
+        rows: and which log it is from, counted from 0, with its row there: by a frame's index, or else from 0.
+        dead_band, stiction: of each input's valve, if it was seen to stick. `inputs` then has the valve's position.
     """
 
     plant: Plant
@@ -66,21 +69,34 @@ class Identification:
     dead_times: Array = field(default_factory=lambda: np.zeros((0, 0)))
     feedback: bool = False
     held_out: NDArray[np.bool_] | None = None
+    rows: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    dead_band: Array = field(default_factory=lambda: np.zeros(0))
+    stiction: Array = field(default_factory=lambda: np.zeros(0))
 
     def validate(self, inputs: ArrayLike, outputs: ArrayLike, *, time: ArrayLike | None = None) -> tuple[Array, Array]:
-        """The fit on another log, and the simulated outputs. Only the first state is estimated from it."""
-        plant, spread = self.plant, self.outputs.std(axis=0)
-        (u, y), _ = read_log(inputs, outputs, time, plant.dt, Names(plant.inputs, plant.outputs))
-        _checks.count("the number of rows", len(y), least=plant.delay + 2)
+        """The fit on another log, and the simulated outputs, less any gaps. Only first states are estimated from it."""
+        plant, spread, names = self.plant, self.outputs.std(axis=0), Names(self.plant.inputs, self.plant.outputs)
+        notes = list[str]()
+        runs = screening.repaired(read_log(inputs, outputs, time, plant.dt, names)[0], names, notes)
+        runs = screening.parted(_behind(runs, self.dead_band, self.stiction), notes)
+        _checks.count("the number of rows", min(len(run.rows) for run in runs), least=plant.delay + 2)
+        for note in notes:
+            warn(note)
+        errors = [self._errors(run.log, spread) for run in runs]
+        fit = _fit(np.vstack([run.log.y[plant.delay :] for run in runs]), np.vstack(errors), spread)
+        padded = (np.pad(each, ((plant.delay, 0), (0, 0))) for each in errors)
+        return fit, np.vstack([run.log.y - each for run, each in zip(runs, padded, strict=True)])
+
+    def _errors(self, whole: Log, spread: Array) -> Array:
+        plant = self.plant
         predictor = plants.predictor_of(plant, simulated=self.simulated)
-        log = Log(u - plant.u_op, y - plant.y_op).delayed(predictor.delays).rows(plant.delay)
+        log = Log(whole.u - plant.u_op, whole.y - plant.y_op).delayed(predictor.delays).rows(plant.delay)
         errors, gram, slope = predictor.errors([log]) / spread, np.zeros(plant.A.shape), np.zeros(len(plant.A))
         for rows, effect in effects(predictor.F, predictor.C / spread[:, None], np.zeros((len(errors), 0))):
             free = effect.reshape(-1, len(gram))
             gram, slope = gram + free.T @ free, slope + free.T @ errors[rows].ravel()
         root = inverse_root(gram)
-        errors = predictor._replace(starts=(root @ (root.T @ slope))[None]).errors([log])
-        return _fit(log.y, errors, spread), y - np.pad(errors, ((plant.delay, 0), (0, 0)))
+        return predictor._replace(starts=(root @ (root.T @ slope))[None]).errors([log])
 
     def __repr__(self) -> str:
         doubted = f", {len(self.warnings)} warning{'s' * (len(self.warnings) > 1)}" if self.warnings else ""
@@ -107,6 +123,7 @@ def identify(
 
     Args:
         inputs, outputs: for several logs, a list of each. Every log has its own first state and offset.
+            NaN is a missing reading. A log is cut at gaps and at jumps, and its wild readings are left out.
         dt, time: the sampling period (1 by default), or the time stamps, which may be slightly uneven.
         order: the number of states. By default, as many as the log supports.
         full_state: the outputs are the whole state, and the plant is given no sensors.
@@ -120,20 +137,37 @@ def identify(
     >>> plant.A.round(3), plant.B.round(3), plant.delay
     (array([[0.8]]), array([[0.5]]), 2)
     """
-    logs, dt, names = read_logs(inputs, outputs, time, dt)
-    m, p = map(len, names)
+    runs, dt, names = read_logs(inputs, outputs, time, dt)
+    (m, p), at_rest, notes = map(len, names), inputs_before is not None, list[str]()
+    before = None
     if inputs_before is not None:
         before = _checks.vector("inputs_before", inputs_before, m, fill=True, names=names.inputs)
-        logs = [from_rest(log, before) for log in logs]
     if full_state and order not in (None, p):
         raise ValueError(f"order = {order} does not go with full_state, which makes it {p}; leave order out")
     order = p if full_state else order if order is None else _checks.count("order", order, least=p, most=MAX_ORDER)
-    splits = _splits(logs, _checks.number("holdout", holdout, most=0.9), order or p)
-    training = [log.rows(0, split) for log, split in zip(logs, splits, strict=True)]
-    check_movement(training, names)
+    holdout = _checks.number("holdout", holdout, most=0.9)
+
+    def checked(runs: list[Run]) -> tuple[list[Log], list[int], Units]:
+        logs = [run.log if before is None else from_rest(run.log, before) for run in runs]
+        splits = _splits(logs, holdout, order or p)
+        check_movement(training := [log.rows(0, split) for log, split in zip(logs, splits, strict=True)], names)
+        return logs, splits, Units.of(training)
+
     with threadpool_limits(1):  # the matrices are small, and BLAS's threads would spend their time waiting
-        job = _Job(logs, splits, Units.of(training), names, dt, order, full_state, inputs_before is not None)
-        model = _identify(job, progress or _silent)
+        runs = screening.repaired(runs, names, notes, at_rest=at_rest)
+        dead_band, slip = stiction.find(checked(runs)[0])
+        runs = screening.parted(_behind(runs, dead_band, slip), notes, at_rest=at_rest)
+        model = _identify(_Job(*checked(runs), names, dt, order, full_state, at_rest), progress or _silent)
+    rows = (np.pad(run.rows, (int(at_rest), 0), "edge") for run in runs)
+    model = replace(
+        model,
+        warnings=(*notes, *of_valves(names.inputs, dead_band, slip), *model.warnings),
+        rows=np.vstack(
+            [np.insert(each[:, None], 0, max(run.number - 1, 0), 1) for run, each in zip(runs, rows, strict=True)]
+        ),
+        dead_band=dead_band,
+        stiction=slip,
+    )
     for message in model.warnings:
         warn(message)
     return model
@@ -189,6 +223,10 @@ class _Job(NamedTuple):
 
 def _silent(*_: Any) -> None:
     pass
+
+
+def _behind(runs: list[Run], dead_band: Array, slip: Array) -> list[Run]:
+    return [run._replace(log=stiction.positions(run.log, dead_band, slip)) for run in runs]
 
 
 def _splits(logs: list[Log], holdout: float, order: int) -> list[int]:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from scream import _checks
 from scream._checks import Array
+from scream._labels import by_name
 from scream.identification.predictor import Log
 
 MAX_SIGNALS, MAX_LOGS, MAX_LOG_ROWS = 20, 30, 2_000_000
-LONGEST_GAP = 3.5  # usual steps: two lost samples are filled in, and more are refused
+LONGEST_GAP = 3.5  # usual steps: two lost samples are filled in, and a log is cut at more
 _DRIFT = 0.05  # of a step: how far the end of a grid with a rounded period may be from the stamps
 _SAME_PERIOD = 0.02  # logs whose periods differ by less than this share are put on the first one's grid
 
@@ -19,6 +20,17 @@ _SAME_PERIOD = 0.02  # logs whose periods differ by less than this share are put
 class Names(NamedTuple):
     inputs: Sequence[str]
     outputs: Sequence[str]
+
+
+class Run(NamedTuple):
+    """A stretch of a log with no gap in its times. NaN stands for a missing reading."""
+
+    log: Log
+    rows: NDArray[np.int64]  # the user's number for each row: a frame's index, or else its place from 0
+    number: int = 0  # of the log, from 1, if there are several
+
+    def part(self, rows: Any) -> "Run":
+        return Run(Log(self.log.u[rows], self.log.y[rows]), self.rows[rows], self.number)
 
 
 class Units(NamedTuple):
@@ -42,11 +54,11 @@ def joined(logs: Sequence[Log]) -> Log:
     return Log(np.vstack([log.u for log in logs]), np.vstack([log.y for log in logs]))
 
 
-def read_logs(inputs: Any, outputs: Any, time: Any, dt: float | None) -> tuple[list[Log], float, Names]:
+def read_logs(inputs: Any, outputs: Any, time: Any, dt: float | None) -> tuple[list[Run], float, Names]:
     """One log or several, their period, and the signals' names."""
     if not _several(inputs) and not _several(outputs):
-        log, period = read_log(inputs, outputs, time, dt)
-        return [log], period, _names(inputs, outputs, log)
+        runs, period = read_log(inputs, outputs, time, dt)
+        return runs, period, _names(inputs, outputs, runs[0].log)
     count = _checks.count("the number of logs", len(inputs if _several(inputs) else outputs), most=MAX_LOGS)
     for name, value in {"inputs": inputs, "outputs": outputs, "time": time}.items():
         if value is not None and not (_several(value) and len(value) == count):
@@ -55,53 +67,73 @@ def read_logs(inputs: Any, outputs: Any, time: Any, dt: float | None) -> tuple[l
                 "For several channels of one log, pass one array with a column for each"
             )
     _checks.count("the number of rows", sum(map(len, inputs)), most=MAX_LOG_ROWS)
-    logs: list[Log] = []
-    names = None
+    runs, names = [], None
     for i, (u, y, stamps) in enumerate(zip(inputs, outputs, time or [None] * count, strict=True)):
         try:
-            log, own = read_log(u, y, stamps, dt, names)
+            parts, own = read_log(u, y, stamps, dt, names)
             if names is None:
-                period, names = own, _names(u, y, log)
+                period, names = own, _names(u, y, parts[0].log)
             elif abs(own / period - 1) > _SAME_PERIOD:
                 raise ValueError(f"its step is {own:.4g}, and the first log's is {period:.4g}. Set dt to resample both")
-            logs.append(log if own == period else read_log(u, y, stamps, period, names)[0])
+            parts = parts if own == period else read_log(u, y, stamps, period, names)[0]
+            runs += [run._replace(number=(i + 1) * (count > 1)) for run in parts]
         except ValueError as error:
             raise ValueError(f"log {i + 1}: {error}") from None
     assert names is not None
-    return logs, period, names
+    return runs, period, names
 
 
 def read_log(
     inputs: ArrayLike, outputs: ArrayLike, time: ArrayLike | None, dt: float | None, names: Names | None = None
-) -> tuple[Log, float]:
-    """The signals on an even grid, and its period."""
+) -> tuple[list[Run], float]:
+    """The signals on an even grid, cut where time has a gap or starts again; and the grid's period."""
     known = names or Names((), ())
     _checks.count("the number of rows", _checks.rows("inputs", inputs), least=2, most=MAX_LOG_ROWS)
-    u = _checks.series("inputs", inputs, len(known.inputs) or None, names=known.inputs)
-    y = _checks.series("outputs", outputs, len(known.outputs) or None, len(u), names=known.outputs)
+    u = _with_gaps("inputs", inputs, known.inputs)
+    y = _with_gaps("outputs", outputs, known.outputs, len(u))
     _checks.count("the number of inputs and outputs", u.shape[1] + y.shape[1], most=MAX_SIGNALS)
+    index = getattr(outputs, "index", None)
+    is_numbered = getattr(index, "dtype", np.dtype(object)).kind in "iu"
+    whole = Run(Log(u, y), np.asarray(index if is_numbered else range(len(u)), np.int64))
     if time is None:
-        return Log(u, y), 1.0 if dt is None else _checks.number("dt", dt)
+        return [whole], 1.0 if dt is None else _checks.number("dt", dt)
     stamps = _checks.vector("time", time, len(u))
+    if (counts := np.asarray(time).ravel()).dtype.kind in "iu":  # nanoseconds have more digits than a float
+        stamps = (counts.astype(np.int64) - counts[:1].astype(np.int64)).astype(float)
     gaps = np.diff(stamps)
     usual = float(np.median(gaps))
-    odd = (gaps <= 0) | (gaps > LONGEST_GAP * usual)
-    if odd.any():
-        i = int(odd.argmax())
+    for i in np.flatnonzero((gaps <= 0) & ((gaps >= -LONGEST_GAP * usual) | (usual <= 0)))[:1]:
         raise ValueError(
-            f"time goes from {stamps[i]:.10g} to {stamps[i + 1]:.10g} at sample {i + 2}, where the usual step is "
-            f"{usual:.4g}; expected rising stamps with no gap. Give the parts on either side of it as separate logs"
+            f"time goes from {stamps[i]:.10g} to {stamps[i + 1]:.10g} at row {whole.rows[i + 1]}, where the usual step "
+            f"is {usual:.4g}; expected rising stamps. Sort the rows, and give each time one"
         )
-    mean = float(gaps[gaps < 1.5 * usual].mean())
+    mean = float(gaps[(gaps > 0) & (gaps < 1.5 * usual)].mean())
     rounded = float(f"{mean:.3g}")  # most likely the intended period, unless the grid would drift off the stamps
     found = rounded if abs(rounded - mean) * len(gaps) < _DRIFT * mean else mean
     period = found if dt is None else _checks.number("dt", dt)
-    rows = _checks.count(
-        "the log's length in steps of dt", int((stamps[-1] - stamps[0]) / period + 1.25), least=2, most=MAX_LOG_ROWS
+    is_cut = (gaps < 0) | (gaps > LONGEST_GAP * max(usual, period))
+    _checks.count(
+        "the log's length in steps of dt", int(gaps[~is_cut].sum() / period + 1.25), least=2, most=MAX_LOG_ROWS
     )
-    grid = stamps[0] + period * np.arange(rows)
-    held = np.searchsorted(stamps, grid + min(period, found) / 2, side="right") - 1  # inputs are held, not ramped
-    return Log(u[held], np.column_stack([np.interp(grid, stamps, column) for column in y.T])), period
+    runs = []
+    for rows in np.split(np.arange(len(u)), np.flatnonzero(is_cut) + 1):
+        own = stamps[rows]
+        grid = own[0] + period * np.arange(int((own[-1] - own[0]) / period + 1.25))
+        run = whole.part(rows[np.searchsorted(own, grid + min(period, found) / 2, side="right") - 1])  # inputs are held
+        between = np.column_stack([np.interp(grid, own, column) for column in y[rows].T])
+        runs.append(run._replace(log=Log(run.log.u, np.where(np.isnan(between), run.log.y, between))))
+    return runs, period
+
+
+def _with_gaps(name: str, signal: Any, names: Sequence[str], rows: int | None = None) -> Array:
+    """A checked signal, in which NaN or a mask may stand for a missing reading."""
+    ordered = by_name(signal, names, name)
+    try:
+        values = np.ma.filled(np.ma.asarray(ordered).astype(float, casting="same_kind"), np.nan)
+    except (TypeError, ValueError):
+        return _checks.series(name, ordered, len(names) or None, rows)
+    checked = _checks.series(name, np.where(np.isnan(values), 0.0, values), len(names) or None, rows)
+    return np.where(np.isnan(values).reshape(checked.shape), np.nan, checked)
 
 
 def from_rest(log: Log, inputs: Array) -> Log:
