@@ -93,8 +93,8 @@ class Scream(MirrorPool):
             gradient_bound: on the Euclidean norm, or on the dual of another mirror's norm.
             anytime: use the current round t wherever the theorem has the horizon.
             doubling: the doubling trick: restart with twice the horizon whenever the horizon is reached.
-            lazy: update once in ceil(switching_weight / gradient_bound) rounds. The regret then grows
-                with the root of the switching weight, and not in proportion to it.
+            lazy: the journal version's form. It updates once in ceil(switching_weight / gradient_bound) rounds, and the
+                regret grows with the root of the switching weight, and not in proportion to it.
         """
         norm, endless = norm_of(mirror, domain), anytime or doubling
         if horizon is None and not endless:

@@ -22,7 +22,11 @@ def table(setting: str, measure: str, curves: Sequence[Curve]) -> str:
     header = [
         _text(measure),
         *(
-            _text(each) if isinstance(each, str) else f"${each:g}$" if each < 1e4 else f"${_grouped(each, 0)}$"
+            _text(each)
+            if isinstance(each, str)
+            else f"${each:g}$"
+            if each < 1000 or each % 1
+            else f"${_grouped(each, 0)}$"
             for each in x
         ),
     ]
