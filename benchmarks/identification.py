@@ -34,7 +34,7 @@ EXPERIMENTS = {
 }
 
 
-def logged(experiment, seed):
+def logged(experiment, seed, stiction=0.0):
     """A stable plant with a steady gain of 1, and its log. It starts at rest, and its sensor has noise and steps."""
     rng = np.random.default_rng(seed)
     A, B, C, delay, pace = plant(("lags", "lags", "resonant")[seed % 3], rng)
@@ -43,11 +43,13 @@ def logged(experiment, seed):
     load, noise = rng.uniform(0.01, 0.1) * loads(rng, len(test), 1, pace)[:, 0], rng.uniform(0.005, 0.05)
     kp, ki = (0.05, 0.04 / pace) if seed % 3 == 2 else (0.5, 0.4 / pace)
     x, u, y, integral = np.zeros(len(A)), np.zeros(len(test)), noise * rng.normal(size=len(test)), 0.0
+    valve = np.zeros(len(test))
     for t in range(len(test)):
         y[t] = np.round(y[t] + C[0] @ x, 2)
         integral += ki * (test[t] - y[t])
         u[t] = test[t] if where == "input" else kp * (test[t] - y[t]) + integral
-        x = A @ x + B[:, 0] * ((u[t - delay] if t >= delay else 0.0) + load[t])
+        valve[t] = u[t] if abs(u[t] - valve[t - 1]) > stiction else valve[t - 1]
+        x = A @ x + B[:, 0] * ((valve[t - delay] if t >= delay else 0.0) + load[t])
     return (A, B, C, delay), u, y
 
 
@@ -78,6 +80,60 @@ def doubts():
     show(header, zip(EXPERIMENTS, *columns, strict=True))
     if silent.mean() > SILENT:
         sys.exit(f"{silent.mean():.1%} of the models are wrong with no warning; expected at most {SILENT:.0%}")
+
+
+def _wild(seed, rng):
+    true, u, y = logged("random switching", seed)
+    rows = rng.choice(len(y), rng.integers(1, 6), replace=False)
+    return true, u, np.where(np.isin(np.arange(len(y)), rows), rng.choice([-127, 85, 3]), y)
+
+
+def _joined(seed, rng):
+    """Five stretches of one log in another order, each with its own offset."""
+    true, u, y = logged("random switching", seed)
+    parts = np.array_split(np.arange(len(y)), 5)
+    order = rng.permutation(5)
+    return (
+        true,
+        np.concatenate([u[parts[i]] for i in order]),
+        np.concatenate([y[parts[i]] + rng.normal() for i in order]),
+    )
+
+
+def _gaps(seed, rng):
+    """One reading in twenty is lost, and so are three stretches."""
+    true, u, y = logged("random switching", seed)
+    outage = np.convolve(np.isin(np.arange(len(y)), rng.choice(len(y), 3)), np.ones(len(y) // 30), "same") > 0
+    return true, u, np.where(outage | (rng.random(len(y)) < 0.05), np.nan, y)
+
+
+FAULTS = {  # each makes a log, and the warning that it calls for starts so
+    "none": (lambda seed, _: logged("random switching", seed), ("wild", "jumps", "gaps", "stiction")),
+    "up to five wild readings": (_wild, "wild"),
+    "five runs joined": (_joined, "jumps"),
+    "gaps": (_gaps, "gaps"),
+    "stiction, set point switched": (lambda seed, _: logged("PI, set point switched", seed, 0.3), "stiction"),
+    "stiction, set point held": (lambda seed, _: logged("PI, set point held", seed, 0.3), "stiction"),
+    "no stiction, set point switched": (lambda seed, _: logged("PI, set point switched", seed), "stiction"),
+    "no stiction, set point held": (lambda seed, _: logged("PI, set point held", seed), "stiction"),
+}
+
+
+def faults():
+    rows = []
+    for fault, (make, sign) in FAULTS.items():
+        found = []
+        for seed in SEEDS:
+            true, u, y = make(seed, np.random.default_rng([seed, 2]))
+            with warnings.catch_warnings(action="ignore", category=scream.ScreamWarning):
+                model = scream.identify(u, y)
+            error, named = distance(true, model.plant), any(each.startswith(sign) for each in model.warnings)
+            found.append((error, named, error > WRONG, error > WRONG and not model.warnings))
+        errors, *counts = np.transpose(found)
+        rows.append((fault, np.median(errors), *(int(each.sum()) for each in counts)))
+    show([f"{len(SEEDS)} plants each", "median error", "a fault is named", "wrong", "wrong in silence"], rows)
+    if sum(row[-1] for row in rows) > SILENT * len(rows) * len(SEEDS):
+        sys.exit(f"Expected at most {SILENT:.0%} of the models to be wrong with no warning")
 
 
 def recorded():

@@ -100,12 +100,20 @@ def case(seed, rows=1500):
 
 
 def loop_cost(true, controller, load, noise):
-    """A plain rollout on the true plant. Only the controller sees the sensors' noise."""
-    x, total, queue = np.zeros(len(true.A)), 0.0, [np.zeros(true.B.shape[1])] * true.delay
+    """A plain rollout on the true plant. Only the controller sees the sensors' noise.
+
+    A controller holds its model's operating point, so the loop starts there and the cost is counted from there. The
+    true plant need not rest at that point, and the difference is a load.
+    """
+    y_op, u_op, n = controller.plant.y_op, controller.plant.u_op, len(true.A)
+    x = np.linalg.lstsq(
+        np.block([[np.eye(n) - true.A, -true.B], [true.C, 0 * true.C @ true.B]]), np.r_[np.zeros(n), y_op]
+    )[0][:n]
+    total, queue = 0.0, [u_op] * true.delay
     for push, error in zip(load, noise, strict=True):
         y = true.C @ x
         u = controller.step(y + error)
-        total += y @ y + EFFORT * u @ u
+        total += ((y - y_op) ** 2).sum() + EFFORT * ((u - u_op) ** 2).sum()
         if total > 1e20:
             return np.inf
         queue.append(u)

@@ -220,6 +220,7 @@ def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any
             name: dict(zip(plant.inputs, row, strict=True))
             for name, row in zip(plant.outputs, model.dead_times.tolist(), strict=True)
         },
+        "operating_point": dict(zip((*plant.inputs, *plant.outputs), [*plant.u_op, *plant.y_op], strict=True)),
         "simulated": model.simulated,
         "feedback": model.feedback,
         "dead_band": dict(zip(plant.inputs, model.dead_band.tolist(), strict=True)),
@@ -231,7 +232,10 @@ def _summary(model: "Identification", fits: dict[str, "Array"]) -> dict[str, Any
 def _print_fit(model: "Identification", fits: dict[str, "Array"], unit: str | None, validate: Path | None) -> None:
     plant, fitted = model.plant, f"{model.split:,} rows (fitted)"
     closed = " The inputs answer the outputs, so the loop was closed." * model.feedback
-    print(f"Order {len(plant.A)}, dt = {plant.dt:g}{f' {unit}' if unit else ''}.{closed}\n")
+    print(f"Order {len(plant.A)}, dt = {plant.dt:g}{f' {unit}' if unit else ''}.{closed}")
+    point = zip((*plant.inputs, *plant.outputs), (*plant.u_op, *plant.y_op), strict=True)
+    point_text = printable(", ".join(f"{name} = {value:.4g}" for name, value in point))
+    print(f"Operating point, which a controller holds unless it is given a set point: {point_text}.\n")
     dead_time = f"dead time ({unit})" if unit else "dead time"
     print_table([["from", "to", dead_time, "steady gain", "possible gains"], *_paths(model)], left=(0, 1))
     print(f"\nFit of the {'simulation' if model.simulated else 'one-step prediction'}, in percent:\n")

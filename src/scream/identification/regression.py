@@ -70,6 +70,7 @@ class Subspace:
         self._logs = _aligned(data, delays)
         p, m, past = len(data.usual_step), len(delays), lookback(self._logs, _PAST)
         self._past = past = max(past, -(-order // p))
+        self._logs = [log for log in self._logs if len(log.y) > past + 1] or self._logs  # others show no state's move
         pasts = [windows(np.hstack(log), past) for log in self._logs]
         pasts = [part - part.mean(axis=0) for part in pasts]
         Z, y = np.vstack(pasts), np.vstack([log.y[past:] for log in self._logs])
