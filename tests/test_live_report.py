@@ -76,6 +76,36 @@ def test_the_interval_holds_the_true_saving(randomised):
     assert np.median([each.most / each.least for each in found]) < 2.2
 
 
+def test_watching_then_a_trial_then_the_report(process, cli):
+    assert cli("live", "loop.toml", "--steps", 1000, "--no-page")[0] == 0
+    own, watched = process.cost(200), reported(cli, "loop.toml")
+    assert watched["saving"] is None
+    assert watched["verdict"].startswith("Not measured yet")
+    assert watched["measures"]["cost of a step"]["base"] == pytest.approx(own, rel=0.01)
+
+    status, out, _ = cli("live", "loop.toml", "--drive", "--alternate", "--steps", 2000, "--no-page")
+    assert status == 0
+    assert re.search(
+        r"loop: (drive|base) \| heat 4\d\.\d+ \| valve [\d.]+ \| saving \d+% on the model \| 2,000 steps", out
+    )
+    found = reported(cli, "loop.toml")
+    assert found == reported(cli, "loop-record.csv")
+    assert found["randomised_pairs"] == 10
+    assert found["seconds_in_mode"]["cascade"] == pytest.approx(20)
+    assert found["seconds_in_mode"]["base"] == pytest.approx(20)
+    assert found["events"]["started"] == 2
+    assert "cascade" not in reported(cli, "loop.toml", "--last", 30 / 3600)["seconds_in_mode"]
+
+    assert cli("live", "loop.toml", "--drive", "--steps", 2000, "--no-page")[0] == 0
+    least, most = found["interval"]
+    assert least - 0.02 < 1 - process.cost(3200) / own < most + 0.02 < least + 0.1
+    assert watched["saving_on_the_model"] == pytest.approx(found["saving"], abs=0.15)
+    hourly = abs(np.diff(process.applied[200:1000])).mean() * 3600 / 0.02
+    assert found["measures"]["valve: travel an hour"]["base"] == pytest.approx(hourly, rel=0.05)
+    out = cli("report", "loop.toml")[1]
+    assert f"{least:.1%} to {most:.1%}, with 95% confidence, from 10 pairs" in out
+
+
 def test_a_record_in_parts_reads_as_one(process, cli):
     files("disk_limit = 0.3\n" + Direct.FILE)
     cli("live", "loop.toml", "--steps", 1500, "--no-page")

@@ -157,8 +157,9 @@ class Pilot:
     def _learn(self, sample: Sample) -> list[float]:
         """Steps the controller with what is known, and returns what it would do."""
         readings = sample.readings
-        if _whole(sample.applied):
-            self.applied = sample.applied
+        if _whole(sample.applied):  # a command that comes back as a float32 is still that command
+            pairs = zip(sample.applied, self.trend[-1].proposed if self.trend else sample.applied, strict=True)
+            self.applied = [ours if math.isclose(got, ours, rel_tol=1e-7) else got for got, ours in pairs]
         elif self._unsent == 0:
             self.applied = self._sent[-1]
         else:  # the effect of an unknown action must not be learnt as a disturbance
