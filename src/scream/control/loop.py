@@ -16,6 +16,8 @@ from scream.control.driver import driver, watch
 from scream.control.outlook import REFERENCE, Outlook
 from scream.control.probes import Probes, add_moves, price
 from scream.control.sensing import Sensing, nearest_turn, sense
+from scream.control.shaping import Shaping, arrive, command, shaping
+from scream.models.actuators import Actuators, mechanics
 from scream.models.limits import Actuator, limited
 from scream.models.model import Model
 
@@ -46,6 +48,7 @@ class Loop(NamedTuple):
     sensing: Sensing
     outlook: Outlook
     probes: Probes
+    shaping: Shaping
     given: Given
     driver: Scalars
     targets: Array  # this step's reference, then the last step's, less the operating point
@@ -53,7 +56,7 @@ class Loop(NamedTuple):
     feedforward: Array
     forecast: Array
     offset: Array  # the policy's part of the action
-    action: Array  # as commanded, until the caller says what was applied
+    action: Array  # as commanded; and within a step, what was applied, or where that took a declared actuator
     shortfall: Array  # the last command, less what was applied
     bump: Array
     no_weights: Constant
@@ -70,6 +73,7 @@ def loop(
     *,
     reprices: bool,
     lags: bool,
+    actuators: Actuators = None,
 ) -> Loop:
     """If the policy `lags` a reference that is a path, the loop looks out for one."""
     (n, m), p = model.plant.B.shape, len(model.plant.y_op)
@@ -81,6 +85,7 @@ def loop(
         sparse(_coasting(model) if lags and model.plant.C is None else np.zeros((0, 0))),
         limits,
         *parts,
+        shaping(mechanics(model.plant, limits, actuators), limits),
         Given(np.zeros(m), np.zeros(forecasts), np.zeros(p, np.int64), scalars(applied=0, forecast=0, priced=0)),
         driver(),
         targets=np.zeros(2 * p),
@@ -165,6 +170,9 @@ def _take_action(loop: Loop, applied: Array) -> None:
         watch(loop.driver, loop.actuator, point, loop.action, applied)
     for k in range(len(point)):
         action = applied[k] if len(applied) > 0 else loop.action[k]
+        if len(loop.shaping.stems) > 0:
+            loop.action[k] = loop.shaping.wanted[0, k]
+            action = arrive(loop.shaping, loop.actuator, 0, k, action, not begun)
         loop.shortfall[k], loop.action[k] = loop.action[k] - action if begun else 0.0, action
         point[k] = action - rest[k] if begun else 0.0
 
@@ -258,6 +266,8 @@ def finish(loop: Loop) -> None:
                 loop.bump[k] = loop.action[k] - wanted
             wanted += loop.bump[k] * (now["handover_left"] / now["handover"])
         loop.action[k] = limited(loop.actuator, k, wanted if abs(wanted) < math.inf else loop.action[k], loop.action[k])
+        if len(loop.shaping.stems) > 0:
+            loop.action[k] = command(loop.shaping, loop.actuator, 0, k, loop.action[k])
     now["handover_left"] = max(now["handover_left"] - 1, 0)
     now["steps"] += 1
 
