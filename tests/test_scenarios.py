@@ -1,6 +1,7 @@
 """What format version 2 added, each against a model or a rollout written out by hand."""
 
 import dataclasses
+import functools
 import shutil
 from pathlib import Path
 
@@ -224,3 +225,9 @@ def test_an_angle_is_read_within_a_turn_and_charged_the_shortest_way_round(load,
     summary = scream.compare(scenario, ["lqr"]).to_dict()
     assert summary["hindsight"]["clairvoyant"]["total_cost"] < run.total_cost
     assert summary["controllers"]["lqr"]["signals"]["y1"]["peak_error"] == pytest.approx(120, abs=1e-3)
+
+
+def test_a_partial_keeps_its_own_settings():
+    scenario = scream.Scenario(PLANT, COST, tones(9), options={"u_max": 2})
+    made = scenario.controller(functools.partial(scream.AutoScreamControl, budget=0.1))
+    assert (made.budget, made.u_max) == (0.1, 2)

@@ -40,6 +40,7 @@ _MODULES = {
     "control.baselines.h_infinity": ("HInfinity",),
     "studies.conformance": ("check",),
     "control.custom": ("CustomController",),
+    "models.actuators": ("Relay", "Valve"),
     "models.laws": ("PID", "LinearController"),
     "models.margins": ("Margins",),
     "models.preview": ("Preview",),

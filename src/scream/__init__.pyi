@@ -68,6 +68,8 @@ from scream.learning.rivals.sword import Sword as Sword
 from scream.learning.rivals.sword import SwordPlusPlus as SwordPlusPlus
 from scream.learning.scream import Ader as Ader
 from scream.learning.scream import Scream as Scream
+from scream.models.actuators import Relay as Relay
+from scream.models.actuators import Valve as Valve
 from scream.models.costs import ConvexCost as ConvexCost
 from scream.models.costs import QuadraticCost as QuadraticCost
 from scream.models.laws import PID as PID

@@ -15,6 +15,7 @@ from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.files.signals import Noise, Signal
 from scream.models import limits
+from scream.models.actuators import Actuators
 from scream.models.costs import Cost, QuadraticCost, nominal_cost
 from scream.models.laws import Base
 from scream.models.plant import Plant
@@ -67,6 +68,8 @@ class Scenario:
         true_plant: what is simulated, if not the model. A function of t, or one plant for each step, changes
             unannounced.
         costs: one for each step, each revealed after its action. Controllers are still designed for `cost`.
+        actuators: which every controller drives, and those that take them are told of. `true_actuators` are
+            simulated in their place.
         soft_limits: x_min, x_max, violation_cost and their y_ forms. Every controller is charged for them.
         preview: signals for the whole run, of which controllers that can use them see `lookahead` rows.
 
@@ -95,6 +98,8 @@ class Scenario:
     possible_plants: tuple[Plant, ...] | None = None
     base: Base | None = None
     costs: Sequence[Cost] | None = None
+    actuators: Actuators = None
+    true_actuators: Actuators = None
     warnings: tuple[str, ...] = ()  # about the files
     _draws: tuple[Draw, ...] = ()
 
@@ -145,6 +150,7 @@ class Scenario:
             progress=progress,
             recorder=recorder,
             every=every,
+            actuators=self.true_actuators or self.actuators,
         )
 
     def with_seed(self, seed: int) -> "Scenario":
@@ -173,10 +179,12 @@ def keywords_for(kind: Callable[..., Any], scenario: Scenario, changes: dict[str
         "budget": scenario.budget,
         "possible_plants": scenario.possible_plants,
         "base": scenario.base,
+        "actuators": scenario.actuators,
     }
     parameters = inspect.signature(kind).parameters
     open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     given = {name: known[name] for name in known if name in parameters or (open_ended and name in scenario.options)}
+    given |= getattr(kind, "keywords", {})  # what a `partial` has set stays set
     if (given | changes).get("base") is not None:
         given.pop("K", None)  # whose place it takes
     return given | changes
@@ -204,7 +212,7 @@ def account_of(scenario: Scenario) -> Account:
         scenario.costs or scenario.cost,
         reference=scenario.reference,
         preview=scenario.preview,
-        limits=_limits(scenario),
+        limits=_limits(scenario) | {"actuators": scenario.true_actuators or scenario.actuators},
     )
 
 

@@ -14,6 +14,7 @@ from scream._stateful import replaced
 from scream.control.adaptive.protect.worlds import check_plants
 from scream.errors import collecting
 from scream.files import changes, schema
+from scream.files.actuators import declared
 from scream.files.atomic import PathLike
 from scream.files.examples import locate
 from scream.files.plants import MATRICES, Plants
@@ -23,6 +24,7 @@ from scream.files.reading import listed
 from scream.files.sections import in_file_terms, named_files, read_toml
 from scream.files.signals import Noise, Slots, positions, signal
 from scream.models import limits
+from scream.models.actuators import mechanics
 from scream.models.costs import QuadraticCost, check_cost
 from scream.models.laws import PID, Base, LinearController, realised
 from scream.models.model import Model
@@ -63,6 +65,10 @@ def _load(path: Path, seed: int | None, *, simulated: bool = True) -> Scenario:
     with _section(path, "plant" if spec.controller.K is None else "controller"):
         watched = limits.watched(plants.model, limits.bands(plants.model, settings["soft_limits"]))
         Model(plants.model, cost, spec.controller.K, watched)
+    for name in ("actuators", "true_actuators"):
+        with _section(path, name):
+            settings[name] = declared(getattr(spec, name), plants.model)
+            mechanics(plants.model, limits.actuator(plants.model, settings["options"]), settings[name])
     with _section(path, "base"):
         base = None if spec.base is None else _base(spec.base, plants.model)
     with _section(path, "true_plant"):

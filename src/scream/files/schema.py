@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from scream._printable import printable
+from scream.files.actuators import ActuatorSection
 from scream.files.reading import Columns, TimeUnit
 from scream.files.sections import Positive, Section, Step
 from scream.files.signal_schema import (
@@ -148,6 +149,8 @@ class ScenarioFile(Section):
     cost: CostSection
     disturbance: DisturbanceSection | None = None
     controller: ControllerSection = ControllerSection()
+    actuators: dict[str, ActuatorSection] = Field(default_factory=dict)
+    true_actuators: dict[str, ActuatorSection] = Field(default_factory=dict)
     base: BaseSection | None = None
     doubt: DoubtSection | None = None
     possible_plants: list[OtherPlantSection] = Field(default_factory=list)

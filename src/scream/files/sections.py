@@ -111,6 +111,8 @@ def _describe(fault: Any, schema: type[Section]) -> str:
         return f"{key} = {spelt:.60}: {expectation(fault)}"
     *section, name = (part for part in fault["loc"] if isinstance(part, str))
     keys = _keys(schema)
+    if ".".join(section) not in keys:  # a table of tables, such as [actuators.NAME]
+        del section[1]
     own = {each.casefold(): each for each in keys[".".join(section)]}
     homes = [f"[{home}]" if home else "the top of the file" for home, names in keys.items() if name in names]
     if homes and name.casefold() not in own:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scream import _checks
 from scream._checks import Array
 from scream.models import limits as limiting
+from scream.models.actuators import Mechanics, mechanics, wear
 from scream.models.costs import Cost, check_cost, move_weights, values_at
 from scream.models.model import target_states
 from scream.models.plant import Plant, sensors
@@ -47,6 +48,8 @@ class Account:
     signals: dict[str, Array]  # the preview's parts, with one row a step
     zones: list[Zone]
     first_action: Array  # from which the first move is measured
+    limits: limiting.Actuator
+    mechanics: Mechanics
 
     def charge(self, states: Array, actions: Array, start: int = 0, before: Array | None = None) -> Charges:
         """For the steps from `start` on, in the user's units. `before` is the action that came before them."""
@@ -69,7 +72,7 @@ class Account:
         for zone in self.zones:
             values = zone.origin + (states - self.plant.x_op) @ zone.readout.T
             violations += (values - np.clip(values, zone.lowest[rows], zone.highest[rows])) ** 2 @ zone.weights
-        return Charges(paid + bills + violations, bills, violations)
+        return Charges(paid + wear(self.mechanics, moves) + bills + violations, bills, violations)
 
 
 def account(
@@ -82,7 +85,10 @@ def account(
     preview: Preview | None = None,
     limits: Mapping[str, Any] | None = None,
 ) -> Account:
-    """`limits` has any of a controller's keywords for limits. A preview's disturbance is no cost, and is left out."""
+    """`limits` has any of a controller's keywords for limits, and `actuators`.
+
+    A preview's disturbance is no cost, and is left out.
+    """
     (n, m), given = model.B.shape, limits or {}
     signals = {} if preview is None else whole_run(replace(preview, disturbance=None), model, steps)
     if reference is not None and "reference" in signals:
@@ -103,7 +109,10 @@ def account(
             raise ValueError(f"the preview's limits on {letter} need a price; give {price} among the limits")
     actuator = limiting.actuator(model, given)
     first_action = np.clip(actuator.rest, actuator.lowest, actuator.highest)
-    return Account(plant, model, *schedule(cost, steps, n, m), rows, targets, signals, zones, first_action)
+    parts = mechanics(model, actuator, given.get("actuators"))
+    return Account(
+        plant, model, *schedule(cost, steps, n, m), rows, targets, signals, zones, first_action, actuator, parts
+    )
 
 
 def whole_turns(angles: Array, turn: Array | float) -> Array:

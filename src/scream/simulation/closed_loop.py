@@ -12,6 +12,7 @@ from scream._compile import bind
 from scream._sparse import sparse
 from scream._state import Indices
 from scream.errors import DivergenceError
+from scream.models.actuators import stems
 from scream.models.limits import Actuator, limited
 from scream.models.plant import Plant
 from scream.models.preview import Preview
@@ -52,7 +53,16 @@ class ClosedLoop:
         operating = plant.x_op.copy(), plant.u_op.copy(), plant.y_op.copy()
         self._take(
             World(
-                _stages(*stages(plant, steps)), *operating, _wraps(plant, model), disturbance, noise, *moving, *records
+                _stages(*stages(plant, steps)),
+                *operating,
+                _wraps(plant, model),
+                disturbance,
+                noise,
+                *moving,
+                *records,
+                mechanics=account.mechanics,
+                limits=account.limits,
+                stems=stems(account.first_action[: len(account.mechanics.play)]),
             )
         )
 
@@ -93,10 +103,12 @@ class ClosedLoop:
 
     def cost(self, t: int) -> float:
         """Of step t, once its action has been applied."""
-        rows = slice(t, t + 1)
-        return float(
-            self.account.charge(self.world.states[rows], self.world.actions[rows], t, self._before(t)).costs[0]
-        )
+        first = max(t - 1, 0)
+        while self.account.mechanics.prices.any() and first and (self._before(first) == self._before(t)).all():
+            first -= 1  # a reversal is judged by the move before it
+        rows = slice(first, t + 1)
+        charges = self.account.charge(self.world.states[rows], self.world.actions[rows], first, self._before(first))
+        return float(charges.costs[-1])
 
     def _before(self, t: int) -> Array:
         return np.asarray(self.world.actions[t - 1]) if t else self.account.first_action

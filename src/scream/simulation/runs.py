@@ -14,6 +14,7 @@ from scream._stateful import kernel_of
 from scream.control import loop, offers
 from scream.control.controller import Controller, frame_of, is_compiled, tell_news
 from scream.control.outlook import PARTS, REFERENCE
+from scream.models.actuators import Actuators
 from scream.models.costs import Cost, QuadraticCost, move_weights
 from scream.models.limits import HARD, SOFT
 from scream.models.plant import Plant, check_plant
@@ -87,6 +88,7 @@ def simulate(
     steps: int | None = None,
     recorder: Callable[[int], None] | None = None,
     every: int = 1,
+    actuators: Actuators = None,
 ) -> Simulation:
     """Steps `controller` against `plant`, exactly as a loop by hand would; it keeps what it learns.
 
@@ -112,6 +114,8 @@ def simulate(
         limits: the soft limits that are charged, by a controller's keywords: {"x_max": 3, "violation_cost": 10}.
             By default, the controller's.
         recorder: called with t after step t, once in `every` steps, to read whatever it likes off the controller.
+        actuators: the true ones, by default the controller's. The result's `actions` are their positions, and their
+            wear is charged. The controller is not told where they are.
 
     Raises:
         DivergenceError: if the state grows past 1e100.
@@ -130,9 +134,8 @@ def simulate(
     charged = getattr(controller, "cost", None) if cost is None else cost
     if charged is None:
         raise ValueError("cost is missing; a controller of your own needs cost=scream.QuadraticCost(Q, R)")
-    books = account(
-        true, believed, len(d), charged, reference=reference, preview=preview, limits=_limits(controller, limits)
-    )
+    given = _limits(controller, limits) | {"actuators": actuators or getattr(controller, "actuators", None)}
+    books = account(true, believed, len(d), charged, reference=reference, preview=preview, limits=given)
     if isinstance(controller, Controller):
         books = _taken_up(books, controller)
     signals = {"forecast": forecast, "sensor_noise": sensor_noise, "missing": missing}

@@ -9,11 +9,13 @@ from scream._checks import Array
 from scream._compile import call, kernel
 from scream._linalg import add_product, assign, dot, flushed, in_range
 from scream._sparse import Sparse, multiply
-from scream._state import Indices
+from scream._state import Indices, Scalars
 from scream.control.loop import FINE, REFUSED, Loop
 from scream.control.outlook import DISTURBANCE, PARTS
 from scream.control.probes import price
 from scream.control.sensing import nearest_turn
+from scream.models.actuators import Mechanics, move, reached
+from scream.models.limits import Actuator
 
 
 class Stages(NamedTuple):
@@ -43,7 +45,10 @@ class World(NamedTuple):
     acting: Array  # the action that arrives now, less the same
     reading: Array
     states: Array
-    actions: Array
+    actions: Array  # the commands; or the positions, of declared actuators
+    mechanics: Mechanics
+    limits: Actuator
+    stems: Scalars
 
 
 class Briefing(NamedTuple):
@@ -78,6 +83,9 @@ def measure(world: World, t: int) -> bool:
 def advance(world: World, t: int) -> None:
     """Moves the plant under `world.actions[t]`."""
     plants, now = world.plants, world.plants.at[t]
+    for k in range(len(world.stems)):
+        world.actions[t, k] = reached(world.mechanics, world.limits, world.stems, k, world.actions[t, k])
+        move(world.stems, k, world.actions[t, k])
     sent = t - plants.delays[now]
     for k in range(len(world.u_op)):
         if sent >= 0:

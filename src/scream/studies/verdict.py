@@ -1,5 +1,7 @@
 """Judges a comparison, in words."""
 
+import numpy as np
+
 from scream.control.adaptive.health import Health
 from scream.files.problem import state_weights
 from scream.models.laws import PID
@@ -24,6 +26,13 @@ def verdict(results: Outcomes) -> str:
         return f"{base[0].upper()}{base[1:]} costs {_gap(costs[name], costs[first])} LQR."
     others *= bool(state_weights(results.scenario).any())  # or else LQR has nothing to regulate
     words = [_saving(name, costs[name], yardsticks[first], costs.get(first))]
+    if first in named(results, "base") and first in costs:
+        ours, theirs = (abs(np.diff(runs(results)[each].actions, axis=0)).sum(axis=0) for each in (name, first))
+        if theirs.all():
+            most = "" if len(ours) == 1 else "up to "
+            words.append(
+                f"The actuator{'s travel' if most else ' travels'} {most}{max(ours / theirs):.2g} times as far."
+            )
     words += [f"It costs {_gap(costs[name], costs[each])} {yardsticks[each]}." for each in others if each in costs]
     if rivals := [each for each in named(results, "rival") if each in costs and each != name]:
         rival = min(rivals, key=costs.__getitem__)
