@@ -10,6 +10,8 @@ import logs
 import mechanisms
 import planner
 import quality
+import reading
+import research
 import speed
 
 BENCHMARKS = {
@@ -28,6 +30,10 @@ BENCHMARKS = {
     "log-to-loop": logs.log_to_loop,
     "doubts": identification.doubts,
     "recorded-logs": identification.recorded,
+    "faulty-logs": identification.faults,
+    "reading": reading.main,
+    "certificates": research.certificates,
+    "learners-in-control": research.learners_in_control,
     "learners": learners.main,
     "pynol": beside_pynol.main,
 }

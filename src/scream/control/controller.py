@@ -50,7 +50,8 @@ class Controller(Stateful):
     """
 
     _RESPOND: ClassVar[Callable[..., int]]
-    _ADAPTIVE: ClassVar[bool] = False  # whether it looks for faults, and knows the nominal cost
+    _NEEDS_NO_MODEL: ClassVar[bool] = False
+    _HALVES: ClassVar[tuple[Callable[..., Any], ...]] = ()  # the kernels that `loop.act` and `loop.prepare` take
     _GUESSES: ClassVar[bool] = False  # whether it takes the disturbance to go on through a gap in the readings
     _LAGS_PATHS: ClassVar[bool] = True  # whether it takes each reference for a set point
 
@@ -84,13 +85,19 @@ class Controller(Stateful):
         soft: tuple[Band, Band] | None = None,
     ) -> Model:
         check_plant(plant)
+        if not plant.known and not self._NEEDS_NO_MODEL:
+            raise ValueError(f"{type(self).__name__} needs a model; only AutoScreamControl learns a Plant.unknown")
         self._limits = limits.actuator(plant, {"u_min": u_min, "u_max": u_max, "du_max": du_max})
         self.u_min, self.u_max, self.du_max = (_checks.frozen(bound.copy()) for bound in self._limits[1:])
         self.lookahead = _checks.count("lookahead", lookahead, least=0, most=MAX_LOOKAHEAD)
-        model = Model(plant, cost, K, None if soft is None else limits.watched(plant, soft))
+        model = Model(self._modelled(plant, cost), cost, K, None if soft is None else limits.watched(plant, soft))
         self.plant, self.cost, self._given = plant, cost, {**self._given, "K": model.own_gain}
         self._quadratic, self._reading = isinstance(cost, QuadraticCost), plant.y_op.shape
         return model
+
+    def _modelled(self, plant: Plant, cost: Cost) -> Plant:
+        """The plant that the loop's matrices are made from."""
+        return plant
 
     def _start(
         self,
@@ -100,15 +107,14 @@ class Controller(Stateful):
         probed: int = 0,
         forecasts: int = 0,
         soft: tuple[Band, Band] | None = None,
-        trusting: bool = False,
     ) -> None:
         """`probed` is the number of points at which the policy wants each round's cost."""
         parts = (
-            sensing(model, vigilant=self._ADAPTIVE and not trusting, guesses=self._GUESSES),
+            sensing(model, vigilant=False, guesses=self._GUESSES),
             outlook(model.plant, self.lookahead, soft),
             probes(model, probed),
         )
-        frame = loop.loop(model, self._limits, parts, forecasts, reprices=not self._ADAPTIVE, lags=self._LAGS_PATHS)
+        frame = loop.loop(model, self._limits, parts, forecasts, reprices=True, lags=self._LAGS_PATHS)
         self._state = ControllerState(frame, policy)
         self._bind()
 
@@ -117,6 +123,7 @@ class Controller(Stateful):
         vars(self).update(
             _kernel=bind(loop.step, frame, respond, LOST),
             _kernel_respond=respond,
+            _kernel_halves=None,  # they are compiled when first asked for
             _kernel_price=bind(price, frame.probes, frame.no_weights),
             _kernel_action=frame.action,
         )
@@ -126,6 +133,19 @@ class Controller(Stateful):
                 _kernel_finish=bind(loop.finish, frame),
                 _kernel_undo=[(part, part.copy()) for _, part in leaves(frame, "persistent")],
             )
+
+    def _halves(self) -> tuple[Callable[[Array], int], Callable[[], int]]:
+        if self._kernel_halves is None:
+            frame, respond = self._state.loop, self._kernel_respond
+            if self._HALVES and not self._by_hand:
+                react, get_ready = (bind(each, *self._state) for each in self._HALVES)
+                self._kernel_halves = (
+                    bind(loop.act, frame, respond, react, LOST),
+                    bind(loop.prepare, frame, respond, get_ready),
+                )
+            else:
+                self._kernel_halves = self._kernel, bind(loop.catch_up, frame, respond)
+        return self._kernel_halves
 
     def _revisions(self) -> dict[str, int]:
         return super()._revisions() | {"loop": loop.REVISION}
@@ -199,6 +219,22 @@ class Controller(Stateful):
         action: Array = self._kernel_action.copy()
         return action
 
+    def act(self, x: Any, **given: Any) -> Array:
+        """`step`, with its arguments, but only as far as the action. Apply that, and then call `prepare`.
+
+        In an ordinary step an AutoScreamControl acts on what it had learnt before `x`, in about the time of LQR.
+        """
+        whole, state, self._kernel = self._kernel, self._state, self._halves()[0]
+        try:
+            return self.step(x, **given)
+        finally:
+            self._kernel = whole if self._state is state else self._kernel  # a review may have replaced the state
+
+    def prepare(self) -> None:
+        """The rest of the step that `act` began: it learns, and gets the next action ready."""
+        if self._halves()[1]():
+            self._tell()
+
     def take_over(self, steps: int = HANDOVER_STEPS) -> None:
         """Makes the next action equal the last one applied, and fades to the controller's own over `steps`.
 
@@ -225,21 +261,22 @@ class Controller(Stateful):
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}; choose from: {', '.join(options)}")
         if all(same(value, options[name]) for name, value in changes.items()):
             return
-        twin = self._twin(options | changes, changes)
+        twin = built_in(type(self))(**options | changes)
         if _sizes(twin.plant) != _sizes(self.plant):
             raise ValueError(f"plant is {twin.plant!r}, but what was learnt fits {self.plant!r}; make a new controller")
         self._hand_down(twin, changes)
         self._become(twin, fading=bool(changes.keys() & {"plant", "cost", "K", "base"}))
-
-    def _twin(self, options: dict[str, Any], changes: dict[str, Any]) -> Any:
-        return built_in(type(self))(**options)
 
     def _become(self, twin: "Controller", *, fading: bool) -> None:
         """With `fading`, what that changes in the next action fades in. The rest moves as freely as ever."""
         frame, now = frame_of(twin), frame_of(self).now
         if fading and self.steps and not now["handover_left"][0] == now["handover"][0] > 0:
             left = frame_of(self).bump * now["handover_left"][0] / max(now["handover"][0], 1)
-            frame.bump[:] = (left + _next_action(self) - _next_action(twin)) * (HANDOVER_STEPS + 1) / HANDOVER_STEPS
+            frame.bump[:] = (
+                (left + next_action(self._state, self._kernel) - next_action(state_of(twin), kernel_of(twin)))
+                * (HANDOVER_STEPS + 1)
+                / HANDOVER_STEPS
+            )
             frame.now["handover"], frame.now["handover_left"] = HANDOVER_STEPS + 1, HANDOVER_STEPS
         vars(self).update(vars(twin))
         self._bind()
@@ -270,6 +307,7 @@ class Controller(Stateful):
 
     _by_hand = False  # whether Python has a part in each step, which is then `_advance`
     _kernel_action: Array
+    _kernel_halves: tuple[Callable[[Array], int], Callable[[], int]] | None
     _kernel_begin: Callable[[Array], int]
     _kernel_finish: Callable[[], None]
     _kernel_undo: list[tuple[Array, Array]]
@@ -331,6 +369,11 @@ def frame_of(controller: Controller) -> Loop:
     return found
 
 
+def halves_of(controller: Controller) -> tuple[Callable[[Array], int], Callable[[], int]]:
+    """The bound kernels of `act` and `prepare`. With nothing to put off, the first is the whole step."""
+    return controller._halves()  # noqa: SLF001
+
+
 def is_compiled(controller: object) -> bool:
     """Whether a step runs no Python of the user's."""
     return isinstance(controller, Controller) and type(controller).step is Controller.step and not controller._by_hand  # noqa: SLF001
@@ -341,14 +384,14 @@ def tell_news(controller: Controller) -> None:
     controller._tell()  # noqa: SLF001
 
 
-def _next_action(controller: Controller) -> Array:
+def next_action(state: ControllerState, step: Callable[..., int]) -> Array:
     """What it would do if the last disturbance came again, with no handover. The controller is left as it was."""
-    frame, kept = frame_of(controller), [(part, part.copy()) for _, part in leaves(state_of(controller), "persistent")]
+    frame, kept = state.loop, [(part, part.copy()) for _, part in leaves(state, "persistent")]
     point = np.append(frame.sensing.point[: len(frame.B)], frame.action - frame.actuator.rest)
     predicted = dense(frame.sensing.dynamics, len(point)) @ point
     frame.now["handover_left"] = frame.now["resumed"] = 0
     reading = dense(frame.sensing.C, len(predicted)) @ predicted + frame.sensing.innovation + frame.sensing.y_op
-    kernel_of(controller)(reading)
+    step(reading)
     action = frame.action.copy()
     for part, saved in kept:
         part[...] = saved

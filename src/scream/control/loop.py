@@ -59,6 +59,7 @@ class Loop(NamedTuple):
     action: Array  # as commanded; and within a step, what was applied, or where that took a declared actuator
     shortfall: Array  # the last command, less what was applied
     bump: Array
+    waiting: Array  # while a step's later half is `pending`, the action before it
     no_weights: Constant
     now: Scalars
     queue: int  # where the actions on their way start, in z
@@ -96,9 +97,19 @@ def loop(
         action=np.clip(limits.rest, limits.lowest, limits.highest),
         shortfall=np.zeros(m),
         bump=np.zeros(m),
+        waiting=np.zeros(m),
         no_weights=np.zeros((0, 0)),
         now=scalars(
-            steps=0, handover=0, handover_left=0, resumed=0, priced=0, aimed=0, moving=0, on_path=0, told_of_path=0
+            steps=0,
+            handover=0,
+            handover_left=0,
+            resumed=0,
+            pending=0,
+            priced=0,
+            aimed=0,
+            moving=0,
+            on_path=0,
+            told_of_path=0,
         ),
         queue=model.queue,
         reprices=int(reprices),
@@ -120,6 +131,7 @@ def step(loop: Loop, respond: Any, measured: Array) -> int:
     `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the probes, and
     returns FINE or NEWS.
     """
+    catch_up(loop, respond)
     status = begin(loop, measured)
     if status == REFUSED:
         return REFUSED
@@ -129,13 +141,57 @@ def step(loop: Loop, respond: Any, measured: Array) -> int:
 
 
 @kernel
+def act(loop: Loop, respond: Any, react: Any, measured: Array) -> int:
+    """As `step`, but if the policy can `react` with an action in `waiting`, the rest is left for `prepare`."""
+    catch_up(loop, respond)
+    status = begin(loop, measured)
+    if status == REFUSED:
+        return REFUSED
+    if status == FINE and call(react):
+        _swap_actions(loop)
+        loop.now[0]["pending"] = 1
+        return FINE
+    news = call(respond)
+    finish(loop)
+    return max(status, news)
+
+
+@kernel
+def prepare(loop: Loop, respond: Any, get_ready: Any) -> int:
+    news = catch_up(loop, respond)
+    call(get_ready)
+    return news
+
+
+@kernel
+def catch_up(loop: Loop, respond: Any) -> int:
+    """Takes the rest of a step whose action has gone out. That action stands, whatever the policy would now prefer."""
+    if not loop.now[0]["pending"]:
+        return FINE
+    _swap_actions(loop)
+    news: int = call(respond)
+    assign(loop.action, loop.waiting)
+    loop.now[0]["pending"], loop.now[0]["steps"] = 0, loop.now[0]["steps"] + 1
+    return news
+
+
+@kernel
+def _swap_actions(loop: Loop) -> None:
+    for k in range(len(loop.action)):
+        loop.action[k], loop.waiting[k] = loop.waiting[k], loop.action[k]
+
+
+@kernel
 def begin(loop: Loop, measured: Array) -> int:
     """Takes what was given, and senses. A refusal changes nothing, but for dropping what was given."""
     given, has, now, status = loop.given, loop.given.has[0], loop.now[0], REFUSED
     fine = in_range(measured) and outlook.acceptable(loop.outlook)
     if fine and (not has["applied"] or in_range(given.applied)) and (not has["forecast"] or in_range(given.forecast)):
         applied = given.applied[: len(given.applied) if has["applied"] else 0]
-        stale = now["resumed"] != 0 and _is_stale(loop, measured, applied)
+        loop.sensing.now[0]["strained"], stale = 0, False
+        if now["resumed"]:
+            loop.sensing.now[0]["strained"] = 1
+            stale = _is_stale(loop, measured, applied)
         _take_action(loop, applied)
         if stale:
             _start_anew(loop, measured)

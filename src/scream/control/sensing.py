@@ -70,7 +70,7 @@ def sensing(model: Model, *, vigilant: bool, guesses: bool) -> Sensing:
         d=np.zeros(len(to_channels)),
         gaps=np.full(p, MISSING, np.int64),
         predicted=np.zeros(size),
-        now=scalars(measured=0, faulty=0, news=0, begun=0, guessing=0, doubting=0, retracted=0, spliced=0),
+        now=scalars(measured=0, faulty=0, news=0, begun=0, guessing=0, doubting=0, retracted=0, spliced=0, strained=0),
         guesses=int(guesses),
     )
 
@@ -95,6 +95,7 @@ def sense(sensing: Sensing, step: int, measured: Array, absent: Indices) -> None
         multiply(sensing.w, sensing.G, sensing.innovation)
         multiply(sensing.d, sensing.to_channels, sensing.innovation)
     else:
+        now["strained"] = 1
         _correct(sensing, present)
     for i in range(len(sensing.w)):
         sensing.point[i] = flushed(sensing.predicted[i] + sensing.w[i])
@@ -108,7 +109,7 @@ def sense(sensing: Sensing, step: int, measured: Array, absent: Indices) -> None
     now["spliced"] = present > 0 and step > span["gap"] and (not now["begun"] or span["gap"] > BREAK * span["usual"])
     now["begun"] |= present > 0
     if not now["measured"]:
-        span["gap"] += present == 0
+        span["gap"], now["strained"] = span["gap"] + (present == 0), 1
         _guess(sensing, present == 0 and not now["doubting"])
     elif sensing.guesses:
         gaps.note(sensing.bridge, sensing.d)
@@ -125,6 +126,7 @@ def _predict(sensing: Sensing, step: int, measured: Array, absent: Indices) -> N
     sensing.screen.news[:] = SOUND
     if not now["guessing"] and not now["doubting"]:
         return
+    now["strained"] = 1
     multiply(sensing.w, sensing.dynamics, sensing.unsure)
     assign(unsure, sensing.w)
     for i in range(len(measured) if now["doubting"] else 0):

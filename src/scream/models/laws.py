@@ -10,7 +10,8 @@ from scipy.linalg import block_diag
 from scream import _checks
 from scream._checks import Array, frozen
 from scream._stateful import Described
-from scream.models.plant import Plant
+from scream.models.model import Model
+from scream.models.plant import Plant, sensors
 from scream.models.riccati import RiccatiError, solve_riccati
 
 
@@ -96,6 +97,16 @@ def realised(base: Base | Realised, plant: Plant) -> Realised:
     except RiccatiError:
         raise ValueError("base has a state that does not decay and does not reach u; remove it") from None
     return Realised(np.hstack([base.A, -base.B, base.B]), np.hstack([base.C, -base.D, base.D]), gain)
+
+
+def observer_law(model: Model) -> Realised:
+    """The model's gain behind its steady filter. The state is the prediction of z, if the gain has any use for that."""
+    p, size = len(model.plant.y_op), model.size
+    C = np.pad(sensors(model.plant), ((0, 0), (0, size - len(model.plant.A))))
+    z = np.hstack([np.eye(size) - model.G @ C, model.G, np.zeros((size, p))])
+    output = np.pad(model.steady_offsets(model.K)[0] @ model.targets, ((0, 0), (size + p, 0))) - model.K @ z
+    kept = z.any(axis=0) | (np.arange(size + 2 * p) >= size)
+    return Realised((model.A @ z + model.B @ output)[kept[:size]][:, kept], output[:, kept], model.B[kept[:size]])
 
 
 def _pid(pid: PID, plant: Plant) -> Realised:

@@ -12,6 +12,7 @@ from scream._checks import MAX_DIMENSION, Array, frozen
 from scream._stateful import Described, replaced
 
 MAX_VARIANTS = 200
+UNKNOWN_ORDER = 4  # the most states for each reading that are learnt of an unknown plant
 _INSTANT = "{} lets u reach the very reading that u is computed from, so the loop is not well posed. {}"
 
 
@@ -33,6 +34,7 @@ class Plant(Described):
         sensor_wrap: the full turn of each reading that is an angle, such as 360, and 0 for any other. A reference is
             then reached the shortest way round.
         states, inputs, disturbances, outputs: names, for tables and plots.
+        known: False in `Plant.unknown`, whose matrices mean nothing.
 
     >>> Plant([[1, 1], [0, 1]], [0, 1])
     Plant(2 states, 1 input, 2 disturbances, dt=1)
@@ -60,7 +62,9 @@ class Plant(Described):
         inputs: Sequence[str] | None = None,
         disturbances: Sequence[str] | None = None,
         outputs: Sequence[str] | None = None,
+        known: bool = True,
     ) -> None:
+        self.known = bool(known)
         self.A, self.B, self.E = map(frozen, _matrices(A, B, E))
         n, m = self.B.shape
         self.dt = _checks.number("dt", dt)
@@ -174,6 +178,31 @@ class Plant(Described):
         n = _checks.count("the number of taps, times that of outputs,", len(B), most=MAX_DIMENSION)
         return cls(np.eye(n, k=p), B, np.eye(n, p), dt, C=np.eye(p, n), **options)
 
+    @classmethod
+    def unknown(
+        cls, inputs: int | Sequence[str] = 1, outputs: int | Sequence[str] = 1, dt: float = 1.0, **options: Any
+    ) -> Self:
+        """A plant with no model, for an AutoScreamControl with a `base`. It starts as that base, and learns the plant.
+
+        Weigh its readings with `QuadraticCost.on_outputs`. `options`, such as `u_op` and `y_op`, go to `Plant`.
+
+        Args:
+            inputs, outputs: how many there are, or their names.
+
+        >>> Plant.unknown(inputs=["valve"], outputs=["level"], dt=2.0)
+        Plant.unknown(inputs=1, outputs=1, dt=2)
+        """
+        given = {"inputs": inputs, "outputs": outputs}
+        names: dict[str, Any] = {
+            name: (each,) if isinstance(each, str) else tuple(each) for name, each in given.items() if np.iterable(each)
+        }
+        m, p = (
+            _checks.count(name, len(names[name]) if name in names else each, most=6) for name, each in given.items()
+        )
+        lag = np.eye(UNKNOWN_ORDER, k=1) + 0.9 * np.eye(UNKNOWN_ORDER, 1) * np.eye(1, UNKNOWN_ORDER)
+        C = np.kron(np.eye(p), np.eye(1, UNKNOWN_ORDER))
+        return cls(np.kron(np.eye(p), lag), C.T @ np.eye(p, m), C.T, dt, C=C, known=False, **names | options)
+
     def variants(self, *, gain: ArrayLike = 1.0, delay: ArrayLike = 0, resonance: ArrayLike = 1.0) -> list["Plant"]:
         """This plant with every combination of these doubts, for a controller's `possible_plants`.
 
@@ -200,6 +229,8 @@ class Plant(Described):
         return options if self.C is not None else options | {"y_op": None, "outputs": None}
 
     def __repr__(self) -> str:
+        if not self.known:
+            return f"Plant.unknown(inputs={len(self.inputs)}, outputs={len(self.outputs)}, dt={self.dt:g})"
         counts = {"state": len(self.A), "input": len(self.inputs), "disturbance": len(self.disturbances)}
         counts |= {} if self.C is None else {"output": len(self.C)}
         sizes = ", ".join(f"{size} {name}{'s' * (size != 1)}" for name, size in counts.items())

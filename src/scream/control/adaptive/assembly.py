@@ -1,10 +1,14 @@
-"""Builds the default controller's stages for a model."""
+"""Builds the default controller's state, for the declared plant or for one that was learnt."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from scream._checks import Array
 from scream.control.adaptive.certified.stage import certified
+from scream.control.adaptive.efforts import Effort
 from scream.control.adaptive.plan.planner import planner
 from scream.control.adaptive.predict.motion import motion
 from scream.control.adaptive.predict.pool import pool
@@ -13,79 +17,141 @@ from scream.control.adaptive.protect.budget import budget
 from scream.control.adaptive.protect.evidence import evidence
 from scream.control.adaptive.protect.fallback import fallback
 from scream.control.adaptive.protect.ledger import ledger
-from scream.control.adaptive.protect.worlds import World, default_worlds, entry_worlds, world
+from scream.control.adaptive.protect.worlds import World, default_worlds, entry_worlds, most_sensitive, world
+from scream.control.adaptive.reflex import reflex
+from scream.control.adaptive.review.belief import Belief
+from scream.control.adaptive.review.record import record
 from scream.control.adaptive.stages import Stages, counters
 from scream.control.base_law import base_law
+from scream.control.loop import Loop, loop
+from scream.control.outlook import outlook
+from scream.control.probes import probes
+from scream.control.sensing import sensing
 from scream.control.tracker import tracker
 from scream.errors import warn
-from scream.models.laws import Base, realised
-from scream.models.limits import Actuator, Band
+from scream.models.costs import Cost
+from scream.models.laws import Base, Realised, observer_law, realised
+from scream.models.limits import Actuator, Band, watched
 from scream.models.model import Model
 from scream.models.plant import Plant
 
 
-def possible_worlds(model: Model, base: Base | None, plants: Sequence[Plant] | None) -> list[World]:
-    """The model's world is the first."""
-    law = None if base is None else realised(base, model.plant)
-    own = world(model, law, model.plant)
-    if own is None:
-        raise ValueError(
-            "base does not stabilise the plant. Check its sign (it acts on reference - reading), its units of time, "
-            "and the model"
-            if base
-            else "the loop settles too slowly for its cost to be bounded; raise Q, or lengthen dt"
-        )
-    if plants is None:
-        return [own, *default_worlds(model, law), *entry_worlds(model, own)]
-    found = [world(model, law, plant) for plant in plants]
-    if lost := [i for i, each in enumerate(found) if each is None]:
-        warn(
-            f"{'K' if base is None else 'base'} does not stabilise possible_plants{lost}, so nothing is promised for "
-            "them. If they really are possible, lower the gain (raise R) or improve the model"
-        )
-    return [own, *(each._replace(declared=True) for each in found if each), *entry_worlds(model, own)]
+class Built(NamedTuple):
+    loop: Loop
+    line: Stages
+    plants: tuple[Plant, ...]  # of the worlds; the first is the one that it was built for
+    base_holds: bool  # if not, that plant's LQR has taken the base's place
 
 
-def stages(
-    model: Model,
-    worlds: Sequence[World],
-    limits: Actuator,
-    soft: tuple[Band, Band],
-    *,
-    base: Base | None,
-    share: float | None,
-    lookahead: int,
-    forecasts: int,
-    order: int,
-    certified_memory: int,
-    forecasting: bool,
-    probing: float,
-) -> Stages:
-    members, plans, K = pool(model, forecasts, order), planner(model, limits, soft, lookahead), model.optimum[0]
-    m, steps = len(K), plans.paths.shape[1]
-    book = budget(model, worlds, share, members.lag)
-    return Stages(
-        pool=members,
-        certified=certified(model, certified_memory),
-        motion=motion(model),
-        tracker=tracker(model, lookahead, K),
-        offset_trust=offset_trust(model, members.labels.pending.shape[1] if lookahead else 0),
-        path_trust=path_trust(model, steps if lookahead else 0),
-        base=base_law(base, model.plant, len(worlds)),
-        evidence=evidence(model, worlds),
-        fallback=fallback(model, members.lag, probing),
-        budget=book,
-        ledger=ledger(book, members.lag),
-        planner=plans,
-        per_reference=np.ascontiguousarray(model.steady_offsets(K)[0] @ model.targets),
-        bias=np.zeros(len(model.plant.y_op)),
-        told=np.zeros(len(model.plant.y_op)),
-        residue=np.zeros(m),
-        feedforward=np.zeros(m),
-        previewed=np.zeros(m),
-        ideal=np.zeros(m),
-        wanted=np.zeros(m),
-        offset=np.zeros(m),
-        now=counters(),
-        forecasting=int(forecasting),
-    )
+@dataclass(frozen=True)
+class Blueprint:
+    """The constructor's arguments, checked."""
+
+    plant: Plant
+    cost: Cost
+    K: Array | None
+    base: Base | None
+    possible_plants: Sequence[Plant] | None
+    limits: Actuator
+    soft: tuple[Band, Band]
+    budget: float | None
+    probing: float
+    lookahead: int
+    forecasts: int
+    order: int
+    effort: Effort
+    certified_memory: int
+    forecasting: bool
+    learn_plant: bool
+
+    def model(self, plant: Plant, K: Array | None = None) -> Model:
+        return Model(plant, self.cost, K, watched(plant, self.soft))
+
+    def declared(self, model: Model) -> Built:
+        law = None if self.base is None else realised(self.base, model.plant)
+        if (own := world(model, law, model.plant)) is None:
+            raise ValueError(
+                "base does not stabilise the plant. Check its sign (it acts on reference - reading), its units of "
+                "time, and the model"
+                if self.base
+                else "the loop settles too slowly for its cost to be bounded; raise Q, or lengthen dt"
+            )
+        listed = [world(model, law, plant) for plant in self.possible_plants or ()]
+        if lost := [i for i, each in enumerate(listed) if each is None]:
+            warn(
+                f"{'base' if law else 'K'} does not stabilise possible_plants{lost}, so nothing is promised for "
+                "them. If they really are possible, lower the gain (raise R) or improve the model"
+            )
+        doubts = self._doubts(model, law) if self.possible_plants is None and self.plant.known else []
+        return self._built(model, law, [own, *doubts, *_declared(listed)], holds=True)
+
+    def learnt(self, belief: Belief) -> Built:
+        """The base stays what it was: K goes on with the declared plant's filter."""
+        model = self.model(belief.plant)
+        law: Realised | None = (
+            realised(self.base, self.plant) if self.base else observer_law(self.model(self.plant, self.K))
+        )
+        holds = world(model, law, belief.plant) is not None
+        law = law if holds else None
+        earlier = [plant for _, plant in belief.changes[-2:-1]] + [self.plant] * self.plant.known
+        own, *rivals = (world(model, law, plant) for plant in (belief.plant, *belief.rivals, *earlier))
+        if own is None:
+            raise ValueError("the loop settles too slowly for its cost to be bounded")
+        listed = _declared([world(model, law, plant) for plant in self.possible_plants or ()])
+        allowed = [own, *filter(None, rivals[: len(belief.rivals)]), *listed]
+        doubts = [*filter(None, rivals[len(belief.rivals) :]), *self._doubts(model, law)]
+        built = self._built(model, law, allowed + doubts, holds=holds)
+        built.line.evidence.possible[len(allowed) :][: len(doubts)] = 0  # until the plant changes again
+        return built
+
+    def _doubts(self, model: Model, law: Realised | None) -> list[World]:
+        return most_sensitive(model, default_worlds(model, law), self.effort.doubts)
+
+    def _built(self, model: Model, law: Realised | None, worlds: list[World], *, holds: bool) -> Built:
+        worlds = [*worlds, *entry_worlds(model, worlds[0])]
+        vigilant = not self.certified_memory or self.budget is not None  # the regret theorem needs it to look away
+        parts = sensing(model, vigilant=vigilant, guesses=True), outlook(model.plant, self.lookahead, self.soft)
+        limits = Actuator(*(each.copy() for each in self.limits))
+        frame = loop(model, limits, (*parts, probes(model, 2)), self.forecasts, reprices=False, lags=False)
+        line = self._stages(model, law, worlds, reviewing=vigilant and self.learn_plant)
+        return Built(frame, line, tuple(each.plant for each in worlds), holds)
+
+    def _stages(self, model: Model, law: Realised | None, worlds: list[World], *, reviewing: bool) -> Stages:
+        K, previewing, lean = model.optimum[0], self.lookahead > 0, self.effort.lean
+        members = pool(model, self.forecasts, self.order, lean=lean, previews=previewing)
+        plans = planner(model, self.limits, self.soft, self.lookahead, self.effort)
+        book, m, p = budget(model, worlds, self.budget, members.lag), len(K), len(model.plant.y_op)
+        base = base_law(law, model.plant, len(worlds))
+        return Stages(
+            pool=members,
+            certified=certified(model, self.certified_memory),
+            motion=motion(model),
+            tracker=tracker(model, self.lookahead, K),
+            offset_trust=offset_trust(model, members.labels.pending.shape[1] * previewing),
+            path_trust=path_trust(model, plans.paths.shape[1] * previewing),
+            base=base,
+            evidence=evidence(model, worlds, lean=lean),
+            fallback=fallback(model, members.lag, self.probing),
+            budget=book,
+            ledger=ledger(book, members.lag),
+            planner=plans,
+            reflex=reflex(model, members, book, base, self.forecasts),
+            record=record(p, m, self.forecasts, wanted=reviewing),
+            per_reference=np.ascontiguousarray(model.steady_offsets(K)[0] @ model.targets),
+            bias=np.zeros(p),
+            residue=np.zeros(m),
+            bump=np.zeros(m),
+            told=np.zeros(p),
+            feedforward=np.zeros(m),
+            previewed=np.zeros(m),
+            ideal=np.zeros(m),
+            wanted=np.zeros(m),
+            offset=np.zeros(m),
+            now=counters(),
+            forecasting=int(self.forecasting),
+            lean=int(lean),
+        )
+
+
+def _declared(worlds: Sequence[World | None]) -> list[World]:
+    return [each._replace(declared=True) for each in worlds if each]

@@ -9,27 +9,34 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream._sparse import dense
-from scream._state import leaves
-from scream._stateful import restore, state_of
+from scream._stateful import Snapshot, restore, state_of
 from scream.control import offers
-from scream.control.adaptive import assembly, linear
-from scream.control.adaptive.health import FIGURES, Health, actuator_fault, assess, health
-from scream.control.adaptive.predict.lattices import refold
+from scream.control.adaptive import carrying, halves, linear
+from scream.control.adaptive.assembly import Blueprint, Built
+from scream.control.adaptive.efforts import EFFORTS, FULL
+from scream.control.adaptive.health import FIGURES, Health, actuator_fault, assess, health, plant_faults
 from scream.control.adaptive.predict.pool import NAMES
 from scream.control.adaptive.protect.worlds import check_plants
+from scream.control.adaptive.review import record
+from scream.control.adaptive.review.belief import Belief, restored, stored
+from scream.control.adaptive.review.learnt import Learnt
+from scream.control.adaptive.review.reviewer import Reviewer, catch_up, stepper
+from scream.control.adaptive.review.unknown import stand_in
 from scream.control.adaptive.stages import Stages, respond
-from scream.control.controller import Controller
-from scream.control.migrations import take_what_fits
+from scream.control.controller import Controller, ControllerState, next_action
 from scream.control.outlook import DISTURBANCE
 from scream.errors import warn
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.laws import Base
 from scream.models.margins import Margins
-from scream.models.plant import MAX_VARIANTS, Plant, sensors
+from scream.models.plant import MAX_VARIANTS, Plant
 from scream.models.preview import Preview, preview_rows
 
 LONGEST_ORDER = 512
+_AS_GIVEN = (
+    "plant", "cost", "base", "possible_plants", "budget", "probing", "lookahead", "forecasts", "order",
+    "certified_memory", "learn_plant",
+)  # fmt: skip
 
 
 class AutoScreamControl(Controller):
@@ -52,8 +59,13 @@ class AutoScreamControl(Controller):
         forecasts: how many measured disturbances or forecast values `step` will be given.
         forecaster: your own function from the last disturbance to rows of the next ones, which are then a preview.
         order: the longest autoregression in the pool. A lower one needs less memory.
+        effort: below its default, a step is cheaper and has a bound. `export_c` chooses it; see docs/export.md.
         certified_memory: above 0, turns on the mode whose regret is bounded against policies of this memory. With
             budget=None it looks for no faults, since a disturbance can imitate any. See docs/regret.md.
+        learn_plant: whether to refit the plant when the record refutes it. `learnt` tells what was found.
+        probing: while the plant is in doubt, a random probe may add this share to the cost. 0 forbids it.
+        realtime: a refit runs beside the loop, and takes effect 20 steps after it began. If it is late, `realtime` puts
+            it off, so that no step waits. Otherwise it is waited for, so that runs repeat exactly.
 
     `Controller` describes the other arguments.
 
@@ -66,9 +78,9 @@ class AutoScreamControl(Controller):
     """
 
     _RESPOND = respond
+    _HALVES = (halves.react, halves.get_ready)
     _REVISION = 3
-    _ADAPTIVE = _GUESSES = True
-    _LAGS_PATHS = False
+    _NEEDS_NO_MODEL = True
 
     def __init__(
         self,
@@ -93,10 +105,15 @@ class AutoScreamControl(Controller):
         forecaster: Callable[[Array], ArrayLike] | None = None,
         order: int = LONGEST_ORDER,
         certified_memory: int = 0,
+        effort: int = FULL,
+        learn_plant: bool = True,
+        probing: float = 0.25,
+        realtime: bool = False,
     ) -> None:
         soft = self._soften(plant, x_min, x_max, violation_cost, y_min, y_max, y_violation_cost)
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
         self.order = _checks.count("order", order, least=2, most=LONGEST_ORDER)
+        self.effort = _checks.count("effort", effort, least=0, most=FULL)
         self.certified_memory = _checks.count("certified_memory", certified_memory, least=0, most=_checks.MAX_MEMORY)
         if self.certified_memory and not isinstance(cost, QuadraticCost):
             raise ValueError("certified_memory needs a QuadraticCost; leave it at 0 for another cost")
@@ -110,28 +127,32 @@ class AutoScreamControl(Controller):
         model = self._prepare(plant, cost, K, u_min, u_max, du_max, lookahead=lookahead, soft=soft)
         if (plant.u_op.astype(bool) & ((plant.u_op < self.u_min) | (plant.u_op > self.u_max))).any():
             warn(f"u_op = {plant.u_op} is outside u_min and u_max. Limits are in u_op's units, not deviations from it")
-        worlds = assembly.possible_worlds(model, base, self.possible_plants)
-        self._plants = [each.plant for each in worlds]
-        line = assembly.stages(
-            model,
-            worlds,
-            self._limits,
-            soft,
-            base=base,
-            share=self.budget,
-            lookahead=self.lookahead,
-            forecasts=self.forecasts,
-            order=self.order,
-            certified_memory=self.certified_memory,
+        self.learn_plant, self.realtime = bool(learn_plant), bool(realtime)
+        self.probing = 0.0 if probing == 0 else _checks.number("probing", probing, most=1)
+        self._blueprint = Blueprint(
+            **{name: getattr(self, name) for name in _AS_GIVEN},
+            K=model.own_gain,
+            limits=self._limits,
+            soft=soft,
+            effort=EFFORTS[self.effort],
             forecasting=self._by_hand,
-            probing=0.25,
         )
-        trusting = self.certified_memory > 0 and self.budget is None
-        self._start(model, line, probed=2, forecasts=self.forecasts, soft=soft, trusting=trusting)
+        self._install(Belief(model.plant), self._blueprint.declared(model))
+        if not plant.known and not len(self._line.record.probes):
+            raise ValueError("Plant.unknown must be learnt; leave learn_plant on, and give at most 8 forecasts")
+
+    def _modelled(self, plant: Plant, cost: Cost) -> Plant:
+        return plant if plant.known else stand_in(plant, cost, self.base)
+
+    def _install(self, belief: Belief, built: Built) -> None:
+        self._belief, self._plants, self._base_holds = belief, built.plants, built.base_holds
+        self._state = ControllerState(built.loop, built.line)
+        self._bind()
 
     def _bind(self) -> None:
         super()._bind()
         self._kernel_assess: Callable[[Array], int] | None = None  # it is compiled when first asked for
+        self._kernel_reviewer = Reviewer(self._blueprint, self._belief.plant, self._line)
 
     @property
     def _line(self) -> Stages:
@@ -144,7 +165,16 @@ class AutoScreamControl(Controller):
         figures = np.zeros(len(FIGURES))
         self._kernel_assess = self._kernel_assess or bind(assess, self._state.loop, self._line, figures)
         self._kernel_assess(figures)
-        return health(self._state.loop, self._line, self._plants, figures.tolist())
+        return health(self._state.loop, self._line, self._plants, figures.tolist(), self._plant_faults())
+
+    @property
+    def learnt(self) -> Learnt:
+        """The plant as it is now believed to be, its changes so far, and the PID that would suit it."""
+        log = record.log(self._line.record, self.steps) if len(self._line.record.probes) else None
+        return Learnt.of(self._belief, self._blueprint, log)
+
+    def _plant_faults(self) -> list[str]:
+        return plant_faults(self._belief, base_holds=self._base_holds)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -186,6 +216,25 @@ class AutoScreamControl(Controller):
                 f"at step {self.steps - 1:,} {actuator_fault(self._line, self.plant, k)}. The controller fell back to "
                 f"{'K' if self.base is None else 'its base'}, and will come back when the actuator does"
             )
+        due = len(self._line.record.probes) and self.steps >= self._line.record.now["due"][0]
+        if due and not self._state.loop.now["pending"][0]:
+            self._review()
+
+    def _review(self) -> None:
+        finding = self._kernel_reviewer.tend(self._belief, self.steps, wait=not self.realtime)
+        if finding is None:
+            return
+        known, (belief, built) = len(self._plant_faults()) + self._line.fallback.now["hushed"][0], finding
+        if built is None:
+            self._belief = belief
+        else:
+            catch_up(built, *self._state)
+            after = next_action(ControllerState(built.loop, built.line), stepper(built))
+            built.line.bump[:] = next_action(self._state, self._kernel) - after
+            self._install(belief, built)
+        self._kernel_reviewer.schedule(belief, self.steps)
+        for fault in self._plant_faults()[:1] * (built is not None and not known):
+            warn(f"at step {self.steps - 1:,} {fault}. The controller now uses the plant that it has learnt")
 
     def _interject(self) -> None:
         frame = self._state.loop
@@ -194,72 +243,39 @@ class AutoScreamControl(Controller):
             offers.hold(frame.outlook, DISTURBANCE, rows)
 
     def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
+        if self._belief.changes and "plant" not in changes:
+            twin._install(self._belief, twin._blueprint.learnt(self._belief))  # noqa: SLF001
         super()._hand_down(twin, changes)
-        line: Stages = state_of(twin).policy
-        if twin.order != self.order or twin.forecasts != self.forecasts:
-            twin._relearn(self._history())  # noqa: SLF001
-        if not np.array_equal(line.pool.forecasts.lattices.response, self._line.pool.forecasts.lattices.response):
-            for bank in (line.pool.forecasts.lattices, line.motion.forecasts.lattices):
-                bind(refold, bank)()
-        line.planner.solver.now["size"] = 0
-        if line.budget.effects.shape != self._line.budget.effects.shape:
-            _reopen(line, self._line.budget.slacks.min(), self._line.ledger.totals[:, 0], self._line.base.signals[0])
-
-    def _history(self) -> Array:
-        return np.roll(self._line.pool.history, -self.steps, axis=0)[-max(self.steps, 1) :]
+        if (twin.order, twin.effort, twin.forecasts) != (self.order, self.effort, self.forecasts):
+            carrying.relearn(twin, carrying.history(self._line, self.steps))
+        carrying.hand_down(self._line, state_of(twin).policy, self.steps, new_plant="plant" in changes)
 
     def _portable(self) -> dict[str, Array]:
-        return {"history": self._history()}
+        return {"history": carrying.history(self._line, self.steps)} | stored(self._belief)
+
+    def _resume(self, stored: Snapshot) -> None:
+        self._belief = restored(self._belief.plant, stored.portable)
+        if self._belief.changes:
+            self._install(self._belief, self._blueprint.learnt(self._belief))
+        super()._resume(stored)
 
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         restore(self._state.loop, stored, "loop/")
         if revision == 2:
-            self._take_revision_2(stored)
-            return
-        self._relearn(portable["history"])
-        warn("the checkpoint is from an earlier form of this algorithm; it carries on from the stored history")
-
-    def _take_revision_2(self, stored: dict[str, Any]) -> None:
-        """It had this pool. Its worlds were laid out otherwise, so they start from the model's account."""
-        line, old = self._line, {name.removeprefix("policy/"): part for name, part in stored.items()}
-        take_what_fits(line, stored, "policy/")
-        line.pool.peaks[:], line.planner.solver.now["size"] = abs(line.pool.history).max(axis=0), 0
-        line.base.asked[:], line.ledger.now["plain"] = old["base/asked"], old["ledger/recent"][0]
-        totals = np.array([old["ledger/totals"][0], *old["ledger/now/total"].repeat(2)])
-        _reopen(line, old["budget/slacks"].min(), totals, old["base/signals"])
-
-    def _relearn(self, history: Array) -> None:
-        """Learns from stored disturbances on the model, with the reference held, and leaves the loop where it was."""
-        frame, plant, C = self._state.loop, self.plant, sensors(self.plant)
-        kept = [(part, part.copy()) for _, part in leaves(frame, "persistent")]
-        frame.now["steps"], frame.sensing.screen.lowest[:], frame.sensing.screen.highest[:] = 0, -np.inf, np.inf
-        moving = dense(frame.sensing.dynamics, len(frame.sensing.point))
-        for innovation in history @ self._line.pool.from_channels.T:
-            point = np.append(frame.sensing.point[: len(moving)], frame.action - plant.u_op)
-            self._kernel(plant.y_op + C @ (moving @ point)[: len(plant.A)] + innovation)
-        for part, saved in kept:
-            part[...] = saved
-        frame.sensing.screen.lowest[:], frame.sensing.screen.highest[:] = plant.sensor_min, plant.sensor_max
-        _reindex(self._line, len(history), self.steps)
-        self._line.budget.reference_action[:] = frame.action
+            carrying.from_revision_2(self._line, stored)
+        else:
+            carrying.relearn(self, portable["history"])
+            warn("the checkpoint is from an earlier form of this algorithm; it carries on from the stored history")
+        carrying.restart_record(self._line, self.steps)
 
 
-def _reopen(line: Stages, slack: float, totals: Array, signals: Array) -> None:
-    """Starts every world from here, with the base's shadows where the real loop is."""
-    book = line.budget
-    book.slacks[:] = book.accounts[:] = slack
-    book.effects[:] = book.slopes[:] = book.marginals[:] = book.costs[:] = book.plain_costs[:] = line.ledger.drift[
-        :
-    ] = 0.0
-    book.plain_actions[:], line.ledger.totals[:] = book.reference_action, totals[:, None]
-    if signals.shape == line.base.signals.shape[1:]:
-        line.base.signals[:], line.base.asked[:] = signals, line.base.asked[0]
-
-
-def _reindex(line: Stages, was: int, now: int) -> None:
-    """Turns the rings that are indexed by the step, after the count of steps has changed."""
-    for ring in (line.pool.history, line.pool.correctors.features):
-        ring[...] = np.roll(ring, now - was, axis=0)
+def stop_reviews(controller: AutoScreamControl) -> None:
+    """For an export, which has no Python beside it. It stays with the plant that it has, and nothing else changes."""
+    if controller.learnt.plant is None:
+        raise ValueError("the plant is still unknown, so an export would only be the base; let it learn for longer")
+    frame, line = state_of(controller)
+    idle = line._replace(record=record.record(0, 0, 0, wanted=False))
+    controller.__setstate__(controller.__getstate__() | {"learn_plant": False, "_state": ControllerState(frame, idle)})
 
 
 def _listed(plant: Plant, others: Sequence[Plant]) -> tuple[Plant, ...]:

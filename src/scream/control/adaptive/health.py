@@ -12,11 +12,13 @@ from scream.control.adaptive.plan.solver import STATUSES
 from scream.control.adaptive.protect.evidence import RULED_OUT, Evidence
 from scream.control.adaptive.protect.fallback import REVERSED
 from scream.control.adaptive.protect.ledger import APPLIED, BASE, OURS
+from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
 from scream.control.screening import FAULTS
 from scream.models.plant import Plant
 
+WEAK = 0.25  # of an actuator's declared effect
 FIGURES = {
     "model_fits": "1: the data confirm the model, 0: they refute it, or something has failed, -1: they cannot tell",
     "saving": "the share of the base's cost saved so far",
@@ -27,8 +29,9 @@ FIGURES = {
     "limits_binding": "the share of about the last 1,000 steps in which a limit changed the action",
     "planner": "0: no limit binds, 1: solved, 2: out of iterations, 3: out of room",
     "preview_trust": "the weight of a previewed disturbance, from 0 to 1; -1 before any is given",
+    "probing": "1 if the last action held a probe, or else 0",
 }
-MODEL_FITS, SAVING, LEAST, MOST, AUTHORITY, BUDGET_LEFT, BINDING, PLANNER, PREVIEW_TRUST = range(len(FIGURES))
+MODEL_FITS, SAVING, LEAST, MOST, AUTHORITY, BUDGET_LEFT, BINDING, PLANNER, PREVIEW_TRUST, PROBING = range(len(FIGURES))
 UNKNOWN = -1.0
 
 
@@ -47,6 +50,7 @@ class Health:
         limits_binding: the share of about the last 1,000 steps in which a limit changed the action.
         planner: "no limit binds", "solved", or why the last solve stopped early: "out of iterations", "out of room".
         preview_trust: the weight, from 0 to 1, of a previewed disturbance in the offset. None before any is given.
+        probing: whether a random probe is being added, to learn the plant or to try an actuator.
     """
 
     model_fits: bool | None
@@ -58,14 +62,18 @@ class Health:
     limits_binding: float
     planner: str
     preview_trust: float | None
+    probing: bool = False
 
 
-def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[float]) -> Health:
+def health(
+    loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[float], learnt: Sequence[str]
+) -> Health:
     """The model is the first of `plants`, and `figures` are from `assess`."""
     model, best = plants[0], int(line.evidence.ratios[: len(plants)].argmin())
     faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
     suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
     suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.fallback.failed).tolist()]
+    suspected += learnt
     if figures[MODEL_FITS] == 0.0 and not suspected:
         suspected.append(f"the plant is nearer to one that {difference(model, plants[best])}")
     if line.fallback.now["runaway"][0]:
@@ -80,6 +88,7 @@ def health(loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[
         limits_binding=figures[BINDING],
         planner=STATUSES[int(figures[PLANNER])],
         preview_trust=None if figures[PREVIEW_TRUST] == UNKNOWN else figures[PREVIEW_TRUST],
+        probing=bool(figures[PROBING]),
     )
 
 
@@ -105,6 +114,7 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
     out[BUDGET_LEFT] = left if book.cautions[0] != 0.0 else UNKNOWN
     out[BINDING], out[PLANNER] = now["binding"] / max(now["counted"], 1.0), line.planner.solver.now[0]["status"]
     out[PREVIEW_TRUST] = line.offset_trust.now[0]["preview"] if line.offset_trust.now[0]["heard"] else UNKNOWN
+    out[PROBING] = line.fallback.felt[0] != 0.0
     return 0
 
 
@@ -139,6 +149,17 @@ def actuator_fault(line: Stages, model: Plant, k: int) -> str:
     return (
         f"the actuator {model.inputs[k]} seems {'reversed' if line.fallback.failed[k] == REVERSED else 'dead or weak'}"
     )
+
+
+def plant_faults(belief: Belief, *, base_holds: bool) -> list[str]:
+    """What the fitted plant shows to be amiss."""
+    found = [
+        f"the actuator {name} seems {'reversed' if high < -WEAK / 2 else 'dead or weak'}: it has {low:.2g} to "
+        f"{high:.2g} of its effect"
+        for name, (low, high) in zip(belief.plant.inputs, belief.gains, strict=False)
+        if high < WEAK
+    ]
+    return found + ["the base would not hold the plant as it is now, so LQR has taken its place"] * (not base_holds)
 
 
 def difference(model: Plant, other: Plant) -> str:

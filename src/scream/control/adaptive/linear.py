@@ -21,7 +21,7 @@ from scream.control.controller import Controller
 from scream.control.loop import Loop
 from scream.models import margins as frequency
 from scream.models.margins import Margins
-from scream.models.plant import sensors
+from scream.models.plant import Plant, sensors
 
 POLICY_MEMORY = 512
 _LONGEST_RESPONSE = 2**16
@@ -42,11 +42,13 @@ def margins(controller: Controller, adapted: bool) -> Margins:
     return frequency.margins(open_loop(controller, adapted), controller.plant.dt)
 
 
-def open_loop(controller: Controller, adapted: bool) -> Callable[[NDArray[np.complex128]], NDArray[np.complex128]]:
+def open_loop(controller: Any, adapted: bool) -> Callable[[NDArray[np.complex128]], NDArray[np.complex128]]:
     """The loop broken at the plant's inputs, at points on the unit circle. A load there is answered by S - I."""
-    m, steps = len(controller.plant.inputs), 4 * POLICY_MEMORY
+    if (plant := controller.learnt.plant) is None:
+        raise ValueError("the plant is still unknown, so there are no margins yet; let it learn for longer")
+    m, steps = len(plant.inputs), 4 * POLICY_MEMORY
     while True:
-        answers = [_response(controller, _load(controller, k, steps), float(adapted))[0] for k in range(m)]
+        answers = [_response(controller, _load(controller, plant, k, steps), float(adapted))[0] for k in range(m)]
         taps = np.stack(answers, axis=2)
         loud = np.flatnonzero((abs(taps) > _SETTLED * abs(taps).max(axis=0)).any(axis=(1, 2)))
         if not len(loud) or loud[-1] < steps - POLICY_MEMORY or steps >= _LONGEST_RESPONSE:
@@ -61,9 +63,9 @@ def open_loop(controller: Controller, adapted: bool) -> Callable[[NDArray[np.com
     return loop
 
 
-def _load(controller: Controller, k: int, steps: int) -> Array:
+def _load(controller: Controller, plant: Plant, k: int, steps: int) -> Array:
     """The innovations that follow a unit pulse on input k that the controller does not know of."""
-    plant, sensing = controller.plant, state_of(controller).loop.sensing
+    sensing = state_of(controller).loop.sensing
     (n, m), C = plant.B.shape, sensors(plant)
     update = dense(sensing.dynamics, len(sensing.point))[:n, :-m] @ dense(sensing.G, len(C))
     drift, error, innovations = plant.A - update @ C, plant.B[:, k], np.zeros((steps, len(C)))

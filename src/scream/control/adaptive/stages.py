@@ -23,6 +23,8 @@ from scream.control.adaptive.protect.budget import Budget
 from scream.control.adaptive.protect.evidence import Evidence, weigh
 from scream.control.adaptive.protect.fallback import Fallback, note_probe, reconsider
 from scream.control.adaptive.protect.ledger import Ledger
+from scream.control.adaptive.reflex import Reflex
+from scream.control.adaptive.review.record import Record, is_due, keep
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
 from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
@@ -36,6 +38,7 @@ RESIDUE_MEMORY = 0.99  # of the sums that tell how fast the residue fades
 BINDING_MEMORY = 0.999  # `health` speaks of about the last 1,000 steps
 NOTICEABLE = 1e-4  # of the recent cost: a limit at the far end of a plan changes the action by less, and does not count
 PREVIEW_MISS, PREVIEW_MEMORY = 0.1, 0.9  # a preview comes true if it lately missed this part of the energy, or less
+BUMP_MEMORY = 0.85
 SPLICE_STEPS = 100  # after a break in the history the forecasters ring. Offsets wait so long, and fade in as long
 
 
@@ -52,9 +55,12 @@ class Stages(NamedTuple):
     budget: Budget
     ledger: Ledger
     planner: Planner
+    record: Record
+    reflex: Reflex
     per_reference: Constant  # LQR's feedforward
     bias: Array  # the part of the innovation that the channels leave out, smoothed
     residue: Array  # the part of the last offset that the paths did not explain
+    bump: Array  # what a new model changed in the action, which fades
     told: Array  # the innovation that the preview foretold for this step
     feedforward: Scratch  # for references and prices
     previewed: Scratch  # the offset for the previewed disturbance
@@ -63,6 +69,7 @@ class Stages(NamedTuple):
     offset: Scratch
     now: Scalars
     forecasting: int  # whether a forecaster makes the preview from the readings
+    lean: int
 
 
 def counters() -> Scalars:
@@ -76,7 +83,12 @@ def respond(loop: Loop, line: Stages) -> int:
     broken = sensed["faulty"] > 0
     for k in range(len(loop.action)):
         broken |= guard.failed[k] != 0
-    learning = sensed["measured"] != 0 and not broken and not now["frozen"]
+    learning = sensed["measured"] != 0 and not broken and not now["frozen"] and not _is_short_of_time(line, loop)
+    recording = len(line.record.probes) > 0 and not now["frozen"]
+    if len(line.tracker.error) > 0:
+        multiply(line.told, loop.sensing.C, line.tracker.error)
+    if recording:
+        keep(line.record, loop, line.told, guard.felt)
     _predict(line, loop, learning)
     ask(line.base, loop)
     if now["frozen"] == AS_IT_STANDS:
@@ -86,7 +98,14 @@ def respond(loop: Loop, line: Stages) -> int:
         _decide(line, loop, learning, _most_authority(line, loop))
     for k in range(len(loop.action)):
         loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)
-    return NEWS if guard.now[0]["news"] else FINE
+    due = recording and is_due(line.record, loop, guard.now[0]["alarmed"] != 0, guard.now[0]["hinted"] != 0)
+    return NEWS if guard.now[0]["news"] or due else FINE
+
+
+@kernel
+def _is_short_of_time(line: Stages, loop: Loop) -> bool:
+    """A lean controller makes up for a step of dear sensing by learning nothing from it."""
+    return bool(line.lean and loop.sensing.now[0]["strained"])
 
 
 @kernel
@@ -97,15 +116,14 @@ def _predict(line: Stages, loop: Loop, learning: bool) -> None:
         line.feedforward[k] = dot(line.per_reference[k], loop.targets)
     add_part(line.tracker, view, REFERENCE, 0, line.feedforward)
     add_part(line.tracker, view, PRICE, 0, line.feedforward)
-    motion.lead(line.motion, loop, not line.now[0]["frozen"], line.feedforward)
+    if not line.lean:
+        motion.lead(line.motion, loop, not line.now[0]["frozen"], line.feedforward)
     predict(pool, loop, line.feedforward, learning)
     for k in range(m):
         learnt[k] = pool.offsets[k, MIXTURE]
     if len(line.certified.features) > 0 and not loop.now[0]["priced"]:
         mix(line.certified, loop, learning, learnt)
     pooled, previewed = 1.0, 0.0
-    if len(line.tracker.error) > 0:
-        multiply(line.told, loop.sensing.C, line.tracker.error)
     meet_disturbance(line.tracker, view, line.previewed)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         label = pool.labels.ripe[: m if pool.now[0]["ripe"] else 0]
@@ -159,8 +177,8 @@ def _most_authority(line: Stages, loop: Loop) -> float:
     now["splice"] = 2 * SPLICE_STEPS if sensed["spliced"] else max(now["splice"] - 1, 0)
     alone = sensed["faulty"] > 0 or sensed["doubting"] != 0
     if loop.sensing.screen.vigilant:
-        weigh(line.evidence, loop, line.told, guard.now[0]["felt"] > 0)
-        alone |= reconsider(guard, line.evidence, line.ledger, loop)
+        weigh(line.evidence, loop, line.told, guard.now[0]["felt"] > 0, _is_short_of_time(line, loop))
+        alone |= reconsider(guard, line.evidence, line.ledger, loop, now["splice"] > 0)
         if guard.now[0]["runaway"] == 1:
             forget_taps(line.pool)
     return 0.0 if alone else max(1.0 - now["splice"] / SPLICE_STEPS, 0.0)
@@ -171,7 +189,9 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     """Sets the action that is wanted, and the authority."""
     now, planner, planning = line.now[0], line.planner, len(line.planner.offsets) > 0
     _blend(line, most)
-    add_scaled(line.wanted, 1.0, line.fallback.probe)
+    for k in range(len(line.wanted)):
+        line.wanted[k] += line.fallback.probe[k] + most * line.bump[k]
+        line.bump[k] = flushed(BUMP_MEMORY * line.bump[k])
     now["authority"] = most
     if planning and not planner.guarding:
         _plan(line, loop, learning)
@@ -181,7 +201,7 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     if planning and planner.guarding:
         _plan(line, loop, learning)
     if loop.driver[0]["ignored"]:
-        _imagine(line, loop, planning)
+        _imagine(line, loop, planning and not line.lean)
 
 
 @kernel

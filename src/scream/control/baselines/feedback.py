@@ -95,6 +95,7 @@ class Baseline(Controller):
     """
 
     _RESPOND = _follow_base
+    _NEEDS_NO_MODEL = True
     _REVISION = 2
     _LAGS_PATHS = False
 

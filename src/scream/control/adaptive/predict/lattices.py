@@ -89,6 +89,19 @@ def take(bank: Lattices, i: int, c: int, value: float) -> None:
 
 
 @kernel
+def next_offset(bank: Lattices, i: int, c: int, k: int) -> tuple[float, float]:
+    """Input k's offset after the next `take`: what it is for a value of 0, and its slope in that value."""
+    start, stop = bank.starts[i], bank.starts[i + 1]
+    backward, reflections, gains = bank.backward[c, start:stop], bank.reflections[c, start:], bank.gains[c, k, start:]
+    forward, intercept, slope = 0.0, 0.0, gains[0]
+    for s in range(len(backward) - 1):
+        intercept += gains[s + 1] * (backward[s] - reflections[s] * forward)
+        slope -= gains[s + 1] * reflections[s]
+        forward -= reflections[s] * backward[s]
+    return intercept, slope
+
+
+@kernel
 def fit(bank: Lattices, i: int, c: int, rescale: float) -> None:
     """Learns from the value just taken. `rescale` multiplies the weight of all earlier ones."""
     start, stop, kept = bank.starts[i], bank.starts[i + 1], bank.forgetting[i]

@@ -26,7 +26,7 @@ from scream.models.model import Model
 from scream.models.plant import Plant, sensors
 from scream.models.riccati import gramian
 
-ORDER = 8  # of each autoregression: enough for a load and three tones
+ORDER, LEAN_ORDER = 8, 2  # of each autoregression: enough for a load and three tones, or for one tone
 FITTING, FORGETTING = 0.99, 0.97  # of its coefficients, and of the misfits
 SETTLING = 12  # steps with every reading, before errors count
 RULED_OUT, DECLARED_OUT = 10.0, 1000.0  # times the model's misfit: for a default doubt, and for one of the user's
@@ -65,7 +65,7 @@ def failures(plant: Plant) -> list[Plant]:
     return [replaced(plant, B=np.where(row, gain, 1.0) * plant.B) for gain in FAILURES for row in each]
 
 
-def evidence(model: Model, worlds: Sequence[World]) -> Evidence:
+def evidence(model: Model, worlds: Sequence[World], *, lean: bool) -> Evidence:
     plants, (directions, undisturbed) = [each.plant for each in worlds] + failures(model.plant), _directions(model)
     slots = 1 + max(plant.delay for plant in plants)
     own, inputs, outputs = zip(*(_predictor(model, plant, directions, slots) for plant in plants), strict=True)
@@ -77,7 +77,7 @@ def evidence(model: Model, worlds: Sequence[World]) -> Evidence:
         directions=directions,
         bars=np.array([DECLARED_OUT if each.declared else RULED_OUT for each in worlds]),
         seen=np.zeros(predictors.shape[1]),
-        **{name: np.zeros((ORDER, lanes)) for name in ("backward", "correlations", "energies")},
+        **{name: np.zeros((LEAN_ORDER if lean else ORDER, lanes)) for name in ("backward", "correlations", "energies")},
         **{name: np.zeros(lanes) for name in ("misfits", "agreements", "errors", "delayed")},
         told=np.zeros(len(directions)),
         ratios=np.ones(len(plants)),
@@ -124,7 +124,7 @@ def _predictor(model: Model, plant: Plant, directions: Array, slots: int) -> tup
 
 
 @kernel
-def weigh(test: Evidence, loop: Loop, previewed: Array, probed: bool) -> None:
+def weigh(test: Evidence, loop: Loop, previewed: Array, probed: bool, hurried: bool) -> None:
     """Updates each plant's ratio, and which worlds are possible. `witnessed` is the least ratio where undisturbed.
 
     An action that knows the disturbance in advance hides it, and so makes a weaker plant fit better. So each plant may
@@ -133,7 +133,7 @@ def weigh(test: Evidence, loop: Loop, previewed: Array, probed: bool) -> None:
     """
     now, sensing, count = test.now[0], loop.sensing, len(test.directions)
     _predict(test, loop)
-    complete = sensing.now[0]["measured"] != 0
+    complete = sensing.now[0]["measured"] != 0 and not hurried
     for gap in sensing.gaps:
         complete &= gap == PRESENT
     now["clean"] = min(now["clean"] + 1, SETTLING) if complete else 0

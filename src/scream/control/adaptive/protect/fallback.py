@@ -37,34 +37,44 @@ class Fallback(NamedTuple):
     sizes: Constant  # of each input's probe, for a unit of cost in a step
     means: Array  # of the innovations: a loop that rings itself up swings, so a ramp is no sign of it
     probe: Array  # this step's
+    felt: Array  # the same, as far as it was applied
     failed: Indices  # for each input: SOUND, DEAD or REVERSED
     growth: Scalars
     now: Scalars
     hold: int  # steps, for which a sign is kept
+    unknown: int  # whether there is no model yet
 
 
 def fallback(model: Model, lag: float, share: float) -> Fallback:
     """A probe adds `share` to the cost."""
     (n, m), p = model.plant.B.shape, len(model.plant.y_op)
-    counts = dict.fromkeys(("trial", "felt", "asked", "runaway", "unknown", "down", "news", "hushed", "seed"), 0)
+    counts = dict.fromkeys(
+        ("trial", "felt", "alarmed", "hinted", "asked", "runaway", "down", "news", "hushed", "seed"), 0
+    )
     return Fallback(
         loudness=model.scales**2 @ model.G[:n] ** 2,
         sizes=np.sqrt(share / (m * np.diag(model.curvature))),
         means=np.zeros(p),
         probe=np.zeros(m),
+        felt=np.zeros(m),
         failed=np.zeros(m, np.int64),
         growth=scalars(peak=0.0, level=0.0, clock=0.0, rises=0.0, before=0.0, harm=0.0),
         now=scalars(**counts, usual=0.0, level=0.0),
+        unknown=int(not model.plant.known),
         hold=int(min(max(lag / 3, 1), 8)),
     )
 
 
 @kernel
-def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop) -> bool:
+def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, spliced: bool) -> bool:
     """Whether the base is to drive alone. Sets the probe, too."""
     now, paid = guard.now[0], page.now[0]["recent"]
+    if guard.unknown:
+        now["level"], now["down"] = paid, 1
+        _draw(guard, loop, page, True)
+        return True
     _watch_growth(guard, page, loop)
-    starting = loop.now[0]["steps"] < 4.0 * page.window
+    starting = loop.now[0]["steps"] < 4.0 * page.window or spliced or loop.driver[0]["ignored"] > 0
     surged = paid > SURGE * now["usual"] and not starting
     now["usual"] = flushed(now["usual"] + (paid - now["usual"]) * (1.0 if starting else CALMING) / page.window)
     failing, sound = math.inf, 1.0
@@ -78,11 +88,12 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop) -> boo
     down = _judge_actuators(guard, test, sound, conclusive or now["felt"] >= VERDICT)
     if now["trial"] > 0:
         over = sound < BETTER * failing or (now["felt"] >= VERDICT and not failing < BETTER * sound)
-        now["trial"] = 0 if over or down or now["trial"] > 4 * VERDICT else now["trial"] + 1
+        now["trial"] = 0 if over or down or starting or now["trial"] > 4 * VERDICT else now["trial"] + 1
     now["level"] = min(RISING * now["level"], max(paid, page.now[0]["plain"])) if now["trial"] > 0 else paid
-    now["asked"], now["down"] = max(now["asked"] - 1, 0), down or now["unknown"]
+    now["asked"], now["down"] = max(now["asked"] - 1, 0), down
+    now["alarmed"], now["hinted"] = surged or now["runaway"] == 1, down or sound < BETTER
     _draw(guard, loop, page, now["trial"] > 0 or now["asked"] > 0 or down)
-    return bool(now["down"] or now["runaway"] or (now["trial"] > 0 and failing < FAILED * sound))
+    return bool(down or now["runaway"] or (now["trial"] > 0 and failing < FAILED * sound))
 
 
 @kernel
@@ -93,6 +104,8 @@ def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
         felt &= abs(loop.shortfall[k]) < abs(guard.probe[k])
         felt &= loop.actuator.lowest[k] < loop.action[k] < loop.actuator.highest[k]
     now = guard.now[0]
+    for k in range(len(guard.probe)):
+        guard.felt[k] = share * guard.probe[k] if felt else 0.0
     now["felt"] = min(now["felt"] + 1, 2 * VERDICT) if felt else max(now["felt"] - 1, 0)
 
 

@@ -69,6 +69,12 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
     return [*found, *(each._replace(leeway=EDGE_LEEWAY) for each in edges if each)]
 
 
+def most_sensitive(model: Model, worlds: list[World], count: int) -> list[World]:
+    """The `count` in which an offset's aftermath costs most, or with 0 all."""
+    harms = [np.trace(each.coupling[:, model.size :]) / each.leeway for each in worlds]
+    return [worlds[i] for i in sorted(np.argsort(harms)[-count:])]
+
+
 def _last(holds: Callable[[float], bool], inside: float, outside: float) -> float:
     for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2

@@ -1,0 +1,100 @@
+"""The default controller's step in two halves. The first is a filter and a check; the whole step follows the action.
+
+`get_ready` runs after a step in which the learnt offset was applied whole, and no limit bound. `react` then takes the
+next action from that offset's linear law, if the reading is a usual one and the action is within the limits and the
+budget. Slack never falls in a step with no offset, so what the slack before the step can pay for is affordable.
+"""
+
+from scream._compile import kernel
+from scream._linalg import add_scaled, assign, dot, quadratic_form
+from scream._sparse import row_dot
+from scream.control.adaptive.plan.solver import UNNEEDED
+from scream.control.adaptive.predict import foresight
+from scream.control.adaptive.protect import budget
+from scream.control.adaptive.stages import Stages
+from scream.control.base_law import ask
+from scream.control.loop import Loop
+from scream.control.outlook import DISTURBANCE, PARTS, PRICE
+from scream.models.limits import limited
+
+
+@kernel
+def get_ready(loop: Loop, line: Stages) -> None:
+    reflex, book, size = line.reflex, line.budget, len(loop.B)
+    calm = line.now[0]["authority"] == 1.0 and line.planner.solver.now[0]["status"] == UNNEEDED
+    calm &= line.fallback.probe[0] == 0.0 and loop.sensing.now[0]["measured"] != 0 and not book.now[0]["doubted"]
+    if not (calm and reflex.possible) or len(line.certified.features) > 0:
+        return
+    for k in range(len(loop.action)):
+        line.feedforward[k] = dot(line.per_reference[k], loop.targets)
+        book.change[k] = loop.action[k] - book.reference_action[k]
+    foresight.foresee(reflex.pool, line.pool, loop, line.feedforward)
+    kept = budget.reserve(book, loop)
+    for j in range(len(reflex.room)):
+        owed = quadratic_form(book.stakes[j], book.change) + 2.0 * dot(book.change, book.slopes[j])
+        paid = quadratic_form(book.curvature, book.change) + 2.0 * dot(book.change, book.marginals[j])
+        reflex.room[j], reflex.cash[j] = (
+            book.fading * (book.slacks[j] - owed),
+            book.fading * (book.accounts[j] - paid) - kept,
+        )
+        assign(reflex.effect, book.effects[j])
+        add_scaled(reflex.effect[size : size + len(book.change)], 1.0, book.change)
+        budget.advance(book, j, reflex.effect)
+        for k in range(len(book.change)):
+            reflex.slopes[j, k] = book.cautions[j] * dot(book.couplings[j, k], reflex.effect)
+    reflex.now[0]["ready_for"] = loop.now[0]["steps"]
+
+
+@kernel
+def react(loop: Loop, line: Stages) -> bool:
+    """Sets `loop.waiting` to the action, or returns False if this step needs all of the stages first."""
+    reflex, book, limits, size = line.reflex, line.budget, loop.actuator, len(loop.B)
+    if reflex.now[0]["ready_for"] != loop.now[0]["steps"] or not _is_ordinary(loop):
+        return False
+    _peek(line, loop)
+    for k in range(len(loop.action)):
+        learnt = foresight.offset(reflex.pool, loop, k)
+        ideal = dot(line.per_reference[k], loop.targets) - dot(line.planner.gain[k], loop.sensing.point) + learnt
+        action, base = limits.rest[k] + ideal, limits.rest[k] + book.seen[size + k]
+        free = limited(limits, k, action, loop.action[k]) == action and loop.shortfall[k] == 0.0
+        if not (free and foresight.is_usual(line.pool, loop, k, learnt)):
+            return False
+        base = limited(limits, k, base, loop.action[k])
+        loop.waiting[k], book.change[k], book.seen[size + k] = action, action - base, base - limits.rest[k]
+    return bool(book.cautions[0] == 0.0 or _is_affordable(line, loop))
+
+
+@kernel
+def _is_ordinary(loop: Loop) -> bool:
+    now, sensed, view = loop.now[0], loop.sensing.now[0], loop.outlook
+    ordinary = sensed["measured"] != 0 and not (sensed["strained"] or sensed["faulty"] or loop.driver[0]["ignored"])
+    ordinary &= not (now["moving"] or now["handover_left"] or now["priced"])
+    for part in range(PARTS if view.ahead.shape[1] > 1 else 0):
+        ordinary &= view.changing[part] == 0
+    return ordinary and not (view.known[DISTURBANCE] or view.known[PRICE])
+
+
+@kernel
+def _peek(line: Stages, loop: Loop) -> None:
+    """Puts the base's action at the end of the budget's `seen`, and leaves the base as it was."""
+    base, kept = line.base, line.reflex.signals
+    assign(kept[: base.signals.shape[1]], base.signals[0])
+    assign(kept[base.signals.shape[1] :], base.asked[0])
+    ask(base, loop)
+    assign(line.budget.seen[len(loop.B) :], base.asked[0])
+    assign(base.signals[0], kept)
+    assign(base.asked[0], kept[base.signals.shape[1] :])
+
+
+@kernel
+def _is_affordable(line: Stages, loop: Loop) -> bool:
+    reflex, book, size, pull = line.reflex, line.budget, len(loop.B), 0.0
+    for i in range(size):
+        book.seen[i] = loop.sensing.point[i] - (loop.reference[i] if i < len(loop.reference) else 0.0)
+    for k in range(len(book.change)):
+        pull += 2.0 * book.change[k] * row_dot(book.joint, size + k, book.seen)
+    cost, fine = max(quadratic_form(book.curvature, book.change) + pull, 0.0), True
+    for j in range(len(reflex.room)):
+        charge = quadratic_form(book.stakes[j], book.change) + pull + 2.0 * dot(book.change, reflex.slopes[j])
+        fine &= not line.evidence.possible[j] or (max(charge, 0.0) <= reflex.room[j] and cost <= reflex.cash[j])
+    return fine

@@ -1,0 +1,1 @@
+"""Learning the plant: the slow work that runs beside the loop."""

@@ -1,0 +1,155 @@
+"""A review: whether the record refutes the plant in use, and whether it pins down a better one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from scream.control.adaptive.protect.worlds import closed_loop
+from scream.control.adaptive.review import unknown
+from scream.control.adaptive.review.belief import Belief, relative_gains
+from scream.control.adaptive.review.fitting import ITERATIONS, Fit, deviance, fitted, search
+from scream.control.adaptive.review.likelihood import Family, Form, Window, windows
+from scream.control.adaptive.review.record import LENGTH, Log
+from scream.models.model import Model
+from scream.models.plant import Plant
+from scream.models.riccati import spectral_radius
+
+LENGTHS = (130, 300, 750, LENGTH)  # of the stretches that are fitted, back from now
+REFUTED, REFINED = 55.0, 10.0  # in -2 log likelihood, beyond the price of the parameters
+CONFOUNDED, PLAIN = (
+    0.05,
+    1.0,
+)  # the same for each row: what adapting alone can feign, and what needs no probe if it does harm
+PROBED = 60  # rows with a probe, before a fit is believed
+ECHO = 6.0  # standard deviations: how much of the probe must show in the residuals
+PROBING = 600  # steps: the most that one suspicion is probed for
+SIGMAS = 2.0  # of the rivals, and of the intervals
+VAGUE = 0.5  # of an input's effect: a wider interval pins nothing down
+
+
+class Review:
+    """`model` is the one in use, and `design` makes one for another plant. Gains are compared over `steps`."""
+
+    def __init__(self, declared: Plant, model: Model, design: Callable[[Plant], Model], steps: int) -> None:
+        self.declared, self.design, self.steps = declared, design, steps
+        self.form = Form(model, None if declared.known else unknown.DELAYS)
+        self.families = self.form.families() if declared.known else unknown.families(self.form)
+
+    def __call__(self, belief: Belief, log: Log, *, hurried: bool, alarmed: int) -> Belief:
+        """Short stretches are looked at only if it is `hurried`. The loop's cost last surged at step `alarmed`."""
+        stretches = list(windows(self.form, log, LENGTHS[0 if hurried else 2 :], belief.since))
+        if not stretches:
+            return belief
+        if not belief.plant.known:
+            return self._first(belief, stretches[-1], log.stop)
+        for i, window in enumerate(stretches):
+            own, nearby = self._own(window), self._nearby(window)
+            if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
+                return self._refuted(belief, stretches[i:], log.stop, harmed=alarmed > window.start)
+        if belief.suspected and log.stop - belief.suspected >= (PROBING if belief.changes else 3 * PROBED):
+            belief = replace(belief, suspected=0)
+        if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
+            fits = sorted((self._polished(window, fit) for fit in nearby), key=lambda fit: fit.criterion)
+            return self._taking(belief, fits, belief.since)
+        return belief
+
+    def _own(self, window: Window) -> float:
+        return deviance(window, self.form.own, self.form.model.plant.delay)
+
+    def _echo(self, window: Window, fit: Fit) -> float:
+        """Whether the probe shows in the residuals, in the way that `fit` says, or that a wrong gain would."""
+        own = fitted(window, Family(self.form.own, self.families[0].basis), self.form.model.plant.delay, None, 0).score
+        residuals = [
+            window.regression(Family(parameters, fit.family.basis), delay)[0]
+            for parameters, delay in ((self.form.own, self.form.model.plant.delay), (fit.parameters, fit.delay))
+        ]
+        gap = (residuals[0] - residuals[1]).reshape(len(residuals[0]), -1) @ own.whitening
+        return window.echo(own.errors, np.column_stack([own.jacobian, gap.ravel()]))
+
+    def _nearby(self, window: Window) -> list[Fit]:
+        """A step or two of Gauss-Newton from the plant in use, the best first."""
+        delay, (first, *others) = self.form.model.plant.delay, self.families
+        if not self.declared.known:
+            first, *others = [family for family in self.families if self._start(family) is not None][:2]
+        tried = [(first, each) for each in (delay - 1, delay, delay + 1) if each in self.form.delays]
+        fits = [
+            fitted(window, family, each, self._start(family), 2)
+            for family, each in tried + [(each, delay) for each in others]
+        ]
+        return sorted(fits, key=lambda fit: fit.criterion)
+
+    def _start(self, family: Family) -> np.ndarray | None:
+        """The plant in use, if it is in the family."""
+        found = np.linalg.lstsq(family.basis, self.form.own - family.centre)[0]
+        return (
+            found if np.allclose(family.centre + family.basis @ found, self.form.own, rtol=1e-9, atol=1e-12) else None
+        )
+
+    def _polished(self, window: Window, fit: Fit) -> Fit:
+        return fitted(window, fit.family, fit.delay, fit.coordinates, ITERATIONS)
+
+    def _first(self, belief: Belief, window: Window, now: int) -> Belief:
+        belief = replace(belief, suspected=now)
+        if window.probed < PROBED and window.rows < LENGTHS[2] // 2:
+            return belief
+        return self._taking(belief, search(window, self.families), 0)
+
+    def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool) -> Belief:
+        """The plant has changed where a fit to the longer stretch no longer explains the shorter one."""
+        window, fits = stretches[0], search(stretches[0], self.families)
+        for longer in stretches[1:]:
+            others = sorted((self._polished(longer, fit) for fit in _distinct(fits)), key=lambda fit: fit.criterion)
+            if deviance(window, others[0].parameters, others[0].delay) - fits[0].criterion > REFINED:
+                break
+            window, fits = longer, others
+        misfit, whole = (
+            (self._own(window) - fits[0].criterion) / window.rows,
+            window is stretches[-1] and belief.changes,
+        )
+        if (harmed and misfit > PLAIN) or any(self._echo(each, fits[0]) > ECHO for each in {stretches[0], window}):
+            found = self._taking(belief, fits, belief.since if whole else window.start)
+            if found.plant is not belief.plant:
+                return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
+            belief = found
+        if belief.suspected and now - belief.suspected > PROBING:
+            return replace(belief, suspected=0, innocent=min(2 * misfit, PLAIN))
+        return replace(belief, suspected=belief.suspected or now)
+
+    def _taking(self, belief: Belief, fits: Sequence[Fit], since: int) -> Belief:
+        """The best fit, if the data pin it down: its own design must hold every plant that they allow."""
+        best = fits[0]
+        plant = self._plant(best.parameters, best.delay)
+        around = [
+            self._plant(best.parameters + sign * SIGMAS * axis, best.delay) for axis in best.spread for sign in (1, -1)
+        ]
+        if self.declared.known:
+            belief = replace(belief, gains=self._intervals(plant, around, self.declared))
+        if any(high - low > 2 * VAGUE for low, high in self._intervals(plant, around, plant)):
+            return belief
+        late = [fit for fit in _distinct(fits) if fit.delay != best.delay and fit.criterion < best.criterion + REFINED]
+        allowed, model = around + [self._plant(fit.parameters, fit.delay) for fit in late], self.design(plant)
+        radii = [spectral_radius(closed_loop(model, None, each)) for each in allowed]
+        if max(radii) >= 1:
+            return belief
+        return belief.taking(plant, [allowed[i] for i in np.argsort(radii)[-2:]], since)
+
+    def _plant(self, parameters: np.ndarray, delay: int) -> Plant:
+        plant = self.form.plant(parameters, delay)
+        return plant if self.declared.known else unknown.with_inputs(plant, plant.A, plant.B, delay)
+
+    def _intervals(self, plant: Plant, around: Sequence[Plant], other: Plant) -> tuple[tuple[float, float], ...]:
+        middle, *ends = (relative_gains(each.A, each.B, other, self.steps) for each in (plant, *around))
+        width = np.sqrt(np.square(ends - middle).sum(axis=0) / 2)
+        return tuple(zip((middle - width).tolist(), (middle + width).tolist(), strict=True))
+
+
+def _distinct(fits: Sequence[Fit]) -> Iterator[Fit]:
+    """The best fit of each family and delay, among the best few."""
+    seen: set[tuple[int, int]] = set()
+    for fit in fits:
+        if (key := (id(fit.family), fit.delay)) not in seen and (
+            len(seen) < 3 or all(key[0] != each for each, _ in seen)
+        ):
+            seen.add(key)
+            yield fit

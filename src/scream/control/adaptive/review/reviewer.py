@@ -1,0 +1,105 @@
+"""Runs the reviews beside the loop, and builds the stages for a plant that they find.
+
+A review that begins after one step takes effect `LATENCY` steps later, so that a simulation repeats exactly.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scream._compile import bind
+from scream.control import loop
+from scream.control.adaptive.assembly import Blueprint, Built
+from scream.control.adaptive.review import record
+from scream.control.adaptive.review.belief import Belief
+from scream.control.adaptive.review.beside import beside
+from scream.control.adaptive.review.judging import Review
+from scream.control.adaptive.review.record import LENGTH, PERIOD, Log
+from scream.control.adaptive.review.replay import replay, take_over_from
+from scream.control.adaptive.stages import Stages, respond
+from scream.models.plant import Plant
+
+LATENCY, PUT_OFF = 20, 5  # steps
+CALM = (3, 1500)  # while nothing is suspected, reviews are this part of the plant's age apart, and at most this far
+CONFIRMED = 1e6  # times the model's misfit: with every doubt so far off, there is nothing to look for
+REPLAY_LEAD = 100  # steps from before the change, for the filters and the effects to settle
+
+
+class Finding(NamedTuple):
+    belief: Belief
+    built: Built | None = None  # for a new plant, run up to the step at which the review began
+
+
+class Reviewer:
+    """For one design. It holds nothing that a copy or a checkpoint needs: a lost review is simply made again."""
+
+    def __init__(self, blueprint: Blueprint, plant: Plant, line: Stages) -> None:
+        self.blueprint, self.plant, self.line = blueprint, plant, line
+        self._pending: Future[Finding] | None = None
+
+    @cached_property
+    def _review(self) -> Review:
+        design, steps = self.blueprint.model, round(self.line.ledger.window / 2)
+        return Review(self.blueprint.plant, design(self.plant), design, steps)
+
+    def tend(self, belief: Belief, steps: int, *, wait: bool) -> Finding | None:
+        """Call it when the record is due. It begins a review, or ends one."""
+        now, test = self.line.record.now, self.line.evidence
+        if not now["begun"][0]:
+            doubts = test.ratios[1 : len(test.possible)]
+            if len(doubts) and doubts.min() > CONFIRMED and not belief.suspected:
+                self.schedule(belief, steps)
+                return None
+            now["begun"], now["due"] = steps, steps + LATENCY
+            now["hurried"] = now["hurried"][0] or belief.suspected > 0
+            self._pending = None
+        if self._pending is None:
+            log, hurried = record.log(self.line.record, int(now["begun"][0]), LENGTH - PERIOD), bool(now["hurried"][0])
+            self._pending = beside(partial(self._find, belief, log, hurried, int(now["alarmed"][0])))
+        if steps < now["due"][0]:
+            return None
+        if not wait and not self._pending.done():
+            now["due"] = steps + PUT_OFF
+            return None
+        finding, self._pending = self._pending.result(), None
+        return finding if steps - now["begun"][0] < LENGTH else Finding(belief)
+
+    def schedule(self, belief: Belief, steps: int) -> None:
+        now, calm = self.line.record.now, min((steps - belief.since) // CALM[0], CALM[1])
+        wait = PERIOD - LATENCY if belief.suspected or not belief.plant.known else max(calm, 2 * PERIOD)
+        now["patience"] = min(now["patience"][0] * (1 + now["hurried"][0]), CALM[1])
+        now["due"], now["reviewed"], now["begun"], now["hurried"] = steps + wait, steps - LATENCY, 0, 0
+        self.line.fallback.now["asked"] = (wait + 2 * LATENCY) * (belief.suspected > 0)
+
+    def _find(self, belief: Belief, log: Log, hurried: bool, alarmed: int) -> Finding:
+        try:
+            with np.errstate(all="ignore"):
+                found = self._review(belief, log, hurried=hurried, alarmed=alarmed)
+                if found.plant is belief.plant:
+                    return Finding(found)
+                built = self.blueprint.learnt(found)
+        except ValueError:  # a fit for which no controller can be designed is not one to act on
+            return Finding(belief)
+        if not built.base_holds and not belief.plant.known:  # the base is seen to hold the plant
+            return Finding(replace(belief, suspected=found.suspected))
+        first = max(found.since - REPLAY_LEAD, log.stop - len(log.probes))
+        built.line.record.now["first"], built.line.budget.plain_actions[:] = first, built.loop.actuator.rest
+        possible = built.line.evidence.possible.copy()
+        replay(built.loop, stepper(built), log, first, log.stop)
+        built.line.evidence.possible[:] &= possible  # the steps before the change refute this plant
+        return Finding(found, built)
+
+
+def stepper(built: Built) -> Callable[..., Any]:
+    return bind(loop.step, built.loop, bind(respond, built.loop, built.line), np.zeros(0))
+
+
+def catch_up(built: Built, frame: loop.Loop, line: Stages) -> None:
+    """Runs the new stages through the steps that were taken meanwhile, and makes them ready to drive."""
+    first, stop = int(line.record.now["begun"][0]), int(frame.now["steps"][0])
+    replay(built.loop, stepper(built), record.log(line.record, stop, stop - first), first, stop)
+    take_over_from((frame, line), (built.loop, built.line))
