@@ -73,7 +73,16 @@ def test_the_interval_holds_the_true_saving(randomised):
         assert design.randomised == randomised
         found.append(evidence.contrast(errors**2, design))
     assert 0.92 <= np.mean([each.least <= truth <= each.most for each in found]) <= 0.99
-    assert np.median([each.most / each.least for each in found]) < 2.2
+    assert np.median([each.most - each.least for each in found]) < truth
+
+
+def test_one_bad_block_does_not_hide_a_clear_saving():
+    t = np.arange(1000)
+    ours = t // 100 % 2 == 0
+    errors = np.where(ours, np.where(t < 100, 0.5, 0.01), 1.0)
+    found = evidence.contrast(errors**2, evidence.design(history(errors, ours, t // 100)))
+    margin = stats.t.ppf(0.975, 4) * stats.sem([0.25, *[1e-4] * 4])
+    assert found == pytest.approx((0.05008, 1, 0, 0.05008 + margin))
 
 
 def test_watching_then_a_trial_then_the_report(process, cli):

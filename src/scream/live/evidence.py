@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from scream._checks import Array
 from scream.files.problem import Scenario
 from scream.models import limits
-from scream.models.actuators import reversals
+from scream.models.actuators import mechanics, reversals, wear
 from scream.models.costs import move_weights, values_at
 from scream.models.plant import sensors
 
@@ -106,7 +106,7 @@ def _settled(history: History, arms: NDArray[Any], blocks: NDArray[Any]) -> NDAr
 
 
 def contrast(values: Array, plan: Design) -> Contrast:
-    """The interval is Student's, on the jackknife of the ratio's logarithm, which leaves out one group at a time."""
+    """The interval is Student's, on the jackknife of the ratio, which leaves out one group at a time."""
     sums, counts = np.zeros((2, 2, plan.size))
     for i, arm in enumerate((OURS, BASE)):
         rows = (plan.arms == arm) & ~np.isnan(values)
@@ -115,12 +115,12 @@ def contrast(values: Array, plan: Design) -> Contrast:
     groups = int(counts.all(axis=0).sum())
     with np.errstate(all="ignore"):
         ours, base = (sums.sum(axis=1) / counts.sum(axis=1)).tolist()
-        rest = np.log((sums.sum(axis=1)[:, None] - sums) / (counts.sum(axis=1)[:, None] - counts))
-        spread = math.sqrt(plan.size - 1) * float(np.std(rest[0] - rest[1]))
-    if groups < FEWEST_GROUPS or not math.isfinite(spread):
+        rest = (sums.sum(axis=1)[:, None] - sums) / (counts.sum(axis=1)[:, None] - counts)
+        spread = math.sqrt(plan.size - 1) * float(np.std(rest[0] / rest[1]))
+    if groups < FEWEST_GROUPS or not base > 0 or not math.isfinite(spread):
         return Contrast(ours, base, math.nan, math.nan)
-    factor = math.exp(min(float(stdtrit(groups - 1, (1 + CONFIDENCE) / 2)) * spread, 100.0))
-    return Contrast(ours, base, ours / base / factor, ours / base * factor)
+    margin = float(stdtrit(groups - 1, (1 + CONFIDENCE) / 2)) * spread
+    return Contrast(ours, base, max(ours / base - margin, 0.0 if ours >= 0 else -math.inf), ours / base + margin)
 
 
 def moves(history: History) -> Array:
@@ -134,7 +134,8 @@ def costs(history: History, scenario: Scenario | None) -> Array:
         return np.asarray((history.errors**2).sum(axis=1))
     plant, cost, moved = scenario.plant, scenario.cost, moves(history)
     points = np.hstack([history.errors @ np.linalg.pinv(sensors(plant)).T, history.actions - plant.u_op])
-    paid = values_at(cost, points, len(plant.A)) + (moved @ move_weights(cost, len(plant.inputs)) * moved).sum(axis=1)
+    prices = mechanics(plant, limits.actuator(plant, scenario.options), scenario.actuators)
+    paid = wear(prices, moved) + values_at(cost, points, len(plant.A)) + (moved @ move_weights(cost, len(plant.inputs)) * moved).sum(axis=1)
     band = limits.bands(plant, scenario.soft_limits)[plant.C is not None]
     return np.asarray(paid + (history.readings - np.clip(history.readings, *band[:2])) ** 2 @ band.weights)
 

@@ -25,6 +25,7 @@ _POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 
 def summary(loop: RunningLoop) -> dict[str, Any]:
     pilot, health, plant = loop.pilot, loop.health, loop.plan.scenario.plant
     row = pilot.trend[-1] if pilot.trend else None
+    late = ["steps are late"] * (pilot.steps - pilot.last_late < 20)
     signals = {
         "readings": (plant.outputs, row.readings if row else ()),
         "setpoints": (plant.outputs, row.setpoints if row else ()),
@@ -38,7 +39,7 @@ def summary(loop: RunningLoop) -> dict[str, Any]:
         "missing": pilot.missing,
         "saving": health.saving,
         "authority": health.authority,
-        "troubles": [*loop.events.troubles.copy().values(), *health.suspected],
+        "troubles": [*loop.events.troubles.copy().values(), *late, *health.suspected],
     } | {kind: dict(zip(names, _numbers(values), strict=False)) for kind, (names, values) in signals.items()}
 
 

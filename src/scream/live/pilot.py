@@ -46,6 +46,7 @@ class Pilot:
         self._ranges = list(zip(self._lowest.tolist(), self._highest.tolist(), strict=True))
         self._tolerance = ASTRAY * (self._highest - self._lowest)
         self.steps = self.late = self.missing = self.commands = 0
+        self.last_late = -math.inf  # the step
         self.trend: collections.deque[Row] = collections.deque(maxlen=TREND)
         self.row: Row | None = None  # of the period that is running
         self._sound = self._blind = self._astray = 0
@@ -98,7 +99,7 @@ class Pilot:
     def skip(self, steps: int) -> None:
         """Lets the controller's time pass, for periods in which the runner did not get to run."""
         self.finish_row()
-        self.late, self._unsent = self.late + steps, self._unsent + steps
+        self.late, self.last_late, self._unsent = self.late + steps, self.steps, self._unsent + steps
         self.events.tell("late", f"the runner was held up, and missed {steps:,} of its steps")
         for _ in range(min(steps, 100)):
             self._note(sound=False)
@@ -178,7 +179,7 @@ class Pilot:
         return proposed
 
     def _was_late(self, message: str) -> None:
-        self.late += 1
+        self.late, self.last_late = self.late + 1, self.steps
         self.events.tell("late", message)
 
     def _announce(self, status: str) -> None:

@@ -64,7 +64,7 @@ class Report:
             return f"The base has no {what} in this record to compare with. Run with --drive --alternate."
         words = f"The {what} was {abs(1 - cost.ratio):.1%} {'lower' if cost.ratio <= 1 else 'higher'} than the base's"
         if math.isnan(cost.least):
-            return f"{words}, in too few samples for an interval."
+            return f"{words}, but the record is too short or too uneven for an interval."
         words += f": a saving of {1 - cost.most:.1%} to {1 - cost.least:.1%}, with {CONFIDENCE:.0%} confidence"
         if self.design.randomised:
             words += f", from {self.design.size:,} pairs of randomised blocks."

@@ -6,6 +6,8 @@ import numpy as np
 
 from scream._stateful import Described, options_of
 from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.controller import frame_of
+from scream.control.loop import AFTER_A_PAUSE
 from scream.errors import collecting
 from scream.files.atomic import check_target
 from scream.files.checkpoints import load
@@ -41,6 +43,7 @@ def _resumed(plan: LoopPlan, wanted: dict[str, Any], events: Events) -> AutoScre
         except ValueError as error:
             raise ValueError(f"{plan.checkpoint} does not fit the scenario: {error}. {remedy}") from None
         events.tell("settings-changed", f"the scenario has a new {', '.join(changes)}; what was learnt is kept")
+    frame_of(controller).now["resumed"] = AFTER_A_PAUSE  # however little the first sample differs
     return controller
 
 
