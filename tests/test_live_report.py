@@ -144,6 +144,7 @@ def test_a_historians_export(cli):
     table["TIC101.PV"] = [f"{value:.1f}".replace(".", ",") for value in 80 + np.where(ours, 0.5, 2) * (-1.0) ** t]
     table["TIC101.SP"], table["TIC101.OP"] = 80, 50 + np.where(ours, 3, 2) * (t // 2 % 2)
     table["TIC101.MODE"] = np.where(ours, "ROUT", np.where(t < 100, "MAN", "AUTO"))
+    table.loc[1200:1300, "TIC101.MODE"] = "Rout"
     table.loc[1500:1510, "TIC101.PV"] = "I/O Timeout"
     table.drop(range(600, 650)).to_csv("export.csv", sep=";", index=False)
     found = reported(cli, "export.csv", *EXPORT, "--setpoints", "TIC101.SP", "--base", "AUTO")

@@ -135,7 +135,11 @@ def costs(history: History, scenario: Scenario | None) -> Array:
     plant, cost, moved = scenario.plant, scenario.cost, moves(history)
     points = np.hstack([history.errors @ np.linalg.pinv(sensors(plant)).T, history.actions - plant.u_op])
     prices = mechanics(plant, limits.actuator(plant, scenario.options), scenario.actuators)
-    paid = wear(prices, moved) + values_at(cost, points, len(plant.A)) + (moved @ move_weights(cost, len(plant.inputs)) * moved).sum(axis=1)
+    paid = (
+        wear(prices, moved)
+        + values_at(cost, points, len(plant.A))
+        + (moved @ move_weights(cost, len(plant.inputs)) * moved).sum(axis=1)
+    )
     band = limits.bands(plant, scenario.soft_limits)[plant.C is not None]
     return np.asarray(paid + (history.readings - np.clip(history.readings, *band[:2])) ** 2 @ band.weights)
 

@@ -54,10 +54,12 @@ def read_export(path: Path, layout: Layout, reading: Reading) -> History:
         raise ValueError(
             f"--setpoints has {setpoints.shape[1]}; expected one for each of: {', '.join(readings.columns)}"
         )
-    modes = table.labels(layout.mode, gaps=True).to_numpy(object)
+    codes, spelt = pd.factorize(table.labels(layout.mode, gaps=True))
+    first = {fold(each): each for each in reversed(spelt)}
+    modes = np.array([first[fold(each)] for each in spelt], object)[codes]
     for flag, words in (("--ours", layout.ours), ("--base", layout.base)):
         if words and not _among(modes, words).any():
-            found = ", ".join(map(str, pd.unique(modes)[:10]))
+            found = ", ".join(map(str, pd.unique(modes)[:10])) or "only empty cells"
             raise ValueError(f"{flag} {','.join(words)}: {path} has no such {layout.mode}; it has {found}")
     arms, blocks = _arms(modes, layout.ours, layout.base), np.full(len(modes), math.nan)
     return _history(np.asarray(table.times("s")), modes, arms, blocks, readings, setpoints, actions)
