@@ -46,6 +46,7 @@ def side_by_side(header, *channels):
 QUIET = {
     "R": '"t" "u" "y"\n' + lines('"{n}" {t} {u} {y}'),
     "R, with commas": '"t","u","y"\n' + lines('"{n}",{t},{u},{y}'),
+    "R, with trailing separators": '"t","u","y",\n' + lines('"{n}",{t},{u},{y},'),
     "R, with named rows": "t\tu\ty\n" + lines("run{n}\t{t}\t{u}\t{y}"),
     "R, some rows of a frame": '"t";"u";"y"\n' + lines('"{n}7";{t};{u};{y}'),
     "dashes": "t u y\n--- --- ---\n" + lines("{t} {u} {y}"),

@@ -101,6 +101,7 @@ DOUBTS = {  # what is read, but with a warning
     "a fence": ("t,d\n0,1\n1,2\n```\n", D + "; interpolate = true", [1, 2], "row 4 is left out"),
     "pandas' header": ("0,1\n0.5,2\n", "columns = [2]", [1, 2], "header or data"),
     "long form": ("t,tag,d\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", D, [1, 2, 3, 4], "long form.*'tag'"),
+    "date serials": ("t,d\n45000.5,1\n45001.5,2\n", D + '; time = "t"', [1, 2], "spreadsheet's dates"),
     "another speed": ("NPTS= 2, DT= .5 SEC\n1 2\n", "", [1, 2], "2 Hz"),
 }
 

@@ -130,6 +130,14 @@ def test_a_valve_that_sticks_is_measured_and_the_plant_behind_it_is_fitted(dead_
     assert (gain, "stiction" in said) == (pytest.approx(0.2, rel=0.03), bool(dead_band or stiction))
 
 
+def test_the_scenario_declares_the_valve(cli):
+    pd.DataFrame(dict(zip(("valve [%]", "y"), under_pi(0, 2), strict=True))).to_csv("r.csv")
+    said = json.loads(cli("identify", "r.csv", "--inputs", "valve [%]", "--outputs", "y", "--json")[1])
+    (valve,) = scream.load_scenario("r.toml").actuators
+    assert valve.stiction == pytest.approx(said["stiction"]["valve [%]"], abs=0.01)
+    assert valve.stiction == pytest.approx(2, abs=0.2)
+
+
 def test_a_record_with_gaps_and_modes(cli):
     """In local, a hand at the valve overrides the logged command."""
     mode = np.select([ROWS < 350, ROWS < 500], ["Auto", "local"], "drive")

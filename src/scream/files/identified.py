@@ -62,6 +62,9 @@ def write_identified(
         *_table("[disturbance]", {"file": residual.name, "columns": plant.disturbances}),
         *_table("[plant]", {"time": "discrete", "time_unit": time_unit} | _attributes(plant, keys)),
     ]
+    for name, band, slip in zip(plant.inputs, model.dead_band, model.stiction, strict=True):
+        sizes = {"dead_band": float(f"{band:.3g}"), "stiction": float(f"{slip:.3g}")}
+        lines += _table(f"[actuators.{_toml(name)}]", sizes, "As the log shows the valve.") if band or slip else []
     lines += _table("# [doubt]", {"# gain": [0.7, 1.4]}, _DOUBT_ADVICE)
     for other in model.possible_plants:
         lines += _table("[[possible_plants]]", _attributes(other, ("delay", "A", "B")), _POSSIBLE_ADVICE)

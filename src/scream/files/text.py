@@ -68,7 +68,7 @@ def delimited_cells(source: Source, top: list[str], lines: int) -> Cells:
     rows, found = tops[separator], layouts[separator]
     found = found._replace(first=(first := next((i for i in range(found.first, len(rows)) if rows[i]), found.first)))
     header = layout.header_names(source, rows, found)
-    if header and _has_row_names(source, rows[first:], "".join(top[first:]).strip(), len(header), separator):
+    if header and _has_row_names(source, rows[first:], "".join(top[first:]).strip(), header, separator):
         header = ["", *header]
     return Cells(parse(source, rows, found, header, separator, lines), splitting)
 
@@ -142,14 +142,15 @@ def _splits(separator: str, rows: Sequence[Row], found: Layout, lines: Sequence[
     return most and not (separator == "," and is_odd and all(map(_DECIMAL_COMMAS.fullmatch, samples.values())))
 
 
-def _has_row_names(source: Source, rows: Sequence[Row], text: str, width: int, separator: str) -> bool:
+def _has_row_names(source: Source, rows: Sequence[Row], text: str, header: Row, separator: str) -> bool:
     """Whether each row starts with a name of its own that the header leaves out, as R's write.table has it."""
-    rows = [row for row in rows if row and kind(row[-1]) != "word"][: layout.BODY] or rows[:1]
-    leads = list(dict.fromkeys(row[0] for row in rows if len(row) == width + 1 and row[-1].strip()))
+    rows = [row for row in rows if "".join(row).strip() and kind(row[-1]) != "word"][: layout.BODY] or rows[:1]
+    is_quoted, last = re.match(r'"\d+".*[,;\s][-.\d]', text), -1 if header[-1] else -2  # before a trailing separator
+    leads = [*dict.fromkeys(row[0] for row in rows if len(row) == len(header) + 1 and (is_quoted or row[last].strip()))]
     if not leads or len(leads) < len(rows):
         return False
-    if kind(leads[0]) == "word" or (text[0] == '"' and f'"{rows[0][1]}"' not in text[len(leads[0]) + 2 :][:99]):
+    if kind(leads[0]) == "word" or is_quoted:
         return True
-    if counts := separator != "," and leads == [str(i + 1) for i in range(len(leads))]:
+    if counts := (separator != "," or "." in text) and leads == [str(i + 1) for i in range(len(leads))]:
         source.warn("the header is a cell short, so the first column is taken for R's row numbers")
     return counts

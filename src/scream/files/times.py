@@ -32,6 +32,8 @@ def elapsed(source: Source, stamps: Series, separator: str | None) -> Elapsed:
     """Numbers, dates, times of day or durations, since the first of them."""
     if source.reading.time_format is None and numerals.is_numeric(stamps):
         (counts,), whole = numerals.parsed(source, [stamps], separator), stamps.to_numpy()
+        if not source.reading.time_unit and 3e4 < counts[0] < 6e4 and (counts != counts.round()).any():
+            source.warn('it may hold a spreadsheet\'s dates; `time_unit="d"`, or whichever is right', stamps.name)
         if whole.dtype.kind == "O" and counts[0] > 2**53:  # nanoseconds have more digits than a float
             with contextlib.suppress(ValueError, OverflowError):
                 whole = as_text(stamps).to_numpy(object).astype(np.uint64)
