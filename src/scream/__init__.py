@@ -28,6 +28,7 @@ _MODULES = {
     "learning.scream": ("Ader", "Scream"),
     "control.adaptive.controller": ("AutoScreamControl",),
     "control.baselines.feedback": ("LQR", "Baseline", "DisturbanceObserver"),
+    "control.adaptive.review.learnt": ("Learnt",),
     "control.adaptive.health": ("Health",),
     "control.baselines.mpc": ("OffsetFreeMPC",),
     "control.baselines.fxlms": ("FilteredXLMS",),

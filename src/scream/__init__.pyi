@@ -9,6 +9,7 @@ from scream.analysis.regret import path_length as path_length
 from scream.analysis.regret import policy_regret as policy_regret
 from scream.control.adaptive.controller import AutoScreamControl as AutoScreamControl
 from scream.control.adaptive.health import Health as Health
+from scream.control.adaptive.review.learnt import Learnt as Learnt
 from scream.control.baselines.bandit import BanditGPC as BanditGPC
 from scream.control.baselines.feedback import LQR as LQR
 from scream.control.baselines.feedback import Baseline as Baseline

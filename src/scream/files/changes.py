@@ -50,8 +50,9 @@ def true_plant(plants: Plants, first: Written, changes: Sequence[tuple[ChangeSec
         check_alike(held[0], plant, start)
     if plants.form != MATRICES:
         stages = list(held.values())
-        for start, before, after in zip(starts[1:], stages, stages[1:], strict=False):
-            held[start - 1] = _leading_into(before, after)
+        for i, start in enumerate(starts[1:]):
+            if {written[i].form, written[i + 1].form} != {MATRICES}:
+                held[start - 1] = _leading_into(stages[i], stages[i + 1])
     return VaryingPlant([held[t] for t in sorted(held)], sorted(held)) if len(held) > 1 else held[0]
 
 

@@ -13,10 +13,11 @@ from scream.files import arrays
 from scream.files.schema import DynamicsSection, OtherPlantSection, PlantSection
 from scream.files.signal_schema import Recording
 from scream.files.signals import recorded
-from scream.models.plant import Plant
+from scream.models.plant import Plant, sensors
 from scream.simulation.closed_loop import check_match
 
 MATRICES, TRANSFER, RESPONSE = "matrices", "a transfer function", "an impulse response"
+UNKNOWN = "unknown"
 _FORMS = {
     MATRICES: ("file", *"ABECD"),
     TRANSFER: ("numerator", "denominator", "dead_time"),
@@ -50,6 +51,10 @@ class Plants:
         if spec.dt is None and spec.time == "continuous":
             raise ValueError("dt is missing; a continuous plant needs its sampling period")
         self._spec, self._folder, self.form = spec, folder, form(spec) or MATRICES
+        if spec.unknown:
+            if given := spec.model_fields_set & {*DynamicsSection.model_fields, *_OF_DISTURBANCES}:
+                raise ValueError(f"an unknown plant has no {min(given)}; what is simulated goes in [true_plant]")
+            self.form = UNKNOWN
         if self.form != MATRICES and (given := spec.model_fields_set & set(_OF_STATES)):
             raise ValueError(f"{min(given)} is about states, and {self.form} has none of yours; use y_op and outputs")
         self._parts = self._read(spec)
@@ -86,7 +91,7 @@ class Plants:
         """Its first states are the model's, since those are what a cost weighs."""
         true, model = self._other(spec, simulated=True), self.model
         if self.form != MATRICES and len(true.y_op) == len(model.y_op):
-            true = _with_readout(true, model)
+            true = with_readout(true, model)
         elif spec.form != self.form:
             raise ValueError(f"it is {spec.form}, but the cost may weigh the states of [plant]; give it as matrices")
         try:
@@ -100,7 +105,11 @@ class Plants:
 
     def _other(self, spec: Written, *, simulated: bool) -> Plant:
         kind, own, options = spec.form, spec.own, self._own()
+        if kind == UNKNOWN:
+            raise ValueError("[plant] is unknown, so this needs matrices, a transfer function or an impulse response")
         parts = (self._parts if kind == self.form else {}) | own
+        if kind == MATRICES != self.form and "C" not in parts and "A" in parts:
+            parts["C"] = np.eye(len(_checks.square("A", parts["A"])))
         if kind == self.form == MATRICES:
             n, size = (len(_checks.square("A", each["A"])) for each in (self._parts, parts))
             if "E" not in parts or not (simulated or "E" in own):
@@ -141,6 +150,10 @@ class Plants:
 
     def _make(self, kind: str, parts: dict[str, Any], delay: int, options: dict[str, Any]) -> Plant:
         continuous, options = self._spec.time == "continuous", options | {"dt": self._spec.dt or 1.0}
+        if kind == UNKNOWN:
+            return Plant.unknown(**options)
+        if self._spec.time is None:
+            raise ValueError('plant.time is missing, so add it: "discrete" or "continuous"')
         for name in {MATRICES: "AB", TRANSFER: ("numerator", "denominator")}.get(kind, ()):
             if name not in parts:
                 stored = ", or give a .mat or .npz file that holds it" * (kind == MATRICES)
@@ -186,20 +199,21 @@ def _matrices(spec: DynamicsSection, folder: Path) -> dict[str, Any]:
     return found
 
 
-def _with_readout(true: Plant, model: Plant) -> Plant:
+def with_readout(true: Plant, model: Plant) -> Plant:
     """The same system in states that the model's C reads rightly, so that a cost on outputs sees the true ones."""
-    assert true.C is not None
     assert model.C is not None
     size = max(len(true.A), len(model.A))
     spare = size - len(true.A)
-    own, wanted = (np.pad(C, ((0, 0), (0, size - C.shape[1]))) for C in (true.C, model.C))
+    own, wanted = (np.pad(C, ((0, 0), (0, size - C.shape[1]))) for C in (sensors(true), model.C))
     if min(np.linalg.matrix_rank(own), np.linalg.matrix_rank(wanted)) < len(own):
         raise ValueError("one output is a blend of the others, here or in [plant]; leave it out")
     A, (B, E) = np.pad(true.A, (0, spare)), (np.pad(each, ((0, spare), (0, 0))) for each in (true.B, true.E))
     if not np.array_equal(own, wanted):
         change = np.linalg.solve(*(np.vstack([C, np.linalg.norm(C, 2) * null_space(C).T]) for C in (wanted, own)))
         A, B, E = change @ A @ np.linalg.inv(change), change @ B, change @ E
-    return replaced(true, A=A, B=B, E=E, C=wanted, x_op=np.pad(model.x_op, (0, size - len(model.A))), states=None)
+    return replaced(
+        true, A=A, B=B, E=E, C=wanted, y_op=true.y_op, x_op=np.pad(model.x_op, (0, size - len(model.A))), states=None
+    )
 
 
 def _in_order(true: Plant, model: Plant) -> Plant:

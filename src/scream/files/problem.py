@@ -3,7 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -12,7 +13,9 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
+from scream._stateful import replaced
 from scream.control.adaptive.controller import AutoScreamControl
+from scream.files.plants import with_readout
 from scream.files.signals import Noise, Signal
 from scream.models import limits
 from scream.models.actuators import Actuators
@@ -21,10 +24,12 @@ from scream.models.laws import Base
 from scream.models.plant import Plant
 from scream.models.preview import BOUNDS, Preview
 from scream.simulation.account import Account, account
+from scream.simulation.closed_loop import check_match
 from scream.simulation.runs import Simulation, simulate
-from scream.simulation.varying import in_time
+from scream.simulation.varying import each_changed, in_time, stages
 
-DEFAULT_BUDGET: float = inspect.signature(AutoScreamControl).parameters["budget"].default
+_DEFAULTS = inspect.signature(AutoScreamControl).parameters
+DEFAULT_BUDGET: float = _DEFAULTS["budget"].default
 
 
 class Options(TypedDict, total=False):
@@ -98,6 +103,8 @@ class Scenario:
     possible_plants: tuple[Plant, ...] | None = None
     base: Base | None = None
     costs: Sequence[Cost] | None = None
+    learn_plant: bool = _DEFAULTS["learn_plant"].default
+    probing: float = _DEFAULTS["probing"].default
     actuators: Actuators = None
     true_actuators: Actuators = None
     warnings: tuple[str, ...] = ()  # about the files
@@ -110,6 +117,11 @@ class Scenario:
         if not isinstance(self.true_plant, Plant | None):  # it is asked once, so that all meet the same plants
             steps = _checks.rows("disturbance", self.disturbance)
             object.__setattr__(self, "true_plant", in_time("true_plant", self.true_plant, steps))
+        if self.true_plant is not None and not self.plant.known:  # the cost, on the stand-in's states, must see it
+            check_match(self.true_plant, self.plant)
+            object.__setattr__(
+                self, "true_plant", each_changed(self.true_plant, partial(with_readout, model=self.plant))
+            )
         if self.preview is not None and not self.lookahead:
             raise ValueError("a preview needs lookahead, the number of steps that controllers see of it")
 
@@ -179,6 +191,8 @@ def keywords_for(kind: Callable[..., Any], scenario: Scenario, changes: dict[str
         "budget": scenario.budget,
         "possible_plants": scenario.possible_plants,
         "base": scenario.base,
+        "learn_plant": scenario.learn_plant,
+        "probing": scenario.probing,
         "actuators": scenario.actuators,
     }
     parameters = inspect.signature(kind).parameters
@@ -201,6 +215,26 @@ def with_preview(fields: dict[str, Any]) -> dict[str, Any]:
 def state_weights(scenario: Scenario) -> Array:
     """Q, or for a convex cost that of the quadratic that stands in for it."""
     return nominal_cost(scenario.cost, *scenario.plant.B.shape).Q
+
+
+def told_the_plant(scenario: Scenario) -> Scenario:
+    """For a controller that needs a model: if the plant is unknown, it is given the true one of step 0."""
+    if scenario.plant.known or scenario.true_plant is None:
+        return scenario
+    true = stages(scenario.true_plant, 0)[0][0]
+    cost, *each = widened([scenario.cost, *(scenario.costs or ())], len(true.A))
+    return replace(scenario, plant=true, cost=cost, costs=each or None)
+
+
+def widened(costs: Sequence[Any], states: int) -> list[Any]:
+    """Quadratic costs, in which further states cost nothing."""
+
+    def pad(cost: Any) -> Any:
+        extra = states - len(cost.Q)
+        return replaced(cost, Q=np.pad(cost.Q, (0, extra)), N=np.pad(cost.N, ((0, extra), (0, 0))))
+
+    distinct = {key: pad(cost) for key, cost in {id(each): each for each in costs}.items()}
+    return [distinct[id(each)] for each in costs]
 
 
 def account_of(scenario: Scenario) -> Account:

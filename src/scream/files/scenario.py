@@ -58,6 +58,9 @@ def _load(path: Path, seed: int | None, *, simulated: bool = True) -> Scenario:
     seed = spec.seed if seed is None else _checks.count("seed", seed, least=0)
     with _section(path, "plant"):
         plants = Plants(spec.plant, path.parent)
+    if spec.plant.unknown and (spec.base is None or (simulated and spec.true_plant is None)):
+        lacking = "[base], the controller that runs today" if spec.base is None else "[true_plant] to be simulated"
+        raise ValueError(f"{path}: an unknown plant needs {lacking}")
     with _section(path, "cost"):
         cost = _cost(spec.cost, plants)
     with _section(path, "controller"):
@@ -166,11 +169,16 @@ def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
     limits.actuator(plant, given)
     limits.bands(plant, given)
     budget = {"budget": given["budget"] or None} if "budget" in given else {}
-    return budget | {
-        "options": {name: given[name] for name in ("K", *limits.HARD) if name in given},
-        "soft_limits": {name: given[name] for name in limits.SOFT if name in given},
-        "lookahead": _checks.count("lookahead", given["lookahead"], least=0, most=MAX_LOOKAHEAD),
-    }
+    learning = {name: given[name] for name in ("learn_plant", "probing") if name in given}
+    return (
+        budget
+        | learning
+        | {
+            "options": {name: given[name] for name in ("K", *limits.HARD) if name in given},
+            "soft_limits": {name: given[name] for name in limits.SOFT if name in given},
+            "lookahead": _checks.count("lookahead", given["lookahead"], least=0, most=MAX_LOOKAHEAD),
+        }
+    )
 
 
 def _by_name(key: str, table: dict[str, Any], plant: Plant) -> list[Any]:
@@ -250,7 +258,12 @@ def _signals(
             read = signal(section, path.parent, slots.get(name), steps=steps, dt=plant.dt, unit=spec.plant.time_unit)
             draws.append(Draw(name, read, stream, d, truth).anew(seed, d))
             columns = read.names or []
-            if name == "disturbance" and spec.plant.disturbances is None and len(columns) == plant.E.shape[1]:
+            if (
+                name == "disturbance"
+                and spec.plant.disturbances is None
+                and len(columns) == plant.E.shape[1]
+                and plant.known
+            ):
                 plant = replaced(plant, disturbances=columns)
             elif section.columns is None and name in slots:
                 _check_order(section.file, columns, plant.disturbances if name.endswith("disturbance") else read.labels)

@@ -48,7 +48,8 @@ class DynamicsSection(Section):
 
 
 class PlantSection(DynamicsSection):
-    time: Literal["discrete", "continuous"]
+    unknown: bool = False
+    time: Literal["discrete", "continuous"] | None = None
     dt: Positive | None = None
     time_unit: TimeUnit | None = None
     x_op: Any = 0.0
@@ -109,6 +110,8 @@ class ControllerSection(Section):
     y_max: Any = None
     y_violation_cost: Any = None
     lookahead: Step = 0
+    learn_plant: bool | None = None
+    probing: Annotated[float, Field(ge=0, le=1)] | None = None
     budget: Annotated[Any, AfterValidator(_budget)] = None
 
 

@@ -115,9 +115,15 @@ class ClosedLoop:
 
 
 def check_match(plant: Plant, believed: Plant) -> None:
+    if not plant.known:
+        raise ValueError("an unknown plant cannot be simulated; give the true plant")
     sensed = plant.C is not None or believed.C is not None
     same_readings = len(plant.y_op) == len(believed.y_op) or not sensed
-    if len(plant.u_op) != len(believed.u_op) or len(plant.A) < len(believed.A) or not same_readings:
+    if (
+        len(plant.u_op) != len(believed.u_op)
+        or (len(plant.A) < len(believed.A) and believed.known)
+        or not same_readings
+    ):
         raise ValueError(
             f"the controller was made for {believed!r}, which does not fit {plant!r}; the inputs and what is "
             "measured must agree, and the plant needs at least the model's states"

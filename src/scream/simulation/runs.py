@@ -15,12 +15,12 @@ from scream.control import loop, offers
 from scream.control.controller import Controller, frame_of, is_compiled, tell_news
 from scream.control.outlook import PARTS, REFERENCE
 from scream.models.actuators import Actuators
-from scream.models.costs import Cost, QuadraticCost, move_weights
+from scream.models.costs import Cost, QuadraticCost, move_weights, nominal_cost
 from scream.models.limits import HARD, SOFT
-from scream.models.plant import Plant, check_plant
+from scream.models.plant import Plant, check_plant, sensors
 from scream.models.preview import Preview
 from scream.simulation import world
-from scream.simulation.account import Account, account
+from scream.simulation.account import Account, account, state_targets
 from scream.simulation.closed_loop import ClosedLoop, check_match, disturbance_rows, diverged
 from scream.simulation.varying import PlantInTime, check_alike, gathered, in_time, is_same
 
@@ -102,7 +102,8 @@ def simulate(
             `last_cost`, `reference`, `forecast` and `preview` only if this run has them.
         disturbance: d, one row a step. A data frame's columns are matched to the plant's names if they can be.
             Or an adversary: a function of (t, x, u) that gives d after seeing the action. It needs `steps`.
-        cost: one cost, or one for each step, revealed after the action. By default, the controller's.
+        cost: one cost, or one for each step, revealed after the action. By default, the controller's. If its plant
+            is unknown, a cost weighs the true plant's states, and by default its outputs as the controller's does.
         initial_state: by default, rest at the operating point.
         reference: a set point for what is measured, or one row a step. It is not seen in advance.
         forecast, sensor_noise: one row a step.
@@ -134,6 +135,8 @@ def simulate(
     charged = getattr(controller, "cost", None) if cost is None else cost
     if charged is None:
         raise ValueError("cost is missing; a controller of your own needs cost=scream.QuadraticCost(Q, R)")
+    if not believed.known and not _reads_alike(true, believed, charged):
+        believed, charged = true, _on_outputs(controller, true) if charged is controller.cost else charged
     given = _limits(controller, limits) | {"actuators": actuators or getattr(controller, "actuators", None)}
     books = account(true, believed, len(d), charged, reference=reference, preview=preview, limits=given)
     if isinstance(controller, Controller):
@@ -176,6 +179,27 @@ def charged_run(
     return Simulation(books.plant, states, actions, paid.costs, final_state, d, cost, reference, None, *paid[1:], books)
 
 
+def _reads_alike(true: Plant, stand_in: Plant, cost: Any) -> bool:
+    """Whether the first states of the true plant are those of an unknown one's stand-in, which the cost weighs."""
+    n = len(stand_in.A)
+    same = len(true.A) >= n and np.array_equal(sensors(true), np.pad(sensors(stand_in), ((0, 0), (0, len(true.A) - n))))
+    return same and (not isinstance(cost, QuadraticCost) or len(cost.Q) == n)
+
+
+def _on_outputs(controller: Controller, true: Plant) -> QuadraticCost:
+    cost, C = nominal_cost(controller.cost, *controller.plant.B.shape), np.linalg.pinv(sensors(controller.plant))
+    return QuadraticCost.on_outputs(true, C.T @ cost.Q @ C, cost.R, moves=cost.moves)
+
+
+def _tells_costs(controller: Any, books: Account) -> bool:
+    """A cost on the true plant's own states means nothing to a controller that has no model."""
+    return (
+        books.model is controller.plant or controller.plant.known
+        if isinstance(controller, Controller)
+        else len(books.costs) > 1
+    )
+
+
 def _record(plant: Plant, disturbance: ArrayLike | Adversary, steps: int | None) -> Array:
     """The disturbance, or room for an adversary's."""
     if callable(disturbance) == (steps is None):
@@ -202,7 +226,8 @@ def _limits(controller: Any, limits: Mapping[str, Any] | None) -> dict[str, Any]
 def _taken_up(books: Account, controller: Controller) -> Account:
     """A controller that has run before has a last action, and may hold a reference."""
     frame = frame_of(controller)
-    held = books.targets if books.reference.size else np.broadcast_to(frame.reference.copy(), books.targets.shape)
+    goal = state_targets(books.model, books.model.y_op + frame.targets[: len(books.model.y_op)])
+    held = books.targets if books.reference.size else np.broadcast_to(goal, books.targets.shape)
     return replace(books, targets=held, first_action=frame.action.copy())
 
 
@@ -216,7 +241,7 @@ def _check_briefing(stage: ClosedLoop, controller: Controller) -> None:
 
 def _actions_on_their_way(controller: Controller, delay: int) -> Array:
     frame, m = frame_of(controller), len(controller.plant.u_op)
-    queued = frame.sensing.point[len(frame.B) - controller.plant.delay * m : len(frame.B)].reshape(-1, m)
+    queued = frame.sensing.point[frame.queue : len(frame.B)].reshape(-1, m)
     known = np.vstack([np.zeros((delay, m)), queued, frame.action - controller.plant.u_op])
     return known[len(known) - delay :]
 
@@ -232,7 +257,7 @@ def _compiled(stage: ClosedLoop, controller: Controller) -> Stepper:
         shown[part][np.minimum(np.arange(length), len(shown[part]) - 1)].T if part in shown else np.zeros((0, length))
         for part in range(PARTS)
     ]
-    own = np.array([each is controller.cost for each in books.costs])
+    own = np.array([each is controller.cost or not _tells_costs(controller, books) for each in books.costs])
     last = np.concatenate([books.cost_at[:1], books.cost_at[:-1]])
     briefing = world.Briefing(
         missing=stage.missing,
@@ -264,7 +289,7 @@ def _by_hand(stage: ClosedLoop, controller: Any, plant: Any, met: list[Plant], d
     step, books = getattr(controller, "step", controller), stage.account
     if not callable(step):
         raise TypeError(f"controller must have a step(x) method or be a function of x; got {type(controller).__name__}")
-    tell, lookahead = isinstance(controller, Controller) or len(books.costs) > 1, getattr(controller, "lookahead", 0)
+    tell, lookahead = _tells_costs(controller, books), getattr(controller, "lookahead", 0)
 
     def take_steps(start: int, stop: int) -> int:
         for t in range(start, stop):

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from scream._stateful import replaced
 from scream.analysis.certificate import comparator_memory
 from scream.analysis.hindsight import best_policy, clairvoyant
 from scream.analysis.hindsight.limited import clairvoyant_within
 from scream.errors import DivergenceError
-from scream.files.problem import Scenario, account_of
+from scream.files.problem import Scenario, account_of, widened
 from scream.models import limits
 from scream.models.plant import Plant
 from scream.simulation.account import Account
@@ -57,16 +55,11 @@ def _unlimited(scenario: Scenario, books: Account, comparator: Callable[..., Sim
     true, d = books.plant, scenario.disturbance
     if len(d) * len(true.A) ** 3 > _MAX_WORK:
         raise ValueError("the plant has too many states for a run of this length")
-    extra = len(true.A) - len(books.model.A)  # unmodelled states cost nothing
-    padded = [_padded(each, extra) for each in books.costs]
-    cost = [padded[i] for i in books.cost_at] if len(padded) > 1 else padded[0]
+    extra = len(true.A) - len(books.model.A)
+    cost = widened(scenario.costs or [scenario.cost] * len(d), len(true.A))
     plant = each_changed(true, lambda now: Plant(now.A, now.B, now.E, delay=now.delay, disturbances=true.disturbances))
     targets = np.pad(books.targets[: len(d)], ((0, 0), (0, extra))) if books.reference.size else None
     price = books.signals["price"][: len(d)] if "price" in books.signals else None
     run = comparator(plant, cost, d, reference=targets, price=price)
     moved = run.states + true.x_op, run.actions + true.u_op, run.final_state + true.x_op
     return charged_run(replace(books, zones=[]), *moved, run.disturbance, scenario.costs or scenario.cost)
-
-
-def _padded(cost: Any, extra: int) -> Any:
-    return replaced(cost, Q=np.pad(cost.Q, (0, extra)), N=np.pad(cost.N, ((0, extra), (0, 0))))

@@ -108,6 +108,7 @@ def _line_up(scenario: Scenario, controllers: Sequence[str] | Mapping[str, Any] 
     """In the order of the rows, which ends with the controller that the verdict is about."""
     if controllers is None:
         controllers = [name for name, recipe in RECIPES.items() if recipe.usual(scenario)]
+        controllers = controllers if scenario.plant.known else ["auto"]
     if not isinstance(controllers, Mapping):
         names = [controllers] if isinstance(controllers, str) else list(controllers)
         if not all(isinstance(name, str) for name in names):

@@ -9,7 +9,7 @@ import pandas as pd
 from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.errors import DivergenceError, collecting
-from scream.files.problem import Scenario
+from scream.files.problem import Scenario, told_the_plant
 from scream.models import limits
 from scream.studies.contenders import Recipe, contender
 from scream.studies.outcomes import Outcome, sentence
@@ -21,6 +21,8 @@ _MOST_WARNINGS = 3
 
 
 def run_contender(recipe: Recipe, scenario: Scenario, options: Settings, progress: Progress = None) -> Outcome:
+    informed = recipe.role in ("lqr", "rival", "paper") and not scenario.plant.known
+    scenario = told_the_plant(scenario) if informed else scenario
     with collecting() as caught:
         entry = contender(recipe, scenario, options, progress)
         controller, every = entry.controller, max(len(scenario.disturbance) // _LOOKS, 1)
@@ -42,6 +44,7 @@ def run_contender(recipe: Recipe, scenario: Scenario, options: Settings, progres
             return replace(told, notes=(sentence(error), *_warnings(caught)))
     actuator = limits.actuator(scenario.plant, {**scenario.options, **options})
     notes = _warnings(caught) + _pinned_input(scenario, actuator, run.actions) * (recipe.role == "lqr")
+    notes += ["It is given the true plant of step 0, which auto has to learn."] * informed
     if not keeps_limits(actuator, run.actions):
         notes.append("It broke the actuator's limits, which the others kept; let it take u_min, u_max and du_max.")
     stretches = np.diff(clock)[1::2]  # their median is blind to compiling

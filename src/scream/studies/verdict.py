@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.adaptive.health import Health
 from scream.files.problem import state_weights
 from scream.models.laws import PID
@@ -38,6 +39,9 @@ def verdict(results: Outcomes) -> str:
         rival = min(rivals, key=costs.__getitem__)
         tuned = ", which was tuned in hindsight" * results.controllers[rival].tuned
         words.append(f"It costs {_gap(costs[name], costs[rival])} the best rival, {rival}{tuned}.")
+    if isinstance(own := results.controllers[name].controller, AutoScreamControl) and (changes := own.learnt.changes):
+        times = f" {len(changes)} times, the last" * (len(changes) > 1)
+        words.append(f"It learnt the plant anew{times} from step {changes[-1].step:,} on.")
     for each in named(results, "yours"):
         if each != name:
             words.append(
