@@ -123,3 +123,10 @@ def drive(shaper: Shaping, limits: Actuator, copy: int, k: int, actions: Array) 
 @kernel
 def wear(shaper: Shaping, copy: int) -> float:
     return float(shaper.worn[copy] if len(shaper.stems) > 0 else 0.0)
+
+
+def make_ideal(shaper: Shaping) -> None:
+    """Makes the actuators follow every command, for a copy of a controller that must be linear."""
+    parts = shaper.parts
+    for part in (parts.play, parts.stiction, parts.resolution, parts.dwells, shaper.rates, shaper.reluctance):
+        part[...] = 0
