@@ -29,13 +29,11 @@ def rehearse(
 
     full = contender(name, scenario, {}, lambda done: progress(name, done)).controller
     new = fit(full, frozen)
-    order = getattr(new.controller, "order", None)
-    smaller = order != getattr(full, "order", None)
-    trained = contender(name, scenario, {"order": order}).controller if smaller else full
+    trained = contender(name, scenario, new.changes).controller if new.changes else full
     runs = {each: run_contender(RECIPES[each], scenario, {}).simulation for each in yardsticks(scenario)}
     costs = {each: run.total_cost for each, run in runs.items() if run is not None}
     costs["exported"] = cost(name, trained)
-    if smaller:
+    if new.changes:
         costs["full"] = cost("the full pool", full)
     chosen = new if fresh else fit(trained, frozen)
     if frozen:
