@@ -27,6 +27,9 @@ def export(
     memory: Annotated[
         str | None, typer.Option(metavar="BYTES", help="The RAM that an instance may take, such as 32768 or 32kB.")
     ] = None,
+    instructions: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="The most that a step may take on a Cortex-M, such as 30000.")
+    ] = None,
     frozen: Annotated[bool, typer.Option("--frozen", help="Keep the learnt filter, and learn no more.")] = False,
     controller: Annotated[
         str | None,
@@ -44,7 +47,8 @@ def export(
     with working() as show:
         from scream.export import c, fmu
         from scream.export.fitting import fitted
-        from scream.export.sources import cautions, check_name
+        from scream.export.sources import cautions, check_name, cuts
+        from scream.export.trial import trial
         from scream.files.checkpoints import load
         from scream.files.scenario import load_scenario
         from scream.studies.deployment import rehearse
@@ -59,7 +63,9 @@ def export(
         if source.endswith(".npz") or zipfile.is_zipfile(source):
             if controller or fresh:
                 raise ValueError("--controller and --fresh are for a scenario; a checkpoint is exported as it is")
-            chosen, title, costs = fitted(load(source), name, precision, limit, frozen=frozen), "", dict[str, float]()
+            loaded, title, costs = load(source), "", dict[str, float]()
+            chosen = fitted(loaded, name, precision, limit, instructions, frozen=frozen)
+            ratio, notes = trial(loaded, chosen)
         else:
             scenario = load_scenario(source)
             if time_unit and scenario.time_unit not in (None, time_unit):
@@ -68,13 +74,13 @@ def export(
             chosen, costs = rehearse(
                 scenario,
                 controller or "auto",
-                lambda made, freeze: fitted(made, name, precision, limit, frozen=freeze),
+                lambda made, freeze: fitted(made, name, precision, limit, instructions, frozen=freeze),
                 frozen=frozen,
                 fresh=fresh,
                 progress=lambda what, done: show(what, done, len(scenario.disturbance)),
             )
-            title = scenario.title
-        notes = _notes(costs)
+            title, notes = scenario.title, _notes(costs)
+            ratio = costs["exported"] / costs["full"] if costs.get("full", 0) > 0 else None
         options: dict[str, Any] = {
             "single": precision == "single",
             "frozen": frozen,
@@ -88,12 +94,14 @@ def export(
     order = getattr(done.controller, "order", None)
     if as_json:
         files = list(map(str, done.files))
-        print_json({"files": files, "ram": done.ram, "flash": done.flash, "order": order, "total_cost": costs})
+        sizes = {"ram": done.ram, "flash": done.flash, "instructions": chosen.instructions, "order": order}
+        print_json({"files": files, **sizes, "total_cost": costs, "cost_ratio": ratio})
     else:
         print(f"Wrote {', '.join(map(str, done.files))}.")
         print(f"An instance takes {done.ram:,} bytes of RAM, and the constants {done.flash:,} bytes of flash.")
-        print(*[f"The longest autoregression has order {order}."] * (order is not None), *notes, sep="\n")
-        print(*cautions(done.controller), sep="\n")
+        if chosen.instructions:
+            print(f"A step takes at most {chosen.instructions:,} instructions on a Cortex-M.")
+        print(*cuts(done.controller), *notes, *cautions(done.controller), sep="\n")
 
 
 def _bytes(text: str) -> int:
@@ -114,7 +122,7 @@ def _notes(costs: dict[str, float]) -> list[str]:
         if each in costs
     ]
     if "full" in costs:
-        notes.append(f"With the smaller pool, that is {share('exported', 'full')} of the full controller's cost.")
+        notes.append(f"Cut down to fit, that is {share('exported', 'full')} of the full controller's cost.")
     if "frozen" in costs:
         notes.append(f"Frozen, on the same record that it learnt from, it costs {share('frozen', 'lqr')} of LQR's.")
     return notes

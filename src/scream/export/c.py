@@ -3,12 +3,13 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from scream.control.controller import Controller
 from scream.export.fitting import Fitted, fitted
 from scream.export.sources import MARK, Sources, check_name
+from scream.export.trial import trial
 from scream.files.atomic import PathLike, check_target, replacing
 
 
@@ -21,12 +22,17 @@ class Export:
         ram: bytes for each instance, without the stack.
         flash: bytes of constant data, without the code.
         controller: a Python twin of what was exported. Simulate it to see what `memory` or `frozen` has cost.
+        instructions: the most that a step takes on a Cortex-M, if a budget was given for that.
+        cost_ratio: its cost over the full controller's on a trial record, if it had to be cut down. The note names
+            the record.
     """
 
     files: tuple[Path, ...]
     ram: int
     flash: int
     controller: Controller
+    instructions: int | None = None
+    cost_ratio: float | None = None
 
 
 def export_c(
@@ -36,13 +42,15 @@ def export_c(
     precision: str = "double",
     memory: int | None = None,
     frozen: bool = False,
+    instructions: int | None = None,
 ) -> Export:
     """Writes `controller`, with what it has learnt, as C99 that needs no heap: NAME.h, NAME.c, a note and examples.
 
     Args:
         name: of the files and the type, and the prefix of each function.
         precision: "double" or "single".
-        memory: the bytes of RAM that an instance may take. An AutoScreamControl gets the largest pool that fits.
+        memory: the bytes of RAM that an instance may take. An AutoScreamControl is cut down until it fits.
+        instructions: likewise, those that the worst step may take on a Cortex-M with hardware for `precision`.
         frozen: keeps an AutoScreamControl's learnt filter as it is. Its limits and its budget still work.
 
     >>> import tempfile
@@ -54,8 +62,10 @@ def export_c(
     """
     check_name(name)
     check_folder(Path(folder), name)
-    chosen = fitted(controller, name, precision, memory, frozen=frozen)
-    return write_c(chosen, Path(folder), name, single=precision == "single", frozen=frozen)
+    chosen = fitted(controller, name, precision, memory, instructions, frozen=frozen)
+    ratio, notes = trial(controller, chosen)
+    done = write_c(chosen, Path(folder), name, single=precision == "single", frozen=frozen, notes=notes)
+    return replace(done, cost_ratio=ratio)
 
 
 def write_c(
@@ -90,7 +100,7 @@ def write_c(
             with contextlib.suppress(OSError):
                 each.rmdir()
         raise
-    return Export(tuple(texts), sources.program.ram, sources.program.flash, chosen.controller)
+    return Export(tuple(texts), sources.program.ram, sources.program.flash, chosen.controller, chosen.instructions)
 
 
 def check_folder(folder: Path, name: str) -> None:

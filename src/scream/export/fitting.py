@@ -1,14 +1,16 @@
-"""Chooses what is exported: a copy of the controller, frozen if asked, and with a pool that fits the memory."""
+"""Chooses what is exported: a copy of the controller, frozen if asked, and cut down to fit the budget."""
 
 import bisect
 import copy
 import functools
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 from scream import _checks
 from scream._stateful import state_of
 from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.adaptive.efforts import EFFORTS
 from scream.control.adaptive.stages import NO_LEARNING
 from scream.control.controller import Controller, is_compiled
 from scream.errors import ScreamWarning
@@ -23,36 +25,61 @@ _ORDERS = (2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)  # of the longes
 class Fitted(NamedTuple):
     controller: Controller
     translation: Translation
+    instructions: int | None  # the bound on a step, if there is a budget for it
+    changes: dict[str, int]  # the arguments that were lowered
 
 
-def fitted(controller: Controller, name: str, precision: str, memory: int | None, *, frozen: bool) -> Fitted:
+def fitted(
+    controller: Controller, name: str, precision: str, memory: int | None, instructions: int | None, *, frozen: bool
+) -> Fitted:
     _check(controller, precision, frozen)
     memory = None if memory is None else _checks.count("memory", memory, most=2**62)
+    instructions = None if instructions is None else _checks.count("instructions", instructions, most=2**62)
 
     @functools.cache
-    def made(order: int | None) -> Fitted:
+    def made(**wishes: int) -> Fitted:
         twin = copy.deepcopy(controller)
-        if order is not None:
+        if changes := {option: value for option, value in wishes.items() if value < getattr(twin, option)}:
             with warnings.catch_warnings(action="ignore", category=ScreamWarning):
-                twin.update(order=order)
+                twin.update(**changes)
         if frozen:
             state_of(twin).policy.now["frozen"] = NO_LEARNING
-        entries = interface.entries(twin)
-        return Fitted(twin, Translation(name, state_of(twin), entries, single=precision == "single"))
+        translation = Translation(name, state_of(twin), interface.entries(twin), single=precision == "single")
+        bound = None if instructions is None else translation.instructions("step", interface.KINDS_OF_STEP)
+        return Fitted(twin, translation, bound, changes)
 
-    if memory is None or made(None).translation.ram <= memory:
-        return made(None)
-    adaptive = isinstance(controller, AutoScreamControl)
-    orders = [order for order in _ORDERS if adaptive and order < controller.order]  # type: ignore[attr-defined]
-    fitting = bisect.bisect_right(orders, memory, key=lambda order: made(order).translation.ram)
-    if fitting:
-        return made(orders[fitting - 1])
-    remedies = ['precision="single"'] * (precision == "double") + ["frozen=True"] * (adaptive and not frozen)
+    def overflows(candidate: Fitted) -> bool:
+        return candidate.translation.ram > (memory or 2**62) or (candidate.instructions or 0) > (instructions or 0)
+
+    best = made()
+    if overflows(best) and isinstance(controller, AutoScreamControl):
+        best = _richest(controller, made, overflows)
+    if overflows(best):
+        raise ValueError(_shortfall(best, memory, instructions, single=precision == "single", frozen=frozen))
+    return best
+
+
+def _richest(full: AutoScreamControl, made: Callable[..., Fitted], overflows: Callable[[Fitted], bool]) -> Fitted:
+    """The highest effort that fits with its least order, and then the longest order; or else the least of all."""
+    channels = len(full.disturbance)
+    least = [max(2, effort.order // channels) for effort in EFFORTS[: full.effort + 1]]
+    fitting = bisect.bisect(range(len(least)), False, key=lambda i: overflows(made(effort=i, order=least[i])))
+    effort = max(fitting - 1, 0)
+    longer = [order for order in (*_ORDERS, full.order) if fitting and least[effort] < order <= full.order]
+    count = bisect.bisect(longer, False, key=lambda order: overflows(made(effort=effort, order=order)))
+    return made(effort=effort, order=longer[count - 1] if count else least[effort])
+
+
+def _shortfall(least: Fitted, memory: int | None, instructions: int | None, *, single: bool, frozen: bool) -> str:
+    adaptive, ram = isinstance(least.controller, AutoScreamControl), least.translation.ram
+    asked = {"memory": (memory, ram), "instructions": (instructions, least.instructions)}
+    needs = {option: (most, need) for option, (most, need) in asked.items() if most and need and need > most}
+    remedies = ['precision="single"'] * (not single and "memory" in needs) + ["frozen=True"] * (adaptive and not frozen)
     remedies += ["fewer possible_plants", "a shorter lookahead"] * adaptive
-    least = made(orders[0] if orders else None).translation.ram
-    raise ValueError(
-        f"memory = {memory:,} bytes is too little: this controller needs {least:,}"
-        f"{' even with the smallest pool' * adaptive}. Allow more, or use {', '.join([*remedies, 'a smaller model'])}"
+    return (
+        f"{' and '.join(f'{option} = {most:,}' for option, (most, _) in needs.items())} is too little: the least that "
+        f"this controller fits is {' and '.join(f'{option} = {need:,}' for option, (_, need) in needs.items())}. "
+        f"Allow that, or use {', '.join([*remedies, 'a smaller model'])}"
     )
 
 

@@ -59,7 +59,7 @@ def export_fmu(
     seconds = seconds_in(time_unit)
     check_name(name)
     check_path(Path(path))
-    chosen = fitted(controller, name, precision, memory, frozen=frozen)
+    chosen = fitted(controller, name, precision, memory, None, frozen=frozen)
     return write_fmu(chosen, Path(path), name, single=precision == "single", frozen=frozen, seconds=seconds)
 
 

@@ -13,7 +13,7 @@ from scream._stateful import kernel_of, state_of
 from scream.control import loop as control
 from scream.control.adaptive import health
 from scream.control.adaptive.stages import Stages
-from scream.control.controller import Controller, frame_of
+from scream.control.controller import Controller, frame_of, halves_of
 from scream.control.loop import Loop
 from scream.control.outlook import REFERENCE, X_MAX, X_MIN, Y_MIN, Outlook
 from scream.export.c99.program import Entry, Reals
@@ -21,6 +21,8 @@ from scream.models.limits import Actuator
 from scream.models.preview import PARTS
 
 STATUS_REFUSED, STATUS_DONE, STATUS_NEWS = -1, 0, 1
+# A step's sensing is cheap or dear, and the later half of the step before it has been done.
+KINDS_OF_STEP = ({"pending": 0, "strained": 0}, {"pending": 0, "strained": 1})
 _PREVIEWS = {
     "disturbance": "the disturbance",
     "reference": "the reference",
@@ -36,6 +38,7 @@ def entries(controller: Controller) -> list[Entry]:
     """The public functions that this controller has a use for."""
     loop, policy = frame_of(controller), state_of(controller).policy
     readings, inputs = Reals(controller.plant.y_op.shape), Reals(loop.action.shape)
+    urgent, later = halves_of(controller)
     found = [
         Entry(
             "step",
@@ -44,6 +47,18 @@ def entries(controller: Controller) -> list[Entry]:
             "Takes the readings x, and writes the action to u. Call it once a sampling period.\n\n"
             "x = NULL says that the sample was lost, and the controller coasts on its model. A reading that is not "
             "finite is refused: u and the controller stay as they were, so call it again with NULL.",
+        ),
+        Entry(
+            "act",
+            step,
+            (loop, binding_of(urgent), Reals(readings.shape, optional=True), inputs),
+            "The urgent half of a step, with the same arguments. Apply u, and then call the later half.",
+        ),
+        Entry(
+            "prepare",
+            prepare,
+            (binding_of(later),),
+            "The later half: it learns, and gets the next action ready. No call on this instance may interrupt it.",
         ),
         Entry("set_reference", set_reference, (loop.outlook, readings), "The set point for x, from the next step on."),
         Entry(
@@ -107,6 +122,11 @@ def step(loop: Loop, advance: Any, x: Array, u: Array) -> int:
         return STATUS_REFUSED
     assign(u, loop.action)
     return STATUS_NEWS if status == control.NEWS else STATUS_DONE
+
+
+@kernel
+def prepare(later: Any) -> int:
+    return STATUS_NEWS if call(later) == control.NEWS else STATUS_DONE
 
 
 @kernel

@@ -30,12 +30,16 @@ def loudness(controller: Controller) -> float:
     return float(0.02 * reach / abs(plant.E).max()) if reach and plant.E.any() else 1.0
 
 
+def made_up(controller: Controller, steps: int) -> Array:
+    """Disturbances: a tone in noise on each channel."""
+    random, channels = np.random.default_rng(0), controller.plant.E.shape[1]
+    tones = np.sin(np.outer(np.arange(steps), random.uniform(0.05, 0.5, channels)))
+    return np.asarray(loudness(controller) * (tones + 0.3 * random.standard_normal((steps, channels))))
+
+
 def record(controller: Controller, *, single: bool) -> Recording:
     """On the model, from where the controller stands. The readings are ones that the C can hold exactly."""
-    twin, plant, random = copy.deepcopy(controller), controller.plant, np.random.default_rng(0)
-    channels = plant.E.shape[1]
-    tones = np.sin(np.outer(np.arange(STEPS), random.uniform(0.05, 0.5, channels)))
-    disturbance = loudness(controller) * (tones + 0.3 * random.standard_normal((STEPS, channels)))
+    twin, plant, disturbance = copy.deepcopy(controller), controller.plant, made_up(controller, STEPS)
     x, queue, sizes = controller.state - plant.x_op, [np.zeros_like(plant.u_op)] * plant.delay, list[float]()
     readings, actions = [], []
     with warnings.catch_warnings(action="ignore", category=ScreamWarning):

@@ -10,8 +10,11 @@ import jinja2
 import numpy as np
 
 import scream
+from scream._stateful import state_of
 from scream.control import screening
 from scream.control.adaptive import health
+from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.adaptive.efforts import EFFORTS
 from scream.control.controller import Controller, frame_of
 from scream.export import interface, recording
 from scream.export.c99 import syntax
@@ -51,6 +54,7 @@ class Sources:
             "NAME": name.upper(),
             "title": title,
             "seconds": seconds,
+            "instructions": fitted.instructions,
             "single": single,
             "frozen": frozen,
             "controller": controller,
@@ -88,7 +92,9 @@ class Sources:
         test = {"recorded": recorded, "lost_at": recording.LOST_AT, "allowed": tolerance * size + 4 * rounding}
         example = {"C": sensors(controller.plant), "loudness": recording.loudness(controller)}
         return {
-            f"{name}.md": self.render("note.md", notes=[*cautions(controller), *notes], tolerance=tolerance, **test),
+            f"{name}.md": self.render(
+                "note.md", notes=[*cautions(controller), *cuts(controller), *notes], tolerance=tolerance, **test
+            ),
             f"examples/{name}_example.c": self.render("example.c", **example),
             f"examples/{name}_selftest.c": self.render("selftest.c", **test),
             f"examples/{name}_sketch/{name}_sketch.ino": self.render("sketch.ino"),
@@ -99,6 +105,24 @@ def _identity(program: Program, *, single: bool) -> str:
     """Exports that differ only in what they have learnt can take each other's state. Erased flash never matches."""
     design = program.record_types, program.members, program.settings, program.constants, program.functions, single
     return f"{1 + zlib.crc32(repr(design).encode()) % (2**32 - 2):08X}"
+
+
+def cuts(controller: Controller) -> list[str]:
+    """What its order and effort leave out."""
+    if not isinstance(controller, AutoScreamControl):
+        return []
+    effort, steps = EFFORTS[controller.effort], len(state_of(controller).policy.planner.offsets)
+    said = [f"The longest autoregression has order {controller.order}."]
+    if effort.lean:
+        said.append(
+            "It is lean: two autoregressions stand for the pool, a moving reference is followed only with a preview, "
+            "and nothing is learnt in a step with a missing or doubted reading."
+        )
+    if effort.iterations and steps:
+        said.append(f"It plans {steps} steps ahead, with {effort.iterations} iterations in each step.")
+    if effort.doubts and controller.possible_plants is None:
+        said.append(f"The budget holds on the model, and on at most {effort.doubts} of the default possible plants.")
+    return said
 
 
 def cautions(controller: Controller) -> list[str]:

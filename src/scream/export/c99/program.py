@@ -1,7 +1,7 @@
 """From kernels and one state to the parts of a C file."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,9 +79,10 @@ class Translation:
         self.roots = [_root(specialiser, entry) for entry in self.entries]
         return Facts(self.roots)
 
-    def instructions(self, name: str, flag: str = "") -> int:
-        """A bound on those that the entry `name` takes on a Cortex-M."""
-        return worst_case(self.unit.facts, self.roots[[entry.name for entry in self.entries].index(name)], flag)
+    def instructions(self, name: str, cases: Iterable[Mapping[str, int]] = ({},)) -> int:
+        """A bound on those that the entry `name` takes on a Cortex-M. Each case gives the values of some flags."""
+        root = self.roots[[entry.name for entry in self.entries].index(name)]
+        return max(worst_case(self.unit.facts, root, flags) for flags in cases)
 
     def program(self, guard: Sequence[str] = ()) -> Program:
         """Each public function starts with the lines of `guard`."""

@@ -8,7 +8,7 @@ The prices are those of GCC at -O2, rounded up; tests/test_board.py holds the co
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -56,16 +56,17 @@ class _Impossible(Exception):
     """No run takes this path."""
 
 
-def worst_case(facts: Facts, function: ir.Function, flag: str = "") -> int:
-    """A `flag` is a record's field that is cleared, then perhaps raised, and only then read. Calls that raise it and
-    calls that do not are counted apart, so that work which it rules out is not added to the work that raised it."""
-    counters = (_Counter(facts, flag, raised=raised) for raised in (False, True)[: 1 + bool(flag)])
-    return math.ceil(max(each.call(function, (None,) * len(function.parameters), {}).cost for each in counters))
+def worst_case(facts: Facts, function: ir.Function, flags: Mapping[str, int]) -> int:
+    """For calls in which the records' fields named in `flags` have those values wherever they are read.
+
+    So a flag that is 0 is never raised, and work that it rules out is not added to the work that would raise it.
+    """
+    return math.ceil(_Counter(facts, flags).call(function, (None,) * len(function.parameters), {}).cost)
 
 
 class _Counter:
-    def __init__(self, facts: Facts, flag: str, *, raised: bool) -> None:
-        self.facts, self.flag, self.raised, self.calls = facts, flag, raised, dict[Any, _Path]()
+    def __init__(self, facts: Facts, flags: Mapping[str, int]) -> None:
+        self.facts, self.flags, self.calls = facts, flags, dict[Any, _Path]()
         self.longest = max((storage.values.size for storage in facts.used), default=1)
         self.fields: dict[ir.Function, set[str]] = {}  # that each function may read or write
         for function, nodes in facts.functions.items():
@@ -129,7 +130,7 @@ class _Run:
         path.cost += self._is_wide(target)
         place = self._place(target, path)
         if isinstance(target, ir.Member) and target.kind is INT:
-            if target.name == self.counter.flag and value == Range(1, 1) and not self.counter.raised:
+            if self.counter.flags.get(target.name) == 0 and value == Range(1, 1):
                 raise _Impossible
             if place and place.storage.values.size == 1:
                 path.known[place.storage, target.name] = value
@@ -238,8 +239,8 @@ class _Run:
 
     def _load(self, target: ir.Element | ir.Member, path: _Path) -> Value:
         place = self._place(target, path)
-        if isinstance(target, ir.Member) and target.name == self.counter.flag:
-            return Range(self.counter.raised, self.counter.raised)
+        if isinstance(target, ir.Member) and target.name in self.counter.flags:
+            return Range(self.counter.flags[target.name], self.counter.flags[target.name])
         if place is None or target.kind is FLOAT:
             return None
         storage, (least, most) = place
