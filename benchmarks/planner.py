@@ -71,11 +71,8 @@ def ours(qp, bounds):
 
 def written_out(qp, bounds):
     """The shortest z with bounds on M z, in rows of unit length. A soft row has a further entry of z, its excess."""
-    size, moved = len(qp.v), qp.scales > 0
-    rows = [
-        np.pad(row[start:], (0, start)) for start in range(size - qp.inputs, -1, -qp.inputs) for row in qp.responses
-    ]
-    M = np.hstack([qp.scales[:, None] * rows, np.diag(np.sqrt(qp.softness))[:, qp.softness > 0]])
+    moved = qp.scales > 0
+    M = np.hstack([qp.scales[:, None] * qp.rows, np.diag(np.sqrt(qp.softness))[:, qp.softness > 0]])
     return M[moved], np.clip(bounds[:, :, moved] * qp.scales[moved], -1e30, 1e30).copy(order="C")
 
 

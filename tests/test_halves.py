@@ -60,6 +60,8 @@ def test_the_budget_holds_against_a_disturbance_that_punishes_each_offset(base):
         u, v = policy(t, ours), plain.step(theirs)
         margin += (1 + share) * (theirs @ theirs + 0.1 * v @ v) - (ours @ ours + 0.1 * u @ u)
         least = min(least, margin)
+        book, change = state_of(controller).policy.budget, u - state_of(controller).policy.budget.reference_action
+        assert book.stakes[0] @ change @ change + 2 * book.slopes[0] @ change <= book.slacks[0] + 1e-9
         ours, theirs = 0.9 * ours + 0.5 * u, 0.9 * theirs + 0.5 * v
         d = np.sin(0.2 * t) if t % 500 < 100 else np.sign(ours - theirs)
         ours, theirs = ours + d, theirs + d

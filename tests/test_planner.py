@@ -12,7 +12,8 @@ from scipy import linalg
 
 import scream
 from scream._compile import bind
-from scream.control.adaptive.plan import planner, solver
+from scream._stateful import state_of
+from scream.control.adaptive.plan import planner, solver, splitting
 
 WHITE = np.random.default_rng(0).normal(size=(3000, 2))
 
@@ -38,6 +39,15 @@ def problem(rng, kind):
         prices[0], lowest[::quantities] = 10 ** rng.uniform(-2, 4), lowest[::quantities] + 1
         highest[::quantities] += 1
     return responses, prices, M, lowest, highest
+
+
+def made(responses, prices):
+    """The solver for a plan of single steps."""
+    quantities, steps, inputs = responses.shape
+    M = np.zeros((steps, quantities, steps, inputs))
+    for k in range(steps):
+        M[k, :, : k + 1] = responses[:, k::-1]
+    return solver.solver(M.reshape(steps, quantities, -1), np.tile(prices, (steps, 1)), steps)
 
 
 def solved(qp, lowest, highest):
@@ -67,15 +77,29 @@ def test_the_solver_agrees_with_daqp_from_cold_and_from_any_warm_start(kind):
     rng = np.random.default_rng(len(kind))
     for _ in range(60):
         responses, prices, M, lowest, highest = problem(rng, kind)
-        qp, expected = solver.solver(responses, prices, responses.shape[2]), by_daqp(M, prices, lowest, highest)
+        qp, expected = made(responses, prices), by_daqp(M, prices, lowest, highest)
         for sign in (1, 1, -1):
             v = solved(qp, *((lowest, highest) if sign > 0 else (-highest, -lowest)))
             assert qp.now["status"] <= solver.SOLVED
             assert_allclose(sign * v, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", ["plain", "soft"])
+def test_splitting_tends_to_the_same_first_step(kind):
+    rng, gaps = np.random.default_rng(len(kind)), []
+    for _ in range(12):
+        responses, prices, M, lowest, highest = problem(rng, kind)
+        qp, expected = made(responses, prices), by_daqp(M, prices, lowest, highest)
+        qp.lowest[:], qp.highest[:] = lowest, highest
+        bind(splitting.split, splitting.splitting(qp, 200_000), qp)()
+        assert qp.now["status"] <= solver.SOLVED
+        gaps.append(abs(qp.v - expected)[: qp.inputs].max())
+    assert np.median(gaps) < 1e-7
+    assert max(gaps) < 1e-3  # one problem is so stiff that the error falls only as 1 / iterations
+
+
 def test_a_warm_start_saves_iterations():
-    qp = solver.solver(np.ones((1, 20, 1)), np.array([np.inf]), 1)
+    qp = made(np.ones((1, 20, 1)), [np.inf])
     falling = -np.sqrt(np.arange(1.0, 22))
     solved(qp, np.full(20, -np.inf), falling[:-1])
     cold = qp.now["iterations"][0]
@@ -84,7 +108,7 @@ def test_a_warm_start_saves_iterations():
 
 
 def test_a_warm_start_expects_each_limit_a_step_sooner():
-    qp = solver.solver(np.ones((1, 20, 1)), np.array([np.inf]), 1)
+    qp = made(np.ones((1, 20, 1)), [np.inf])
     for step in (10, 9):
         solved(qp, np.full(20, -np.inf), np.where(np.arange(20) == step, -1, 5))
     assert (qp.now["status"], qp.now["iterations"]) == (solver.SOLVED, 1)
@@ -97,7 +121,7 @@ def test_every_iteration_keeps_the_multipliers_signs_and_raises_the_dual():
         responses, prices, M, lowest, highest = problem(rng, "plain")
         duals, status = [0.0], solver.OUT_OF_ITERATIONS
         while status == solver.OUT_OF_ITERATIONS:
-            qp = solver.solver(responses, prices, responses.shape[2])._replace(most_iterations=len(duals))
+            qp = made(responses, prices)._replace(most_iterations=len(duals))
             solved(qp, lowest, highest)
             size, status = qp.now["size"][0], qp.now["status"][0]
             rows, sides = qp.working[:size], qp.sides[:size]
@@ -109,7 +133,7 @@ def test_every_iteration_keeps_the_multipliers_signs_and_raises_the_dual():
 
 
 def test_limits_that_contradict_each_other_are_split():
-    qp = solver.solver(np.ones((2, 1, 1)), np.full(2, np.inf), 1)
+    qp = made(np.ones((2, 1, 1)), [np.inf, np.inf])
     assert solved(qp, [3, -np.inf], [np.inf, 1]) == pytest.approx(2, rel=1e-3)
 
 
@@ -153,7 +177,43 @@ def test_with_a_true_preview_the_action_is_that_of_textbook_predictive_control(k
         x = plant.A @ x + plant.B @ u + d[t]
 
 
-def test_with_dead_time_the_plan_sees_a_soft_limit_to_the_end_of_its_last_move():
+@pytest.mark.parametrize("delay", [0, 2])
+def test_the_rows_of_coarse_stages_are_what_a_plain_rollout_of_held_offsets_gives(delay):
+    plant = scream.Plant([[1, 0.1], [0, 0.97]], [0, 0.1], delay=delay)
+    limits = {"u_min": -1, "u_max": 1, "du_max": 0.5, "x_max": [1, np.inf], "violation_cost": [1, 0]}
+    controller = scream.AutoScreamControl(plant, scream.QuadraticCost([1, 0], 100), **limits)
+    plans, K = state_of(controller).policy.planner, controller.K
+    steps, stride, stages = len(plans.offsets), plans.stride, planner.COARSE_STAGES
+    lengths = np.array([1] * steps + [stride + delay] + [stride] * (stages - 1))
+    v = np.random.default_rng(0).normal(size=len(lengths))
+    x, queue, states, actions = np.zeros(2), [0.0] * delay, [], []
+    for offset in np.repeat(plans.whitening[0, 0] * v / np.sqrt(lengths), lengths):
+        states.append(x[0])
+        actions.append(offset - K[0] @ np.append(x, queue))
+        queue.append(actions[-1])
+        x = plant.A @ x + plant.B[:, 0] * queue.pop(0)
+    u, last = np.array(actions), np.cumsum(lengths)[steps:] - 1
+    expected = np.column_stack([u[last], u[last] - u[last - stride], np.array(states)[last]])
+    assert stride > 1
+    assert_allclose((plans.solver.rows @ v).reshape(-1, 3)[steps:], expected, atol=1e-12)
+
+
+def test_a_cart_pole_keeps_limits_that_are_further_ahead_than_the_single_steps():
+    A, B = [[0, 0, 1, 0], [0, 0, 0, 1], [0, 9.81, 0, 0], [0, 65.4, 0, 0]], [0, 0, 2, 1 / 0.15]
+    plant, low, high = (
+        scream.Plant.from_continuous(A, B, dt=0.02),
+        np.array([-3, -2, -2.1, -2.5]),
+        np.array([10, 9, 8, 7]),
+    )
+    cost, soft = scream.QuadraticCost([10, 1, 1, 1], 0.1), {"x_min": low, "x_max": high, "violation_cost": 1e4}
+    controller = scream.AutoScreamControl(plant, cost, -12, 10, **soft)
+    x = scream.simulate(plant, controller, np.zeros((600, 4)), initial_state=[4, 0, 0, 0]).states
+    assert max((low - x).max(), (x - high).max()) < 0.1
+    assert abs(x[-1]).max() < 0.01
+
+
+def test_with_dead_time_the_plan_sees_a_soft_limit_to_the_end_of_its_last_move(monkeypatch):
+    monkeypatch.setattr(planner, "MOST_LEAPING", 0)  # no coarse stages
     plant, delay, steps = scream.Plant(0.98, 0.1, delay=3), 3, 24
     d = np.where(np.arange(steps + delay) >= 21, 0.5, 0.0)
     controller = scream.OffsetFreeMPC(
@@ -221,10 +281,7 @@ def test_an_unstable_plant_that_clipping_loses_is_held():
     with pytest.raises(scream.DivergenceError):
         scream.simulate(plant, scream.LQR(plant, cost, u_min=-0.8), np.tile(d, 3))
     assert abs(scream.simulate(plant, scream.LQR(plant, cost, u_min=-0.8), d).states).max() > 1e30
-    assert abs(scream.simulate(plant, scream.AutoScreamControl(plant, cost, -0.8), d).states).max() < 30
-    # With no noise at all, the jump between two passes loses it: see "Tight limits" in docs/benchmarks.md.
-    noisy = np.tile(d, 3) + 1e-3 * np.random.default_rng(0).normal(size=3 * len(d))
-    assert abs(scream.simulate(plant, scream.AutoScreamControl(plant, cost, -0.8), noisy).states).max() < 30
+    assert abs(scream.simulate(plant, scream.AutoScreamControl(plant, cost, -0.8), np.tile(d, 3)).states).max() < 30
 
 
 @pytest.mark.parametrize(

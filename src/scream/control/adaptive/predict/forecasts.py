@@ -22,6 +22,8 @@ LEVEL_STEPS = 30.0  # over which the size of the errors is measured
 JUMP = 16.0  # the squared error, in variances, at which a jump is as likely as not
 DRIFT = 1e-4  # of a level between jumps, in a step, relative to the noise's variance
 NOISE_STEPS = 50.0  # over which that variance is measured
+SHOCK = 1e5  # times the recent squared error: a model of so clean a signal answers with wild forecasts
+RINGING_STEPS = 16  # for which the last value then stands in for them
 PATH_ORDER = 128  # the stages that a path uses; those beyond hardly matter within a plan's horizon
 NEGLIGIBLE = 0.02  # a weight below which a member is left out of a path
 
@@ -51,7 +53,7 @@ def forecasts(designs: Sequence[Design], response: Array, steady: Array, *, lean
         guesses=np.zeros((channels, members)),
         weights=np.full((channels, members), 1 / members),
         levels=np.zeros(channels),
-        jumps=scalars(doubt=1.0, noise=0.0, heard=0.0).repeat(channels),
+        jumps=scalars(doubt=1.0, noise=0.0, heard=0.0, ringing=0).repeat(channels),
         offsets=np.zeros((m, len(designs) + 1)),
         blend=np.zeros(m),
         now=scalars(turn=0),
@@ -73,6 +75,7 @@ def hear(bank: Forecasts, values: Array, learning: bool) -> None:
             continue
         guesses, weights = bank.guesses[c], bank.weights[c]
         rescale = _judge(bank, c, values[c]) if learning else 1.0
+        ringing = bank.jumps[c]["ringing"] = max(bank.jumps[c]["ringing"] - 1, 0)
         guesses[first - 1] = flushed(guesses[first - 1] + _jump(bank, c, values[c] - guesses[first - 1]))
         held = weights[first - 1] * guesses[first - 1]
         for i in range(1, first - 1):
@@ -91,7 +94,7 @@ def hear(bank: Forecasts, values: Array, learning: bool) -> None:
             backward = inner.backward[c, start:stop]
             guesses[first + i] = dot(backward, inner.reflections[c, start:])
             for k in range(len(bank.blend)):
-                offset = dot(backward, inner.gains[c, k, start:])
+                offset = values[c] * bank.steady[c, k] if ringing else dot(backward, inner.gains[c, k, start:])
                 bank.offsets[k, i] += offset
                 bank.blend[k] += weights[first + i] * offset
     bank.now[0]["turn"] += learning
@@ -103,6 +106,8 @@ def _judge(bank: Forecasts, c: int, value: float) -> float:
     guesses, weights, before = bank.guesses[c], bank.weights[c], bank.levels[c]
     error = value - dot(weights, guesses)
     level = bank.levels[c] = flushed(before + (error * error + 1e-12 * value * value - before) / LEVEL_STEPS)
+    if error * error > SHOCK * before > 0.0:
+        bank.jumps[c]["ringing"] = RINGING_STEPS
     if level == 0.0:
         return 1.0
     total = 0.0
@@ -155,3 +160,5 @@ def trace(bank: Forecasts, paths: Array) -> None:
                 add_path(bank.lattices, i - first, c, PATH_ORDER, share, path)
         if together > 0.0 and bank.lean:
             add_path(bank.lattices, likeliest - first, c, PATH_ORDER, together, path)
+        if bank.jumps[c]["ringing"]:
+            path[:] = bank.guesses[c, 1]

@@ -55,6 +55,7 @@ def is_usual(pool: Pool, loop: Loop, k: int, learnt: float) -> bool:
     usual = len(loop.forecast) > 0 or abs(learnt) <= OVERSHOOT * dot(pool.reach[k], pool.peaks)
     for c in range(len(pool.peaks)):
         usual &= abs(loop.sensing.d[c]) <= OVERSHOOT * pool.peaks[c] or pool.peaks[c] == 0.0 < pool.levels[0]["peak"]
+        usual &= pool.forecasts.jumps[c]["ringing"] == 0
     return usual
 
 
