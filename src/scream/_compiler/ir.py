@@ -1,6 +1,5 @@
 """The typed tree that both back ends read. Arrays and tuples are gone from it: each value is one machine word."""
 
-import dataclasses
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +32,9 @@ class Table(Expression):
 @dataclass(frozen=True)
 class Variable(Expression):
     name: str  # what the translator makes up has a dot in it
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 @dataclass(frozen=True)
@@ -204,7 +206,7 @@ def rebuilt(node: Any, change: Callable[[Any], Any]) -> Any:
             changes[name] = change(part)
         elif type(part) is tuple and part and isinstance(part[0], Expression):
             changes[name] = tuple(map(change, part))
-    return dataclasses.replace(node, **changes)
+    return type(node)(**vars(node) | changes)
 
 
 def writes(nodes: Iterable[Node]) -> bool:

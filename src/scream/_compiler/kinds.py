@@ -32,6 +32,9 @@ class Record:
     def __str__(self) -> str:
         return "record"
 
+    def __hash__(self) -> int:
+        return len(self.fields)
+
 
 @dataclass(frozen=True)
 class Pointer:
@@ -63,6 +66,9 @@ class State:
 
     def __str__(self) -> str:
         return self.name
+
+    def __hash__(self) -> int:
+        return hash((self.name, len(self.fields)))  # that of all the fields would take a third of an export's time
 
     @functools.cached_property
     def offsets(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Fits kernels to one concrete state: sizes and settings become constants, and branches that they rule out go."""
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -90,11 +91,8 @@ class Specialiser:
 class _Body:
     def __init__(self, owner: Specialiser, function: ir.Function, scope: dict[ir.Variable, Expression]) -> None:
         self.owner, self.function = owner, function
-        self.settings = Counter[ir.Expression](function.parameters)
-        for node in ir.walk(function.body):
-            if isinstance(node, ir.Assign | ir.Unpack | ir.For):
-                self.settings.update(_targets(node))
-        self.mentions = mentions_in(function.body) + Counter(function.parameters)
+        settings, self.mentions = _census(function)
+        self.settings = settings.copy()
         self.replaced: dict[ir.Variable, Expression] = {}
         self.numbers: dict[ir.Variable, Any] = {}  # constant variables, which keep their names in the C
         self.aliases: dict[Expression, Expression] = {}  # likewise, variables that point to the start of an array
@@ -207,8 +205,10 @@ class _Body:
         self, operands: Sequence[Expression], use: Callable[[tuple[Expression, ...]], Expression]
     ) -> Expression:
         """C leaves the order of operands open, so those whose order matters are evaluated beforehand."""
+        if len(operands) < 2 or not ir.writes(operands):
+            return use(tuple(operands))
         reading = [i for i, operand in enumerate(operands) if ir.reads_memory([operand])]
-        early = {i: self._early(operands[i]) for i in reading[:-1]} if ir.writes(operands) else {}
+        early = {i: self._early(operands[i]) for i in reading[:-1]}
         result = use(tuple(early.get(i, operand) for i, operand in enumerate(operands)))
         for i, variable in reversed(early.items()):
             result = Let(result.kind, variable, operands[i], result)
@@ -373,6 +373,14 @@ class _Body:
             case (ir.Return(values=(Constant() as constant,)),) if isinstance(call.kind, Number):
                 return constant
         return self._in_order([passed[each] for each in made.parameters], lambda ready: ir.Call(call.kind, made, ready))
+
+
+@functools.cache
+def _census(function: ir.Function) -> tuple[Counter[Expression], Counter[ir.Variable]]:
+    """How often each variable is set, and mentioned."""
+    setting = (node for node in ir.walk(function.body) if isinstance(node, ir.Assign | ir.Unpack | ir.For))
+    settings = Counter[Expression]([*function.parameters, *(each for node in setting for each in _targets(node))])
+    return settings, mentions_in(function.body) + Counter(function.parameters)
 
 
 def _targets(statement: ir.Assign | ir.Unpack | ir.For) -> tuple[Expression, ...]:
