@@ -1,65 +1,121 @@
-"""The exported C: within a memory limit, on an emulated Cortex-M, over 1e8 steps, and beside TinyMPC."""
+"""The exported C: on an emulated Cortex-M, cut down, for a large plant, beside TinyMPC, and over 1e8 steps."""
 
 import copy
 import json
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
+import generated
 import numpy as np
 from common import SHARED, show
 from planner import limited, tuned_bandwidth
-from speed import peer_python
+from scipy.linalg import block_diag
+from speed import hum, peer_python
 
 import scream
+from scream.control.adaptive.efforts import EFFORTS
 from scream.control.adaptive.plan.planner import HORIZON
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import targets
 
-SMALL = 32 * 1024
-OPTIMISED = ("-O3", "-march=native")
+SINGLE, SMALL = {"precision": "single"}, {"memory": 16 * 1024, "instructions": 30_000}
+OPTIMISED = ("-O3", "-march=native", "-ffp-contract=fast")
 
 
 def cost_of(controller, record):
     return scream.simulate(controller.plant, copy.deepcopy(controller), record).total_cost
 
 
-def memory(folder):
-    """The whole record from a fresh start, in single precision, over the full controller's cost in Python."""
-    mount, rows = scream.load_scenario(SHARED / "scenarios/engine-mount.toml"), []
-    full = scream.AutoScreamControl(mount.plant, mount.cost)
-    for limit in (None, SMALL, 20 * 1024):
-        export = scream.export_c(full, folder, precision="single", memory=limit)
-        targets.write_plant(folder, export.controller, mount.disturbance)
-        share = targets.on_host(folder)["costs"][0] / cost_of(full, mount.disturbance)
-        rows.append((str(limit), export.controller.order, export.ram, f"{share:.4f}"))
-    show(["memory=", "order", "RAM", "cost / the full controller's"], rows)
-    return float(rows[1][-1]) <= 1.1
-
-
 def arm(folder):
-    """Each learns for 2,000 steps in Python, and runs the next 2,000 on the emulator."""
+    """The engine-mount with its rate limit, from a fresh start on the emulator."""
     (plant, cost, record, limits), rows, holds = limited("engine-mount", "rate"), [], True
     auto, lqr = scream.AutoScreamControl(plant, cost, **limits), scream.LQR(plant, cost)
-    scream.simulate(plant, auto, record[:2000])
+    full = cost_of(auto, record)
     for name, controller, core, options in (
         ("default, double", auto, "cortex-m7", {}),
-        ("default, single", auto, "cortex-m4", {"precision": "single"}),
-        ("the same in 32 kB", auto, "cortex-m4", {"precision": "single", "memory": SMALL}),
-        ("frozen, single", auto, "cortex-m4", {"precision": "single", "frozen": True}),
-        ("LQR with no limit, single", lqr, "cortex-m4", {"precision": "single"}),
+        ("default, single", auto, "cortex-m4", SINGLE),
+        ("in 16 kB", auto, "cortex-m4", SINGLE | {"memory": SMALL["memory"]}),
+        ("in 16 kB and 30,000 instructions", auto, "cortex-m4", SINGLE | SMALL),
+        ("LQR with no limit", lqr, "cortex-m4", SINGLE),
     ):
         export = scream.export_c(controller, folder, **options)
-        targets.write_plant(folder, export.controller, record[2000:])
+        targets.write_plant(folder, export.controller, record)
         found = targets.on_arm(folder, core)
-        counts, gap = found["instructions"], abs(found["costs"][0] / cost_of(export.controller, record[2000:]) - 1)
-        sizes = found["stack"], found["ram"], found["flash"]
-        rows.append((name, core, np.median(counts), max(counts), *sizes, gap))
-        holds &= gap < 0.02
-    show(["export", "core", "median", "worst", "stack", "RAM", "flash", "change in cost from Python's"], rows)
+        counts, sizes = found["instructions"], (found["stack"], found["ram"], found["flash"])
+        rows.append(
+            (name, core, np.median(counts), max(counts), str(export.instructions), *sizes, found["costs"][0] / full)
+        )
+        holds &= abs(found["costs"][0] / cost_of(export.controller, record) - 1) < 0.02
+        holds &= max(counts) <= (export.instructions or np.inf)
+    show(["export", "core", "median", "worst", "bound", "stack", "RAM", "flash", "cost / the full controller's"], rows)
     return holds
+
+
+def halves(folder):
+    """From the reading to the action, on the engine-mount with no limit."""
+    plant, cost, record, _ = limited("engine-mount", "rate")
+    rows, auto = [], scream.AutoScreamControl(plant, cost)
+    for name, controller, options in (
+        ("LQR", scream.LQR(plant, cost), {}),
+        ("default", auto, {}),
+        ("fitted", auto, SMALL),
+    ):
+        targets.write_plant(folder, scream.export_c(controller, folder, **SINGLE, **options).controller, record)
+        whole, urgent = targets.on_arm(folder, "cortex-m4"), targets.on_arm(folder, "cortex-m4", "-DHALVES", built=True)
+        counts, step = np.array(urgent["instructions"]), np.median(whole["instructions"])
+        quick = np.mean(counts <= 3 * (rows[0][1] if rows else step))
+        rows.append((name, step, np.median(counts), f"{quick:.3f}", f"{urgent['costs'][0] / whole['costs'][0]:.3f}"))
+    show(["export", "step", "act", "share of acts within 3 times LQR's step", "cost / that of whole steps"], rows)
+    return all(row[2] <= 3 * rows[0][1] for row in rows)
+
+
+def cut_down(_, seeds=range(1, 169, 2)):
+    """What an effort costs on fresh generated plants with tight limits, over the full controller."""
+    ratios = []
+    for seed in seeds:
+        _, plant, cost, record, limits = generated.tight_limits(seed)
+        options = [{"effort": effort, "order": EFFORTS[effort].order // plant.E.shape[1]} for effort in (3, 6, 8)]
+        costs = []
+        for option in [{}, *options]:
+            try:
+                with warnings.catch_warnings(action="ignore", category=scream.ScreamWarning):
+                    costs.append(cost_of(scream.AutoScreamControl(plant, cost, **limits, **option), record[:2000]))
+            except scream.DivergenceError:
+                costs.append(np.inf)
+        if costs[0] < np.inf:
+            ratios.append(np.array(costs[1:]) / costs[0])
+    columns = zip(("3", "6", "8"), np.array(ratios).T, strict=True)
+    rows = [
+        (name, len(each), np.median(each), *((each > most).sum() for most in (1.15, 2, 100))) for name, each in columns
+    ]
+    show(["effort", "cases", "median", "above 1.15", "above 2", "above 100"], rows)
+    return True
+
+
+def large(folder):
+    """40 lightly damped modes, 2 inputs and 1 sensor, beside their own LQG. The readings are those of its loop."""
+    rng, rates, rows = np.random.default_rng(0), 2 * np.pi * np.geomspace(60, 20_000, 40), []
+    A = block_diag(*(rate * np.array([[0, 1], [-1, -0.04]]) for rate in rates))
+    B = np.kron(rng.choice([-1, 1], (40, 2)) * rates[0] ** 2 / rates[:, None], [[0], [1]])
+    plant = scream.Plant.from_continuous(A, B, B[:, :1], dt=2e-5, C=np.tile([1.0, 0.0], (1, 40)))
+    cost, record = scream.QuadraticCost.on_outputs(plant, 1, [1e-6, 1e-6]), hum(4000)
+    for name, controller in (
+        ("LQG", scream.LQR(plant, cost)),
+        ("default", scream.AutoScreamControl(plant, cost)),
+        ("effort=6, order=64", scream.AutoScreamControl(plant, cost, effort=6, order=64)),
+        ("effort=2, order=16", scream.AutoScreamControl(plant, cost, effort=2, order=16)),
+        ("the same, possible_plants=[]", scream.AutoScreamControl(plant, cost, effort=2, order=16, possible_plants=[])),
+    ):
+        run = scream.simulate(plant, copy.deepcopy(controller), record)
+        scream.export_c(controller, folder)
+        seconds = targets.replay(folder, run.states @ plant.C.T, run.actions, OPTIMISED)
+        rows.append((name, 1e6 * seconds, seconds / (rows[0][1] / 1e6 if rows else seconds), run.total_cost))
+    show(["export", "us a step", "over LQG's", "cost"], rows)
+    return min(row[2] for row in rows[1:]) <= 5
 
 
 def tinympc(folder):
@@ -68,14 +124,15 @@ def tinympc(folder):
     auto, python = scream.AutoScreamControl(plant, cost, **limits), peer_python("mpc", "tinympc==0.0.8")
     theirs = _run_tinympc(python, folder, auto, record, tuned_bandwidth(plant, cost, record, limits))
     found = {f"TinyMPC, at most {most} iterations": run for most, run in theirs.items()}
-    for order in (auto.order, 16):
-        scream.export_c(scream.AutoScreamControl(plant, cost, **limits, order=order), folder)
-        targets.write_plant(folder, auto, record, replays=3)
-        found[f"ours, order={order}"] = targets.on_host(folder, OPTIMISED)
+    for name, options in (("ours", {}), ("ours, effort=6, order=64", {"effort": 6, "order": 64})):
+        scream.export_c(scream.AutoScreamControl(plant, cost, **limits, **options), folder)
+        targets.write_plant(folder, auto, record, replays=10)
+        found[name] = targets.on_host(folder, OPTIMISED)
     show(
         ["code", "mean us a step", "cost"], [(name, 1e6 * run["seconds"], *run["costs"]) for name, run in found.items()]
     )
-    return found[f"ours, order={auto.order}"]["costs"] < min(run["costs"] for run in theirs.values())
+    cheapest = min(run["costs"] for run in theirs.values())
+    return any(run["costs"] < cheapest and run["seconds"] < theirs[3]["seconds"] for run in found.values())
 
 
 def _run_tinympc(python, folder, controller, record, bandwidth):
@@ -98,7 +155,7 @@ def _run_tinympc(python, folder, controller, record, bandwidth):
         "#ifdef __cplusplus\n}\n#endif\n"
     )
     more = {"STEADY_X": steady[:n], "STEADY_U": steady[n : n + m], "ROTATION": axes.T}
-    targets.write_plant(own, controller, record, replays=3, **more)
+    targets.write_plant(own, controller, record, replays=10, **more)
     compiler = ["c++", *OPTIMISED, "-DNDEBUG", "-std=c++17", "-w", "-I..", "-I../include", "-I../include/Eigen", "-I."]
     if not (own / "admm.o").exists():
         targets.run(own, *compiler, "-c", "../tinympc/admm.cpp", "../tinympc/rho_benchmark.cpp")
@@ -124,7 +181,7 @@ def endurance(folder):
 
 
 def main(*parts):
-    for part in parts or (memory, arm, tinympc):
+    for part in parts or (arm, halves, cut_down, large, tinympc):
         with tempfile.TemporaryDirectory() as scratch:
             if not part(Path(scratch)):
                 sys.exit(f"{part.__name__} falls short")

@@ -36,17 +36,17 @@ def disk_drive(steps):
     A = block_diag(*(rate * np.array([[0, 1], [-1, -0.04]]) for rate in rates))
     B = np.ravel([[0, rng.choice([-1, 1]) * rates[0] ** 2 / rate] for rate in rates])
     plant = scream.Plant.from_continuous(A, B, B, dt=2e-5, C=np.tile([1.0, 0.0], (1, 24)))
-    return plant, scream.QuadraticCost.on_outputs(plant, 1, 1e-6), _hum(steps)
+    return plant, scream.QuadraticCost.on_outputs(plant, 1, 1e-6), hum(steps)
 
 
 def room(taps, steps):
     """An impulse response of decaying noise."""
     response = np.random.default_rng(0).normal(size=taps) * np.exp(-4 * np.arange(taps) / taps)
     plant = scream.Plant.from_impulse_response(np.append([0, 0], response[2:]))
-    return plant, scream.QuadraticCost.on_outputs(plant, 1, 1.0), _hum(steps)
+    return plant, scream.QuadraticCost.on_outputs(plant, 1, 1.0), hum(steps)
 
 
-def _hum(steps):
+def hum(steps):
     return np.sin(0.1 * np.arange(steps))[:, None] + 0.1 * np.random.default_rng(1).normal(size=(steps, 1))
 
 

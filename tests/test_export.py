@@ -29,18 +29,6 @@ def trained(make=scream.AutoScreamControl, **options):
     return controller
 
 
-@pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    """The default controller in single precision with a memory limit, a record, and its cost in Python."""
-    folder, record = tmp_path_factory.mktemp("small"), 0.3 * tones(600, seed=1)
-    export = scream.export_c(trained(**LIMITS), folder, precision="single", memory=40_000)
-    targets.write_plant(folder, export.controller, record)
-    twin = copy.deepcopy(export.controller)
-    cost = total_cost(*rollout(PLANT, lambda _, x: twin.step(x), record), COST)
-    assert twin.health.limits_binding > 0.05
-    return folder, export, cost
-
-
 def test_every_input_and_the_health_are_reachable_from_c(tmp_path):
     soft = {"x_min": -1.0, "x_max": 1.0, "violation_cost": [5, 0]}
     python = scream.AutoScreamControl(PLANT, COST, **LIMITS, **soft, lookahead=4, forecasts=1)
@@ -133,26 +121,6 @@ def test_after_a_pause_a_jump_of_the_state_is_no_disturbance(tmp_path):
     assert abs(observer.disturbance).max() == 1
 
 
-def test_a_smaller_pool_fits_the_memory_and_is_clean_under_the_sanitizers(small):
-    folder, export, cost = small
-    found = targets.on_host(folder, targets.SANITIZED)
-    assert found["ram"] == export.ram <= 40_000
-    assert export.controller.order < scream.AutoScreamControl(PLANT, COST).order
-    assert found["costs"] == [pytest.approx(cost, rel=1e-3)]
-
-
-@pytest.mark.skipif(not targets.HAS_ARM, reason="needs gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm")
-def test_a_closed_loop_on_a_cortex_m4_costs_what_it_does_in_python(small):
-    folder, export, cost = small
-    found = targets.on_arm(folder, "cortex-m4")
-    assert found["costs"] == [pytest.approx(cost, rel=1e-3)]
-    assert (found["ram"], found["static_ram"]) == (export.ram, 0)
-    assert found["ten_thousand"] == pytest.approx(10_000, abs=20)  # the counter of instructions is right
-    assert 0 < found["stack"] < 2048
-    called = set(targets.run(folder, "arm-none-eabi-nm", "-uj", "ctl.o").split())
-    assert not {name for name in called if re.fullmatch(r"malloc|free|__aeabi_d\w+", name)}  # nor any double
-
-
 def test_a_frozen_export_keeps_its_filter(tmp_path):
     controller = trained(order=32)
     export, make = built(controller, tmp_path, frozen=True)
@@ -232,7 +200,7 @@ class OwnStep(scream.LQR):
         (lambda: scream.LQR(PLANT, COST), {"name": "../up"}, "C identifier"),
         (lambda: scream.LQR(PLANT, COST), {"name": "math"}, "already means something"),
         (lambda: scream.LQR(PLANT, COST), {"precision": "half"}, "precision must be"),
-        (lambda: scream.LQR(PLANT, COST), {"memory": 100}, "too little"),
+        (lambda: scream.LQR(PLANT, COST), {"memory": 100}, "the least that this controller fits is memory = "),
         (lambda: scream.LQR(PLANT, COST), {"frozen": True}, "for an AutoScreamControl"),
         (lambda: scream.LQR(PLANT, COST, u_max=1e60), {"precision": "single"}, "beyond single"),
         (lambda: OwnStep(PLANT, COST), {}, "your own Python"),

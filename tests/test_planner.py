@@ -13,7 +13,7 @@ from scipy import linalg
 import scream
 from scream._compile import bind
 from scream._stateful import state_of
-from scream.control.adaptive.plan import planner, solver, splitting
+from scream.control.adaptive.plan import ascent, planner, solver, splitting
 
 WHITE = np.random.default_rng(0).normal(size=(3000, 2))
 
@@ -84,18 +84,26 @@ def test_the_solver_agrees_with_daqp_from_cold_and_from_any_warm_start(kind):
             assert_allclose(sign * v, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["plain", "soft"])
-def test_splitting_tends_to_the_same_first_step(kind):
-    rng, gaps = np.random.default_rng(len(kind)), []
-    for _ in range(12):
+@pytest.mark.parametrize(
+    ("kind", "make", "run"),
+    [
+        ("plain", ascent.ascent, ascent.ascend),
+        ("soft", ascent.ascent, ascent.ascend),
+        ("plain", splitting.splitting, splitting.split),
+    ],
+)
+def test_the_solvers_of_fixed_cost_tend_to_the_same_first_step(kind, make, run):
+    rng = np.random.default_rng(len(kind))
+    for _ in range(20):
         responses, prices, M, lowest, highest = problem(rng, kind)
-        qp, expected = made(responses, prices), by_daqp(M, prices, lowest, highest)
-        qp.lowest[:], qp.highest[:] = lowest, highest
-        bind(splitting.split, splitting.splitting(qp, 200_000), qp)()
-        assert qp.now["status"] <= solver.SOLVED
-        gaps.append(abs(qp.v - expected)[: qp.inputs].max())
-    assert np.median(gaps) < 1e-7
-    assert max(gaps) < 1e-3  # one problem is so stiff that the error falls only as 1 / iterations
+        expected = by_daqp(M, prices, lowest, highest)
+        for iterations in (10**3, 10**5, 3 * 10**6):  # a stiff problem takes long
+            qp = made(responses, prices)
+            qp.lowest[:], qp.highest[:] = lowest, highest
+            bind(run, make(qp, iterations), qp)()
+            if (gap := abs(qp.v - expected)[: qp.inputs].max()) < 1e-5:
+                break
+        assert gap < 1e-5
 
 
 def test_a_warm_start_saves_iterations():

@@ -110,13 +110,35 @@ def on_host(folder, flags=("-O2",)):
     return json.loads(run(folder, "./loop"))
 
 
-def on_arm(folder, core):
-    """Adds the instructions of each step, the stack, and the flash that the controller's object takes."""
+def replay(folder, readings, actions, flags):
+    """The seconds of a step on the host: the least, over ten replays of a loop, of the mean."""
+    np.hstack([readings, actions]).tofile(folder / "loop.bin")
+    run(
+        folder,
+        "cc",
+        *flags,
+        "-I.",
+        LOOP.with_name("replay.c"),
+        "ctl.c",
+        f"-DROWS={len(readings)}",
+        "-lm",
+        "-o",
+        "replay",
+    )
+    return float(run(folder, "./replay"))
+
+
+def on_arm(folder, core, *defines, built=False):
+    """Adds the instructions of each step, the stack, and the flash that the controller's object takes.
+
+    Products and sums are fused, as GCC does unless it is given a strict -std.
+    """
     board, flags = BOARDS[core]
-    run(folder, "arm-none-eabi-gcc", *STRICT, *flags, "-O2", "-c", "ctl.c")
+    if not built:
+        run(folder, "arm-none-eabi-gcc", *STRICT, *flags, "-ffp-contract=fast", "-O2", "-c", "ctl.c")
     code, initialised, zeroed = map(int, run(folder, "arm-none-eabi-size", "ctl.o").splitlines()[1].split()[:3])
     link = ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0", "-lm", "-o", "loop.elf"]
-    run(folder, "arm-none-eabi-gcc", *flags, "-O2", "-I.", LOOP, "ctl.o", *link)
+    run(folder, "arm-none-eabi-gcc", *flags, "-O2", "-I.", *defines, LOOP, "ctl.o", *link)
     quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
     emulator = ["qemu-system-arm", "-M", board, *quiet, "-semihosting", "-icount", "shift=7", "-kernel", "loop.elf"]
     return json.loads(run(folder, "timeout", "300", *emulator)) | {"flash": code, "static_ram": initialised + zeroed}

@@ -1,5 +1,6 @@
 /* A closed loop around an exported controller, for the host and for an emulated Cortex-M. It prints JSON.
- * plant.h gives the plant, the cost, the limits, and a record of disturbances that is played PASSES times. */
+ * plant.h gives the plant, the cost, the limits, and a record of disturbances that is played PASSES times.
+ * On the board, -DHALVES counts only the urgent half, and -DLOSE=n loses every nth sample. */
 
 #include "ctl.h"
 #include "plant.h"
@@ -51,6 +52,12 @@ static double apply(const ctl_real *action, const double *d)
 
 /* The board's first timer counts down at 25 MHz. Under qemu -icount shift=7 an instruction takes 128 ns. */
 #define TIMER ((volatile uint32_t *)0x40000000)
+#ifndef HALVES
+#define HALVES 0
+#endif
+#ifndef LOSE
+#define LOSE 0
+#endif
 #define PAINT 0xC5C5C5C5u
 enum { PAINTED_WORDS = 2048 };
 
@@ -81,9 +88,13 @@ __attribute__((noinline)) static int step(int t, ctl_real *u)
     for (int i = 1; i <= PAINTED_WORDS; i++) {
         top[-i] = PAINT;
     }
+    const ctl_real *reading = LOSE && t % (LOSE + !LOSE) == LOSE - 1 ? NULL : readings[t];
     const uint32_t start = TIMER[1];
-    const int status = ctl_step(&controller, readings[t], u);
+    const int status = HALVES ? ctl_act(&controller, reading, u) : ctl_step(&controller, reading, u);
     counts[t] = instructions_since(start);
+    if (HALVES) {
+        ctl_prepare(&controller);
+    }
     uint32_t depth = PAINTED_WORDS;
     while (depth > deepest && *(top - depth) == PAINT) {
         depth--;

@@ -147,7 +147,7 @@ def act(loop: Loop, respond: Any, react: Any, measured: Array) -> int:
     status = begin(loop, measured)
     if status == REFUSED:
         return REFUSED
-    if status == FINE and call(react):
+    if status == FINE and len(loop.shaping.stems) == 0 and call(react):
         _swap_actions(loop)
         loop.now[0]["pending"] = 1
         return FINE
@@ -188,12 +188,11 @@ def begin(loop: Loop, measured: Array) -> int:
     fine = in_range(measured) and outlook.acceptable(loop.outlook)
     if fine and (not has["applied"] or in_range(given.applied)) and (not has["forecast"] or in_range(given.forecast)):
         applied = given.applied[: len(given.applied) if has["applied"] else 0]
-        loop.sensing.now[0]["strained"], stale = 0, False
-        if now["resumed"]:
-            loop.sensing.now[0]["strained"] = 1
-            stale = _is_stale(loop, measured, applied)
+        loop.sensing.now[0]["strained"] = 0
+        stale = now["resumed"] != 0 and _is_stale(loop, measured, applied)
         _take_action(loop, applied)
         if stale:
+            loop.sensing.now[0]["strained"] = 1
             _start_anew(loop, measured)
         if len(measured) > 0 or stale:
             now["resumed"] = 0

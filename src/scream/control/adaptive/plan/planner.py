@@ -17,6 +17,7 @@ from scream._linalg import add_product, assign, clear, dot, product
 from scream._sparse import Sparse, multiply, row_dot, sparse
 from scream._state import Constant, ConstantIndices, Indices, Scratch
 from scream.control.adaptive.efforts import EFFORTS, FULL, Effort
+from scream.control.adaptive.plan.ascent import Ascent, ascend, ascent
 from scream.control.adaptive.plan.solver import Solver, solve, solver
 from scream.control.adaptive.plan.splitting import Splitting, split, splitting
 from scream.control.loop import Loop
@@ -48,6 +49,7 @@ class Planner(NamedTuple):
     """A step's quantities are the bounded inputs, the changes of the slow inputs, and what is watched."""
 
     solver: Solver
+    ascent: Ascent  # on a board, this or the next takes its place
     splitting: Splitting
     watched: Watched
     bounded: ConstantIndices
@@ -109,7 +111,8 @@ def planner(
     qp = solver(M, np.array(lengths, float)[:, None] * weights, steps)
     return Planner(
         solver=qp,
-        splitting=splitting(qp, effort.iterations),
+        ascent=ascent(qp, 0 if qp.quantities == len(slow) else effort.iterations),
+        splitting=splitting(qp, effort.iterations if qp.quantities == len(slow) else 0),
         watched=Watched(sparse(readouts), rows, prices),
         bounded=bounded,
         slow=slow,
@@ -188,7 +191,9 @@ def plan(planner: Planner, loop: Loop, drift: Array, last_action: Array) -> None
     _follow_steps(planner, loop)
     if planner.stride > 0:
         _follow_stages(planner, loop)
-    if planner.splitting.iterations > 0:
+    if planner.ascent.sweeps > 0:
+        ascend(planner.ascent, planner.solver)
+    elif planner.splitting.iterations > 0:
         split(planner.splitting, planner.solver)
     else:
         solve(planner.solver)

@@ -1,7 +1,7 @@
-"""The solver's problem by Douglas-Rachford splitting, for boards: every iteration costs the same, and few are needed.
+"""The solver's problem by Douglas-Rachford splitting, at a fixed cost, for plans that have rate limits alone.
 
-The rows y = M v alternate between the limits and what a short v can do. Both steps are closed forms, and the iterate
-moves on with the plan, so the work of earlier steps is kept.
+Those bind in long runs, which coordinate ascent is slow to settle. Here the rows y = M v alternate between the limits
+and what a short v can do, and the second step settles a whole run at once. The iterate moves on with the plan.
 """
 
 import math
@@ -22,7 +22,6 @@ FIRMNESS = 5.0  # times the weight that converges fastest: a plan that is cut sh
 class Splitting(NamedTuple):
     to_rows: Constant  # from rows that are aimed at, to those of the v that weighs its own length against the miss
     to_v: Constant  # the first step of that v
-    yielding: Constant  # the part of its excess that each row keeps: 0 if it is hard
     iterate: Array  # y plus the multipliers; between steps, measured from a limit
     aimed: Scratch
     iterations: int
@@ -34,10 +33,8 @@ def splitting(qp: Solver, iterations: int) -> Splitting:
     M = (qp.scales[:, None] * qp.rows)[:rows, : len(qp.v) * (rows > 0)]
     spectrum = np.linalg.svd(M, compute_uv=False) if M.any() else np.ones(1)
     weight = FIRMNESS / (spectrum[0] * max(spectrum[-1], 0.03 * spectrum[0]))
-    to_v, softness = np.linalg.solve(np.eye(M.shape[1]) / weight + M.T @ M, M.T), weight * qp.softness[:rows]
-    return Splitting(
-        M @ to_v, to_v[: qp.inputs].copy(), softness / (1 + softness), np.zeros(rows), np.zeros(rows), iterations
-    )
+    to_v = np.linalg.solve(np.eye(M.shape[1]) / weight + M.T @ M, M.T)
+    return Splitting(M @ to_v, to_v[: qp.inputs].copy(), np.zeros(rows), np.zeros(rows), iterations)
 
 
 @kernel
@@ -79,6 +76,4 @@ def _anchor(qp: Solver, row: int) -> float:
 
 @kernel
 def _limited(state: Splitting, qp: Solver, row: int) -> float:
-    within = min(max(state.iterate[row], qp.lowest[row]), qp.highest[row])
-    kept = state.yielding[row]
-    return float(within + kept * (state.iterate[row] - within) if kept > 0.0 else within)
+    return float(min(max(state.iterate[row], qp.lowest[row]), qp.highest[row]))
