@@ -10,7 +10,7 @@ from pathlib import Path
 
 import generated
 import numpy as np
-from common import SHARED, show
+from common import show
 from planner import limited, tuned_bandwidth
 from scipy.linalg import block_diag
 from speed import hum, peer_python
