@@ -110,15 +110,41 @@ def test_the_self_test_passes_and_can_fail_and_the_example_runs(name, tmp_path):
         run("selftest")
 
 
-def test_after_a_pause_a_jump_of_the_state_is_no_disturbance(tmp_path):
-    observer, x = scream.DisturbanceObserver(PLANT, COST, bandwidth=1.0), np.array([1.0, 0.5])
+def test_after_a_pause_a_jump_of_the_state_is_no_disturbance_and_makes_no_bump(tmp_path):
+    observer, x = scream.DisturbanceObserver(PLANT, COST, bandwidth=0.01), np.array([50.0, 0.0])
     observer.step([0, 0])
     _, make = built(observer, tmp_path)
     told, untold = make(), make()
-    told.call("resume", [0.0])
-    assert_allclose(told.step(x), -observer.K @ x)
+    told.call("resume", [0.3])
+    assert_allclose(told.step(x), [0.3])
     assert_allclose(untold.step(x), observer.step(x))
-    assert abs(observer.disturbance).max() == 1
+    for _ in range(80):
+        x = PLANT.A @ x + PLANT.B @ (told.step(x) if _ else [0.3])
+    assert abs(x).max() < 1e-6  # an observer that had taken the jump in would still hold half of it
+
+
+def test_an_export_starts_from_the_plant_that_was_learnt_and_falls_back_when_the_actuator_dies(tmp_path):
+    plant = scream.Plant.unknown(inputs=1, outputs=1)
+    python = scream.AutoScreamControl(
+        plant, scream.QuadraticCost.on_outputs(plant, 1, 0.1), base=scream.PID(0.3, 0.03), order=8
+    )
+    with pytest.raises(ValueError, match="still unknown"):
+        scream.export_c(python, tmp_path)
+    record, x, queue = tones(3600, [0.1], noise=0.1)[:, 0], 0.0, [0.0, 0.0]
+    for t, d in enumerate(record):
+        if t == 3000:
+            assert python.learnt.plant is not None
+            export, make = built(python, tmp_path)
+            c, python = make(), export.controller
+        u = python.step([x]) if t < 3000 else c.step([x])
+        if 3000 <= t < 3200:
+            assert_allclose(u, python.step([x]), atol=1e-8)
+            assert c.call("actuator_failed", 0) == 0
+        queue.append(u[0])
+        x = 0.9 * x + 0.5 * queue.pop(0) * (t < 3200) + d
+    assert c.call("actuator_failed", 0) == 1
+    targets.run(tmp_path, "cc", "ctl.c", "examples/ctl_selftest.c", "-lm")
+    assert targets.run(tmp_path, "./a.out").startswith("passed")
 
 
 def test_a_frozen_export_keeps_its_filter(tmp_path):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scream import _checks
 from scream._stateful import state_of
-from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.adaptive.controller import AutoScreamControl, stop_reviews
 from scream.control.adaptive.efforts import EFFORTS
 from scream.control.adaptive.stages import NO_LEARNING
 from scream.control.controller import Controller, is_compiled
@@ -42,6 +42,8 @@ def fitted(
         if changes := {option: value for option, value in wishes.items() if value < getattr(twin, option)}:
             with warnings.catch_warnings(action="ignore", category=ScreamWarning):
                 twin.update(**changes)
+        if isinstance(twin, AutoScreamControl):
+            stop_reviews(twin)
         if frozen:
             state_of(twin).policy.now["frozen"] = NO_LEARNING
         translation = Translation(name, state_of(twin), interface.entries(twin), single=precision == "single")

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from scream._checks import Array
+from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import Controller
 from scream.errors import ScreamWarning
-from scream.models.plant import sensors
+from scream.models.plant import Plant, sensors
 
 STEPS, LOST_AT = 120, 80
 _RUNAWAY = 1e4  # of the state over its first steps: with limits, an unstable plant may escape
@@ -20,9 +21,15 @@ class Recording(NamedTuple):
     actions: Array
 
 
+def plant_of(controller: Controller) -> Plant:
+    """The plant that it is now designed for: the user's, unless it has learnt another."""
+    learnt = controller.learnt.plant if isinstance(controller, AutoScreamControl) else None
+    return controller.plant if learnt is None else learnt
+
+
 def loudness(controller: Controller) -> float:
     """A size for made-up disturbances: that of the last real one, or else one that is mild for the actuator."""
-    plant = controller.plant
+    plant = plant_of(controller)
     if last := float(abs(controller.disturbance).max(initial=0.0)):
         return last
     room = np.minimum(controller.u_max - controller.u_min, 10 * controller.du_max)
@@ -32,14 +39,14 @@ def loudness(controller: Controller) -> float:
 
 def made_up(controller: Controller, steps: int) -> Array:
     """Disturbances: a tone in noise on each channel."""
-    random, channels = np.random.default_rng(0), controller.plant.E.shape[1]
+    random, channels = np.random.default_rng(0), plant_of(controller).E.shape[1]
     tones = np.sin(np.outer(np.arange(steps), random.uniform(0.05, 0.5, channels)))
     return np.asarray(loudness(controller) * (tones + 0.3 * random.standard_normal((steps, channels))))
 
 
 def record(controller: Controller, *, single: bool) -> Recording:
     """On the model, from where the controller stands. The readings are ones that the C can hold exactly."""
-    twin, plant, disturbance = copy.deepcopy(controller), controller.plant, made_up(controller, STEPS)
+    twin, plant, disturbance = copy.deepcopy(controller), plant_of(controller), made_up(controller, STEPS)
     x, queue, sizes = controller.state - plant.x_op, [np.zeros_like(plant.u_op)] * plant.delay, list[float]()
     readings, actions = [], []
     with warnings.catch_warnings(action="ignore", category=ScreamWarning):

@@ -45,7 +45,7 @@ class Sources:
         self, fitted: Fitted, name: str, *, single: bool, frozen: bool, title: str = "", seconds: float = 1.0
     ) -> None:
         """`seconds` is the length of the model's unit of time."""
-        controller, plant = fitted.controller, fitted.controller.plant
+        controller, plant = fitted.controller, recording.plant_of(fitted.controller)
         unstarted = f"self->opening != {name.upper()}_IDENTITY || self->closing != {name.upper()}_IDENTITY"
         guard = [f"    if ({unstarted}) {{", f"        return {name.upper()}_REFUSED;", "    }"]
         self.program, self.single = fitted.translation.program(guard), single
@@ -91,7 +91,7 @@ class Sources:
         rounding = float(np.finfo(np.float32 if self.single else float).eps * abs(recorded.actions).max())
         tolerance = TOLERANCES[self.single]
         test = {"recorded": recorded, "lost_at": recording.LOST_AT, "allowed": tolerance * size + 4 * rounding}
-        example = {"C": sensors(controller.plant), "loudness": recording.loudness(controller)}
+        example = {"C": sensors(self.context["plant"]), "loudness": recording.loudness(controller)}
         return {
             f"{name}.md": self.render(
                 "note.md", notes=[*cautions(controller), *cuts(controller), *notes], tolerance=tolerance, **test
@@ -121,7 +121,7 @@ def cuts(controller: Controller) -> list[str]:
         )
     if effort.iterations and steps:
         said.append(f"It plans {steps} steps ahead, with {effort.iterations} iterations in each step.")
-        if spectral_radius(controller.plant.A) > 1 + 1e-6:
+        if spectral_radius(recording.plant_of(controller).A) > 1 + 1e-6:
             said.append("The plant is unstable, and a shorter plan may lose it at its limits. Try your worst record.")
     if effort.doubts and controller.possible_plants is None:
         said.append(f"The budget holds on the model, and on at most {effort.doubts} of the default possible plants.")

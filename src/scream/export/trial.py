@@ -16,16 +16,19 @@ def trial(full: Controller, chosen: Fitted) -> tuple[float | None, list[str]]:
     """The ratio of the two costs, each from a fresh start on the model, and a sentence that says so."""
     if not chosen.changes:
         return None, []
-    record, source = snapshot(full).portable["history"], "the disturbances that it last met"
-    if len(record) < FEWEST_STEPS or full.plant.C is not None:  # behind sensors, the history is not the disturbance
+    record, source, plant = (
+        snapshot(full).portable["history"],
+        "the disturbances that it last met",
+        recording.plant_of(full),
+    )
+    if len(record) < FEWEST_STEPS or plant.C is not None:  # behind sensors, the history is not the disturbance
         record, source = recording.made_up(full, STEPS), "made-up tones in noise"
     try:
         with warnings.catch_warnings(action="ignore", category=ScreamWarning):
-            ours, theirs = (
-                simulate(full.plant, replaced(each), record).total_cost for each in (chosen.controller, full)
-            )
-    except DivergenceError:
-        return None, [f"On {source}, it or the full controller lost the plant. Try it on a record of your own."]
+            fresh = (replaced(each, plant=plant, learn_plant=False) for each in (chosen.controller, full))
+            ours, theirs = (simulate(plant, each, record).total_cost for each in fresh)
+    except (DivergenceError, ValueError) as error:  # the user's K or base may not suit a plant that was learnt
+        return None, [f"A trial on {source} failed: {error}. Try it on a record of your own."]
     if not theirs > 0:
         return None, []
     return ours / theirs, [f"On {source}, it costs {ours / theirs:.3f} of the full controller's cost."]

@@ -142,8 +142,10 @@ def _stride(model: Model, covered: int) -> int:
     """How long the coarse stages must be to see the slowest mode of the loop out."""
     if model.size > MOST_LEAPING:
         return 0
-    radius = max(spectral_radius(model.A - model.B @ model.optimum[0]), SETTLED)
-    stride = math.ceil((SLOWED * math.log(SETTLED) / (2 * math.log(radius)) - covered) / COARSE_STAGES)
+    modes = np.linalg.eigvals(model.A - model.B @ model.optimum[0])
+    lasting = SLOWED * math.log(SETTLED) / (2 * np.log(np.clip(abs(modes), SETTLED, 1 - 1e-12)))
+    needed = (lasting - covered) / COARSE_STAGES
+    stride = math.ceil(np.where(needed * abs(np.angle(modes)) <= 1, needed, 0).max())  # longer stages would alias it
     return min(stride, LONGEST_STAGE) if stride > 1 else 0
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, clear, dot
-from scream._state import ByPrecision, Constant, Indices, Scalars, Scratch, ScratchIndices, scalars
+from scream._state import ByPrecision, Constant, ConstantIndices, Indices, Scalars, Scratch, ScratchIndices, scalars
 
 UNNEEDED, SOLVED, OUT_OF_ITERATIONS, OUT_OF_ROOM = range(4)
 STATUSES = ("no limit binds", "solved", "out of iterations", "out of room")
@@ -27,6 +27,7 @@ class Solver(NamedTuple):
     """Row k * quantities + r is quantity r of stage k. The working set holds the rows that are taken to bind."""
 
     rows: Constant  # M, before scaling
+    widths: ConstantIndices  # of the part of each that is not zero
     scales: Constant  # the inverse of each row's length, or 0 if nothing moves it
     softness: Constant
     lowest: Scratch  # before scaling, as is the next
@@ -58,6 +59,7 @@ def solver(M: Array, prices: Array, fine: int) -> Solver:
     room = variables + 1 + min(int(np.isfinite(prices).sum()), MOST_SOFT_ROWS) if quantities else 0
     return Solver(
         rows=np.ascontiguousarray(M.reshape(stages * quantities, variables)),
+        widths=np.repeat(np.arange(1, stages + 1, dtype=np.int64), quantities) * (variables // max(stages, 1)),
         scales=scales.ravel(),
         softness=(scales**2 / prices).ravel(),
         lowest=np.zeros(scales.size),
@@ -109,7 +111,7 @@ def solve(qp: Solver) -> None:
 
 @kernel
 def _row(qp: Solver, row: int) -> Array:
-    return qp.rows[row, : (row // qp.quantities + 1) * qp.inputs]
+    return qp.rows[row, : qp.widths[row]]
 
 
 @kernel
