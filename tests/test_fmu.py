@@ -76,24 +76,24 @@ def test_it_is_valid_and_runs_with_no_arguments_and_for_long(auto, lqr):
 
     assert validate_fmu(auto.path) == []
     assert fmpy.simulate_fmu(auto.path)["time"][-1] == pytest.approx(500 * DT)
-    for kind in ("CoSimulation", "ModelExchange"):
-        held = fmpy.simulate_fmu(lqr.path, stop_time=5000 * DT, fmi_type=kind, start_values={"x[1]": 1.0})
+    for kind, x in (("CoSimulation", 0.0), ("ModelExchange", 1.0)):
+        held = fmpy.simulate_fmu(lqr.path, stop_time=5000 * DT, fmi_type=kind, start_values={"x[1]": x})
         assert held["time"][-1] == pytest.approx(5000 * DT)
-        assert held["u[1]"][0] == pytest.approx(-lqr.python.K[0, 0])
+        assert_allclose(held["u[1]"], -lqr.python.K[0, 0] * x)
 
 
-def test_a_master_that_exchanges_between_steps_gets_the_best_controller_for_that_delay(auto, lqr):
-    record, late = tones(600), scream.Plant(PLANT.A, PLANT.B, delay=1)
-    for unit, within in ((lqr, 1e-9), (auto, 0.1)):
-        told = scream.simulate(late, type(unit.python)(late, COST, **{"order": 8} if unit is auto else {}), record)
+@pytest.mark.parametrize("parts", [1, 2, 7])
+def test_a_master_that_exchanges_between_steps_gets_pythons_cost_with_a_sample_of_delay(auto, lqr, parts):
+    record, late = tones(200), scream.Plant(PLANT.A, PLANT.B, delay=1)
+    for unit, options in ((lqr, {}), (auto, {"order": 8, "lookahead": 3, "learn_plant": False})):
+        told = scream.simulate(late, type(unit.python)(late, COST, **options), record)
         expected = total_cost(told.states, np.vstack([[0], told.actions[:-1]]), COST)
-        assert unit.closed_loop(record, 1) == pytest.approx(expected, rel=within)
+        assert unit.closed_loop(record, parts) == pytest.approx(expected, rel=1e-7)
 
 
-def test_with_shorter_steps_the_cost_tends_to_pythons(auto):
-    record = tones(300)
-    excess = [auto.closed_loop(record, parts) / total_cost(*python_run(auto, record), COST) - 1 for parts in (2, 20)]
-    assert abs(excess[1]) < min(0.02, abs(excess[0]) / 5)
+def test_with_short_steps_the_cost_is_near_pythons_with_no_delay(auto):
+    record = tones(200)
+    assert auto.closed_loop(record, 40) == pytest.approx(total_cost(*python_run(auto, record), COST), rel=0.02)
 
 
 @pytest.mark.parametrize("interval", [0.3 * DT, DT, 7.5 * DT])
@@ -173,10 +173,11 @@ def test_a_state_goes_back_and_one_that_is_damaged_or_anothers_is_refused(lqr, t
 def test_the_sources_build_with_the_standards_headers_and_have_every_function_with_its_prefix(lqr, tmp_path):
     headers = shutil.copytree(Path(fmpy.__file__).with_name("c-code"), tmp_path / "headers")
     sources, text = Path(lqr.folder, "sources"), (headers / "fmi2Functions.h").read_text()
+    files = lqr.description.buildConfigurations[0].sourceFileSets[0].sourceFiles
     pasted = "JOINED(FMI2_FUNCTION_PREFIX, name)\n#define JOINED(a, b) PASTED(a, b)\n#define PASTED(a, b) a##b"
     # FMPy's copy has been changed to leave the prefix out.
     (headers / "fmi2Functions.h").write_text(text.replace("fmi2FullName(name) name", f"fmi2FullName(name) {pasted}"))
-    targets.run(sources, "cc", *targets.STRICT, f"-I{headers}", "-shared", "-fPIC", "ctl.c", "ctl_fmu.c", "-lm")
+    targets.run(sources, "cc", *targets.STRICT, f"-I{headers}", "-shared", "-fPIC", *files, "-lm")
     lines = text.splitlines()
     names = [line.split()[-1].rstrip(";") for line in lines if "FMI2_Export fmi2" in line]
     library = ctypes.CDLL(str(sources / "a.out"))

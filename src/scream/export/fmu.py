@@ -1,5 +1,6 @@
 """Packs the exported C as a Functional Mock-up Unit, for Simulink, Modelica tools and FMPy."""
 
+import copy
 import os
 import platform
 import shlex
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+import warnings
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,11 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scream._stateful import replaced
 from scream.control.adaptive.health import FIGURES
 from scream.control.controller import Controller, frame_of
-from scream.errors import warn
+from scream.errors import ScreamWarning, warn
 from scream.export.c import Export
 from scream.export.fitting import Fitted, fitted
+from scream.export.recording import plant_of
 from scream.export.sources import Sources, check_name
 from scream.files.atomic import PathLike, check_target, replacing
 from scream.files.reading import SECONDS
@@ -81,6 +85,10 @@ def write_fmu(
     texts = sources.library()
     groups = _variables(chosen.controller, health="health" in sources.functions)
     variables = [variable for group in groups.values() for variable in group]
+    controllers = {"prompt": name}
+    if late := _delayed(chosen.controller, f"{name}_late", single=single):
+        controllers["late"] = f"{name}_late"
+        texts |= Sources(late, f"{name}_late", single=single, frozen=frozen, title=title).library()
     if len(variables) > _MOST_VARIABLES:
         raise ValueError(
             f"the FMU would have {len(variables):,} variables, and may have {_MOST_VARIABLES:,}; shorten lookahead"
@@ -88,6 +96,8 @@ def write_fmu(
     period = chosen.controller.plant.dt * seconds
     details = {
         "period": period,
+        "controllers": controllers,
+        "resting": frame_of(chosen.controller).action.tolist(),
         "previews": {part: _group(part) for part in PARTS if _group(part) in groups},
         "variables": variables,
         "firsts": {label: variables.index(group[0]) for label, group in groups.items() if group},
@@ -102,6 +112,18 @@ def write_fmu(
     return Export((path,), sources.program.ram, sources.program.flash, chosen.controller)
 
 
+def _delayed(controller: Controller, name: str, *, single: bool) -> Fitted | None:
+    """The same controller, with what it has learnt, for a plant that acts a sample later."""
+    twin, plant = copy.deepcopy(controller), plant_of(controller)
+    try:
+        with warnings.catch_warnings(action="ignore", category=ScreamWarning):
+            twin.update(plant=replaced(plant, delay=plant.delay + 1))
+        return fitted(twin, name, "single" if single else "double", None, None, frozen=False)
+    except ValueError as error:
+        warn(f"in co-simulation, use steps well below dt, or model exchange: with a sample more of delay, {error}")
+        return None
+
+
 def _variables(controller: Controller, *, health: bool) -> dict[str, list[_Variable]]:
     """In the order of their value references, with the outputs last. The user's names are only descriptions."""
     plant, loop = controller.plant, frame_of(controller)
@@ -113,7 +135,9 @@ def _variables(controller: Controller, *, health: bool) -> dict[str, list[_Varia
     def switch(name: str, about: str) -> list[_Variable]:
         return [_Variable(name, about, "Boolean", False)]
 
-    foresee = "co-simulation: u is for the coming step. Set it to false if the plant takes u for the step just made"
+    foresee = (
+        "co-simulation: make up for the master's delay. Set it to false if the plant takes u for the step just made"
+    )
     groups = {
         "X": vector("x", plant.outputs, plant.y_op),
         "Lost": switch("lost", "this sample of x is missing"),
