@@ -56,6 +56,7 @@ FORGETTING = 0.99  # of the variance that sets Hedge's rate
 WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
 OVERSHOOT = 1.5  # times its recent peak: the most that a disturbance is foreseen to reach
 LEAN_BANDWIDTH = 0.03  # of the one observer in a lean pool
+LEAN_TAIL, LEAN_SPAN = 1e-3, 256  # of the response's energy that it leaves out, beyond so many steps
 LAGGED_DISTURBANCES = 12  # features, over all channels
 LAGGED_FORECASTS = 64  # the same, for the user's measured signals
 MOST_STAGES, SURE_ORDER = 4096, 32  # of one design, over all channels; and the order that each keeps regardless
@@ -112,7 +113,9 @@ def pool(model: Model, signals: int, order: int, *, lean: bool = False, previews
     weights = model.scales**2
     return Pool(
         meta=hedge(prior if mixing else np.eye(MIXTURE)[BLEND]),
-        forecasts=forecasts.forecasts(designs, response, steady, lean=not mixing),
+        forecasts=forecasts.forecasts(
+            designs, response if mixing else _shortened(ideal, response, steady), steady, lean=not mixing
+        ),
         labels=book,
         correctors=correctors.correctors(m, features, wait),
         filters=bank,
@@ -138,6 +141,14 @@ def pool(model: Model, signals: int, order: int, *, lean: bool = False, previews
         mixing=int(mixing),
         labelling=int(previews),
     )
+
+
+def _shortened(ideal: Anticipation, response: Array, steady: Array) -> Array:
+    """A lean pool folds four steps of the response at a time, so it leaves out a faint tail, but for its sum."""
+    short = response[:, : max(ideal.span(response, LEAN_TAIL), LEAN_SPAN)].copy()
+    later = short[:, short.shape[1] // 2 :]
+    later += (steady - short.sum(axis=1))[:, None] / later.shape[1] * (short.shape != response.shape)
+    return short
 
 
 @kernel
