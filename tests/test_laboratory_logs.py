@@ -122,6 +122,12 @@ def test_channels_are_joined_by_their_own_times(read, header, time, interpolate)
         read(content, interpolate=interpolate)
 
 
+def test_a_scope_with_settings_under_each_name(read):
+    header = "Name,u,Name,y,Name,z\nPeriod,1,Period,1,Period,0.5\nUnit,V,Unit,V,Unit,A"
+    values, times = read(side_by_side(header, T, U, T, Y, np.arange(80) / 2, np.ones(80)), time="1")
+    assert_allclose(np.c_[times, values], np.c_[T, BOTH])
+
+
 def test_a_join_lasts_while_every_channel_does(read):
     """Both have 40 rows, so only the names show the second clock."""
     with pytest.warns(ScreamWarning, match="20 of the 40"):

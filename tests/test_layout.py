@@ -4,6 +4,7 @@ import pytest
 
 from scream.files.layout import find_layout
 from scream.files.names import parts
+from scream.files.reading import Reading
 
 BODY = "0,1.5,2.5 / 1,1.6,2.6 / 2,1.7,2.7"
 CASES = {  # rows, the wanted columns, and (header, first sample)
@@ -12,6 +13,7 @@ CASES = {  # rows, the wanted columns, and (header, first sample)
     "no header": (BODY, [2], (None, 0)),
     "no header, and digits for positions": ("1,2,3 / 2,3,4", ["2", "3"], (None, 0)),
     "a header, and digits for positions": (f"t,u,y / {BODY}", ["u", "3"], (0, 1)),
+    "names and a position, above settings": ("Name,u,v / Rate,5,5 / Unit,V,V / 0,1,2", ["u", "3"], (0, 3)),
     "digits that a sample happens to have": ("t,u / 1500,2 / 1,2", ["1500"], (0, 1)),
     "titles": (f"Rig 7 / Made,2024-01-05 /  / t,u,y / {BODY}", [], (3, 4)),
     "a title that is a date": (f"2024-01-05,, / t,u,y / {BODY}", [], (1, 2)),
@@ -53,7 +55,7 @@ CASES = {  # rows, the wanted columns, and (header, first sample)
 
 @pytest.mark.parametrize(("text", "wanted", "expected"), CASES.values(), ids=CASES)
 def test_the_header_and_the_first_sample(text, wanted, expected):
-    found = find_layout([row.split(";" if ";" in text else ",") for row in text.split(" / ")], wanted)
+    found = find_layout([row.split(";" if ";" in text else ",") for row in text.split(" / ")], wanted, Reading())
     assert (found and found[:2]) == expected
 
 

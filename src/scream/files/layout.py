@@ -13,7 +13,7 @@ import pandas as pd
 
 from scream.files import names
 from scream.files.numerals import NO_NAME, kind
-from scream.files.reading import Column
+from scream.files.reading import Column, Reading, listed
 from scream.files.source import Series, Source, are_empty
 
 Row = Sequence[str]
@@ -38,9 +38,9 @@ def top_rows(source: Source) -> int:
 
 def locate(source: Source, tops: dict[str, list[Row]]) -> dict[str, Layout]:
     """Of several ways to read a file's top, those that hold a table with the most of the wanted names."""
-    keys, ranked = (source.wanted, source.reading.header_row, source.reading.skip_rows), dict[int, dict[str, Layout]]()
+    ranked: dict[int, dict[str, Layout]] = {}
     for way, rows in tops.items():
-        if found := find_layout(rows, *keys):
+        if found := find_layout(rows, source.wanted, source.reading):
             absent = names.lacking(source.wanted, () if found.header is None else rows[found.header])
             ranked.setdefault(sum(not name.isdecimal() for name in absent), {})[way] = found
     if not ranked:
@@ -49,10 +49,9 @@ def locate(source: Source, tops: dict[str, list[Row]]) -> dict[str, Layout]:
     return ranked[min(ranked)]
 
 
-def find_layout(
-    rows: Sequence[Row], wanted: Sequence[Column] = (), header_row: int | None = None, skip_rows: int | None = None
-) -> Layout | None:
+def find_layout(rows: Sequence[Row], wanted: Sequence[Column], reading: Reading) -> Layout | None:
     """Where the header and the samples are, or None if there are neither. The reading keys settle what they say."""
+    header_row, skip_rows = reading.header_row, reading.skip_rows
     shape = _by_shape([() if i < max(skip_rows or 0, header_row or 0) else row for i, row in enumerate(rows)])
     header = _by_names(rows, wanted, shape) if header_row is None else header_row - 1
     if header is None or not 0 <= header < len(rows):
@@ -61,7 +60,8 @@ def find_layout(
     if header < (skip_rows or 0):
         return Layout(header, skip_rows or 0, shape.values)
     present = names.in_header(rows[header], wanted)
-    return _beneath(rows, header, {at for name in names.parts(wanted, present) for at in names.find(name, present)})
+    signals = names.parts([each for each in wanted if each not in listed(reading.time)], present)
+    return _beneath(rows, header, {at for name in signals for at in names.find(name, present)})
 
 
 def header_names(source: Source, rows: Sequence[Row], found: Layout) -> list[str] | None:
@@ -135,7 +135,8 @@ def _by_shape(rows: Sequence[Row]) -> Layout:
 def _by_names(rows: Sequence[Row], wanted: Sequence[Column], shape: Layout) -> int | None:
     """The row that has the wanted names, or else the header of `shape`."""
     asked = [str(name) for name in names.parts([each for each in wanted if isinstance(each, str)], ())]
-    naming = [i for i, row in enumerate(rows) if asked and not names.lacking(wanted, row)]
+    spared = set() if all(map(str.isdecimal, asked)) else {*filter(str.isdecimal, asked)}  # which may be positions
+    naming = [i for i, row in enumerate(rows) if asked and {*names.lacking(wanted, row)} <= spared]
     if above := [i for i in naming if i < shape.first]:  # a title may repeat a name, so the nearest counts
         return above[-1 if shape.values else 0]
     for i in naming:

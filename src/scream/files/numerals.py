@@ -16,7 +16,7 @@ from scream.files.source import Series, Source, as_text
 MISSING = r"(?i:nan|n/a|null|#[a-z/0]+[!?]|#n/[av]|#nv)|NA"
 NO_NAME = re.compile(rf"{MISSING}|(?i:[-+]?inf(inity)?)|(?:.*[ (<>])?[-+]?\d+[.,]\d+\)?")  # or as in "about 0.5"
 _NUMBER = r"[-+\u2212]?(?:(?:\d{1,3}(?:[,.' \u00a0\u202f]\d{3})+|\d+)(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+\u2212]?\d+)?"
-_VALUE = re.compile(rf"{_NUMBER}|\d+[-/:.]\d[-+/:.,\d TZ]*(?:[AP]M|[A-Z]{{3,4}})?|(?i:true|false)")
+_VALUE = re.compile(rf"{_NUMBER}|-?\d+[-/:.]\d[-+/:.,\d TZ]*(?:[AP]M|[A-Z]{{3,4}})?|(?i:true|false)")
 # Only these words keep a row that has no number from being taken for units.
 _FAILURE = re.compile(r"(?i)none|na|.*\b(bad|err|fail|fault|invalid|missing|no data|off\b|over|timeout|un[ak]).*")
 _SHOWN = 100  # cells, which tell what a column holds; and characters, which tell what a cell does
