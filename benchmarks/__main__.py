@@ -6,8 +6,10 @@ import beside_pynol
 import export
 import identification
 import learners
+import live
 import logs
 import mechanisms
+import ordinary
 import planner
 import quality
 import reading
@@ -26,6 +28,8 @@ BENCHMARKS = {
     "alarms": quality.alarms,
     "mechanisms": mechanisms.main,
     "wrong-models": quality.wrong,
+    "ordinary": ordinary.main,
+    "live": live.main,
     "limits": quality.limits,
     "log-to-loop": logs.log_to_loop,
     "doubts": identification.doubts,

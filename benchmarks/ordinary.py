@@ -61,7 +61,13 @@ def _plant(kind, rng):
     if kind == "unstable":
         return [[rng.uniform(1.01, 1.08), 0.1], [0, b]], [[0], [1 - b]], [[1, 0]], 0, None
     angle, radius = rng.uniform(0.1, 0.6), rng.uniform(0.95, 0.99)
-    return radius * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]), [[0], [angle]], [[1, 0]], 0, None
+    return (
+        radius * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]),
+        [[0], [angle]],
+        [[1, 0]],
+        0,
+        None,
+    )
 
 
 def _load(kind, rng):
@@ -101,7 +107,10 @@ def case(seed):
     plant = scream.Plant(A, B, B, C=C, delay=delay, disturbance_covariance=0.1, sensor_covariance=1e-5)
     weight, m = 10 ** rng.uniform(-3, -1), len(plant.inputs)
     cost = scream.QuadraticCost.on_outputs(plant, 1, 0 if pid else weight, moves=weight if pid else None)
-    load, reference = (np.column_stack([make(kinds[name], rng) for _ in range(m)]) for make, name in ((_load, "load"), (_reference, "set point")))
+    load, reference = (
+        np.column_stack([make(kinds[name], rng) for _ in range(m)])
+        for make, name in ((_load, "load"), (_reference, "set point"))
+    )
     return Case({"base": "PI"} | kinds, plant, cost, pid, load, reference, seed)
 
 
@@ -144,7 +153,9 @@ class PlainLQG:
 
 def default(c, limits):
     previewing, kind = c.kinds["preview"] != "none", c.kinds["preview"]
-    controller = scream.AutoScreamControl(c.plant, c.cost, base=c.pid and scream.PID(*c.pid), lookahead=ROWS * previewing, **limits)
+    controller = scream.AutoScreamControl(
+        c.plant, c.cost, base=c.pid and scream.PID(*c.pid), lookahead=ROWS * previewing, **limits
+    )
     shown = np.pad(c.reference, ((0, ROWS), (0, 0)), "edge")
     shown[700:710] += kind == "ten wrong rows"
 
@@ -161,7 +172,12 @@ def run(c, policy, size=1.0):
     """The cost of each step, and the commands. Faults are in proportion to the `size` of the action and the error."""
     rng, plant, kinds, (effort, error) = np.random.default_rng([c.seed, 8]), c.plant, c.kinds, np.broadcast_to(size, 2)
     t = np.arange(STEPS)
-    lost = {"none": t < 0, "every few": t % rng.integers(2, 5) > 0, "random": rng.random(STEPS) < rng.uniform(0.05, 0.7), "an outage": abs(t - 600) < 15}[kinds["gaps"]]
+    lost = {
+        "none": t < 0,
+        "every few": t % rng.integers(2, 5) > 0,
+        "random": rng.random(STEPS) < rng.uniform(0.05, 0.7),
+        "an outage": abs(t - 600) < 15,
+    }[kinds["gaps"]]
     noise, grid = 0.1 * error * rng.normal(size=c.load.shape), rng.uniform(0.1, 1) * error
     x, queue = np.zeros(len(plant.A)), [np.zeros(len(plant.inputs))] * (plant.delay + 1)
     costs, commands, owed = np.full(STEPS, np.inf), np.zeros(c.load.shape), 0.0
@@ -200,7 +216,12 @@ def setting(c):
     elif c.kinds["limit"] == "rate":
         limits = {"du_max": 2 * np.diff(commands, axis=0).std()}
     fastest, most = limits.get("du_max", np.inf), limits.get("u_max", np.inf)
-    return size, limits, base(c, lambda u, last: np.clip(np.clip(u, last - fastest, last + fastest), -most, most)), free.sum()
+    return (
+        size,
+        limits,
+        base(c, lambda u, last: np.clip(np.clip(u, last - fastest, last + fastest), -most, most)),
+        free.sum(),
+    )
 
 
 def judge(seed):
@@ -217,7 +238,9 @@ def judge(seed):
 
 
 def describe(c):
-    return f"{c.seed}: " + ", ".join(f"{name} {kind}" for name, kind in c.kinds.items() if kind != KINDS.get(name, [""])[0])
+    return f"{c.seed}: " + ", ".join(
+        f"{name} {kind}" for name, kind in c.kinds.items() if kind != KINDS.get(name, [""])[0]
+    )
 
 
 def main(seeds=range(100_001, 104_001, 2)):
@@ -226,7 +249,10 @@ def main(seeds=range(100_001, 104_001, 2)):
     with ProcessPoolExecutor(2) as workers:
         found = [each for each in workers.map(judge, seeds, chunksize=5) if not np.isnan(each[1])]
     covered, others = (np.array([ratio for c, ratio, _ in found if c.covered == wanted]) for wanted in (True, False))
-    rows = [(name, str(len(each)), np.median(each), str((each > 1.25).sum()), str((each > 2).sum()), each.max()) for name, each in (("covered by the theorem", covered), ("the rest", others))]
+    rows = [
+        (name, str(len(each)), np.median(each), str((each > 1.25).sum()), str((each > 2).sum()), each.max())
+        for name, each in (("covered by the theorem", covered), ("the rest", others))
+    ]
     show(["cost over the base's", "cases", "median", "over 1.25", "over 2", "worst"], rows)
     for c, ratio, said in found:
         if ratio > 1.25 or said:

@@ -1,7 +1,8 @@
 """The kernel of the default controller. Between the loop's sensing and acting, it predicts, plans and protects.
 
 All that it adds to the base's action is an offset, which the budget must pay for. The one exception is what it takes to
-keep a soft limit, or to hold an unstable plant: there the budget scales what was learnt, and the plan comes after it.
+keep a soft limit, or to hold a plant that clipping could lose: when the budget has cut the plan, such a loop is planned
+again from what is left.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_form
-from scream._sparse import multiply, row_dot
+from scream._sparse import multiply
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.certified.stage import Certified, mix
 from scream.control.adaptive.plan.planner import Planner, idealise, plan
@@ -38,7 +39,8 @@ RESIDUE_MEMORY = 0.99  # of the sums that tell how fast the residue fades
 BINDING_MEMORY = 0.999  # `health` speaks of about the last 1,000 steps
 NOTICEABLE = 1e-4  # of the recent cost: a limit at the far end of a plan changes the action by less, and does not count
 PREVIEW_MISS, PREVIEW_MEMORY = 0.1, 0.9  # a preview comes true if it lately missed this part of the energy, or less
-BUMP_MEMORY = 0.85
+BUMP_MEMORY = 0.85  # it has faded within a handover's 20 steps
+LOCKED = 2.0  # times the base's recent cost
 SPLICE_STEPS = 100  # after a break in the history the forecasters ring. Offsets wait so long, and fade in as long
 
 
@@ -147,7 +149,7 @@ def _keep_accounts(line: Stages, loop: Loop, broken: bool) -> None:
     book, page = line.budget, line.ledger
     if loop.now[0]["steps"] > 0:
         budget.settle(book, loop, line.evidence.possible)
-        ledger.enter(page, book, loop, not broken)
+        ledger.enter(page, book, loop, not broken and loop.sensing.bridge.now[0]["gap"] < page.window)
         if loop.now[0]["priced"]:
             budget.credit(book, true_cost.saving(line.pool.true_cost, loop))
     budget.earn(book, loop, line.base, line.planner.watched)
@@ -192,27 +194,47 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     for k in range(len(line.wanted)):
         line.wanted[k] += line.fallback.probe[k] + most * line.bump[k]
         line.bump[k] = flushed(BUMP_MEMORY * line.bump[k])
-    now["authority"] = most
-    if planning and not planner.guarding:
-        _plan(line, loop, learning)
-    share = _ration(line, loop, planning and not planner.guarding)
-    now["authority"] *= share
+    guarding, share = planning and (planner.guarding != 0 or len(planner.slow) > 0), 1.0
+    planned = planning and not (guarding and line.lean)  # a lean step has time for one plan
+    if planning:
+        _foresee(line, loop, learning)
+    if planned:
+        _plan(line, loop, most, most > 0.0)
+    if not (planned and guarding and most == 1.0 and _needs_rescue(line, loop)):
+        share = _ration(line, loop, planned, guarding)
+    now["authority"] = most * share
     note_probe(line.fallback, loop, share)
-    if planning and planner.guarding:
-        _plan(line, loop, learning)
+    if guarding and (now["authority"] < 1.0 or not planned):
+        sensed, unstable = loop.sensing.now[0], len(planner.scatter) > 0
+        trusted = not sensed["faulty"] and not sensed["doubting"] and not line.fallback.now[0]["down"]
+        allowed = trusted and (unstable or budget.solvent(line.budget, line.evidence.possible))
+        _plan(line, loop, share if planned else now["authority"], allowed)
+    if planning:
+        _note_plan(line)
     if loop.driver[0]["ignored"]:
-        _imagine(line, loop, planning and not line.lean)
+        _imagine(line, loop, planning and not line.lean and (now["authority"] == 1.0 or not guarding))
 
 
 @kernel
-def _ration(line: Stages, loop: Loop, planned: bool) -> float:
+def _needs_rescue(line: Stages, loop: Loop) -> bool:
+    """A limit can lock the base into a swing that it would not have started. Only the plan can end that."""
+    book, page, clipped = line.budget, line.ledger.now[0], False
+    for k in range(len(loop.action)):
+        clipped |= book.reference_action[k] != loop.actuator.rest[k] + line.base.asked[0, k]
+    return bool(
+        clipped and page["recent"] > LOCKED * page["plain"] and not budget.solvent(book, line.evidence.possible)
+    )
+
+
+@kernel
+def _ration(line: Stages, loop: Loop, planned: bool, guarding: bool) -> float:
     """Cuts what is wanted to what can be paid for, and returns that share. The way to a `planned` action is open."""
     book, limits, offset = line.budget, loop.actuator, line.offset
     for k in range(len(offset)):
         whole = limited(limits, k, limits.rest[k] + line.wanted[k], loop.action[k])
         book.change[k] = whole - book.reference_action[k]
         offset[k] = book.change[k] if planned else line.wanted[k] - line.base.asked[0, k]
-    investing = line.planner.guarding != 0 and line.planner.solver.now[0]["status"] != UNNEEDED
+    investing = guarding and line.planner.solver.now[0]["status"] != UNNEEDED
     share = budget.affordable(book, loop, line.evidence.possible, offset, investing)
     for k in range(len(offset) if share < 1.0 else 0):
         start = book.reference_action[k] - limits.rest[k] if planned else line.base.asked[0, k]
@@ -225,7 +247,7 @@ def _imagine(line: Stages, loop: Loop, planning: bool) -> None:
     """While another drives: the action that we would take if all our commands had been applied."""
     page, planner, limits = line.ledger, line.planner, loop.actuator
     clear(line.offset)
-    if planning and line.now[0]["authority"] >= planner.guarding:
+    if planning:
         plan(planner, loop, page.drift, page.intended)
         assign(line.offset, planner.correction)
     for k in range(len(line.offset)):
@@ -234,58 +256,69 @@ def _imagine(line: Stages, loop: Loop, planning: bool) -> None:
 
 
 @kernel
-def _plan(line: Stages, loop: Loop, learning: bool) -> None:
-    now, planner, pool, view, share = line.now[0], line.planner, line.pool, loop.outlook, line.now[0]["authority"]
+def _foresee(line: Stages, loop: Loop, learning: bool) -> None:
+    """Sets the disturbances that the plan expects."""
+    planner, pool, view = line.planner, line.pool, loop.outlook
     trace(pool, planner.paths)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         heard = loop.sensing.d[: len(pool.d) if learning else 0]
-        trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, share, planner.paths)
+        trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, 1.0, planner.paths)
         clear(planner.variances)
     else:
         assign(planner.variances, pool.forecasts.levels)
-        add_scaled(planner.paths.ravel(), share - 1.0, planner.paths.ravel())
-    if learning:
-        for i in range(len(line.bias)):
-            left = loop.sensing.innovation[i] - dot(pool.from_channels[i], loop.sensing.d)
-            line.bias[i] = flushed(line.bias[i] + BIAS_BANDWIDTH * (left - line.bias[i]))
-    for i in range(len(planner.bias)):
-        planner.bias[i] = share * row_dot(loop.sensing.G, i, line.bias)
-    idealise(planner, line.tracker, view)
-    _anchor(line, loop)
-    plan(planner, loop, line.offset[:0], loop.action)
-    sensed, guard = loop.sensing.now[0], line.fallback
-    trusted = not sensed["faulty"] and not sensed["doubting"] and not guard.now[0]["down"]
-    solvent = budget.solvent(line.budget, line.evidence.possible) if planner.guarding else share > 0.0
-    if trusted and (solvent or len(planner.scatter) > 0):
-        add_scaled(line.wanted, 1.0, planner.correction)
-    now["counted"] = BINDING_MEMORY * now["counted"] + 1.0
-    price = quadratic_form(line.offset_trust.curvature, planner.correction) * line.ledger.window
-    now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (price > NOTICEABLE * line.ledger.now[0]["recent"]))
+    for i in range(len(line.bias) if learning else 0):
+        left = loop.sensing.innovation[i] - dot(pool.from_channels[i], loop.sensing.d)
+        line.bias[i] = flushed(line.bias[i] + BIAS_BANDWIDTH * (left - line.bias[i]))
+    multiply(planner.bias, loop.sensing.G, line.bias)
 
 
 @kernel
-def _anchor(line: Stages, loop: Loop) -> None:
+def _plan(line: Stages, loop: Loop, share: float, applied: bool) -> None:
+    """Plans from the action that is wanted, with a `share` of all that is foreseen."""
+    planner = line.planner
+    idealise(planner, line.tracker, loop.outlook)
+    if share < 1.0:
+        add_scaled(planner.offsets.ravel(), share - 1.0, planner.offsets.ravel())
+        add_scaled(planner.bias, share - 1.0, planner.bias)
+        # Limits are kept against all of a preview, unless it has been seen to miss.
+        if line.forecasting or not loop.outlook.known[DISTURBANCE] or line.now[0]["foretold"] < 0.0:
+            add_scaled(planner.paths.ravel(), share - 1.0, planner.paths.ravel())
+    _anchor(line, loop, share)
+    plan(planner, loop, line.offset[:0], loop.action)
+    if applied:
+        add_scaled(line.wanted, 1.0, planner.correction)
+
+
+@kernel
+def _anchor(line: Stages, loop: Loop, share: float) -> None:
     """Makes the plan start from this step's action. What the paths leave of it fades as it has been seen to."""
     now, offsets, residue = line.now[0], line.planner.offsets, line.previewed
     for k in range(len(residue)):
         steady = dot(line.per_reference[k], loop.targets)
         if motion.is_moving(loop):
-            steady = line.feedforward[k]
+            steady += share * (line.feedforward[k] - steady)
         residue[k] = line.wanted[k] + dot(line.planner.gain[k], loop.sensing.point) - offsets[0, k] - steady
-        pace = motion.slope(line.motion, loop, k)
+        pace = share * motion.slope(line.motion, loop, k)
         for step in range(len(offsets)):
             offsets[step, k] += steady + step * pace
-    energy = overlap = 0.0
+    kept, part = 0.0, 1.0
+    if now["residue_energy"] > 0.0:
+        kept = min(max(now["residue_overlap"] / now["residue_energy"], 0.0), 1.0)
+    for step in range(len(offsets)):
+        add_scaled(offsets[step], part, residue)
+        part = flushed(part * kept)
+
+
+@kernel
+def _note_plan(line: Stages) -> None:
+    """Learns how fast the residue fades, and how often a limit binds."""
+    now, residue, curvature, energy, overlap = line.now[0], line.previewed, line.offset_trust.curvature, 0.0, 0.0
     for k in range(len(residue)):
-        weighed = dot(line.offset_trust.curvature[k], residue)
+        weighed = dot(curvature[k], residue)
         energy, overlap = energy + weighed * residue[k], overlap + weighed * line.residue[k]
     now["residue_energy"] = flushed(RESIDUE_MEMORY * now["residue_energy"] + energy)
     now["residue_overlap"] = flushed(RESIDUE_MEMORY * now["residue_overlap"] + overlap)
     assign(line.residue, residue)
-    kept, part = (
-        min(max(now["residue_overlap"] / now["residue_energy"], 0.0), 1.0) if now["residue_energy"] > 0.0 else 0.0,
-        1.0,
-    )
-    for step in range(len(offsets)):
-        add_scaled(offsets[step], part, residue)
-        part = flushed(part * kept)
+    now["counted"] = BINDING_MEMORY * now["counted"] + 1.0
+    price = quadratic_form(curvature, line.planner.correction) * line.ledger.window
+    now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (price > NOTICEABLE * line.ledger.now[0]["recent"]))

@@ -201,9 +201,15 @@ def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
     for k in range(m):
         asked = base.asked[1 + j, k] if base.signals.shape[1] > 0 else base.asked[0, k] - effect[size + k]
         book.plain_actions[j, k] = limited(limits, k, limits.rest[k] + asked, book.plain_actions[j, k])
-        effect[size + k] = book.reference_action[k] - book.plain_actions[j, k]
+        here = book.reference_action[k] - (limits.rest[k] + base.asked[0, k])
+        there = book.plain_actions[j, k] - (limits.rest[k] + asked)
+        effect[size + k], clipping = base.asked[0, k] - asked, here - there
+        # Clipping is one more input to the effect. Where our last action holds the base back, we pay for its aftermath.
+        if abs(here) > abs(there) and limits.lowest[k] < book.reference_action[k] < limits.highest[k]:
+            returned -= clipping * (2.0 * dot(book.couplings[j, k], effect) + book.couplings[j, k, size + k] * clipping)
+        effect[size + k] += clipping
     # When we take over from another driver, so would the base.
-    if book.now[0]["restarted"] or (returned > RUNAWAY * book.now[0]["peak"] and not book.now[0]["doubted"]):
+    if book.now[0]["restarted"] or (abs(returned) > RUNAWAY * book.now[0]["peak"] and not book.now[0]["doubted"]):
         restart(book, base, j)
         return 0.0
     return returned

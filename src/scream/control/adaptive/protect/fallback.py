@@ -49,7 +49,7 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
     """A probe adds `share` to the cost."""
     (n, m), p = model.plant.B.shape, len(model.plant.y_op)
     counts = dict.fromkeys(
-        ("trial", "felt", "alarmed", "hinted", "asked", "runaway", "down", "news", "hushed", "seed"), 0
+        ("trial", "felt", "alarmed", "hinted", "starved", "asked", "runaway", "down", "news", "hushed", "seed"), 0
     )
     return Fallback(
         loudness=model.scales**2 @ model.G[:n] ** 2,
@@ -59,7 +59,7 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
         felt=np.zeros(m),
         failed=np.zeros(m, np.int64),
         growth=scalars(peak=0.0, level=0.0, clock=0.0, rises=0.0, before=0.0, harm=0.0),
-        now=scalars(**counts, usual=0.0, level=0.0),
+        now=scalars(**counts, usual=0.0, level=0.0, ceiling=0.0),
         unknown=int(not model.plant.known),
         hold=int(min(max(lag / 3, 1), 8)),
     )
@@ -69,36 +69,40 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
 def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, spliced: bool) -> bool:
     """Whether the base is to drive alone. Sets the probe, too."""
     now, paid = guard.now[0], page.now[0]["recent"]
-    if guard.unknown:
-        now["level"], now["down"] = paid, 1
-        _draw(guard, loop, page, True)
+    if guard.unknown:  # with no model to size it by, the probe pauses now and then, for the cost to be seen without it
+        pausing = loop.now[0]["steps"] % int(8.0 * page.window) < 2.0 * page.window
+        now["usual"] = paid if pausing else now["usual"]
+        now["level"], now["down"] = min(paid, now["usual"]), 1
+        _draw(guard, loop, page, not pausing)
         return True
     _watch_growth(guard, page, loop)
     starting = loop.now[0]["steps"] < 4.0 * page.window or spliced or loop.driver[0]["ignored"] > 0
     surged = paid > SURGE * now["usual"] and not starting
-    now["usual"] = flushed(now["usual"] + (paid - now["usual"]) * (1.0 if starting else CALMING) / page.window)
+    if guard.felt[0] == 0.0 or paid < now["usual"]:  # a probe that is sized by its own cost could run away
+        now["usual"] = flushed(now["usual"] + (paid - now["usual"]) * (1.0 if starting else CALMING) / page.window)
     failing, sound = math.inf, 1.0
     for j in range(len(test.ratios)):
         failing = min(failing, test.ratios[j]) if j >= len(test.possible) else failing
         sound = min(sound, test.ratios[j]) if j < len(test.possible) else sound
     if now["trial"] == 0 and surged and (failing < BETTER * sound or mirrors(test)):
         now["trial"], now["felt"], now["usual"], now["level"] = 1, 0, max(now["usual"], paid), paid
+        now["ceiling"] = max(paid, page.now[0]["plain"])
     # In a direction that holds no disturbance, the data need no help.
     conclusive = RULED_OUT * test.now[0]["witnessed"] < 1.0
     down = _judge_actuators(guard, test, sound, conclusive or now["felt"] >= VERDICT)
     if now["trial"] > 0:
         over = sound < BETTER * failing or (now["felt"] >= VERDICT and not failing < BETTER * sound)
         now["trial"] = 0 if over or down or starting or now["trial"] > 4 * VERDICT else now["trial"] + 1
-    now["level"] = min(RISING * now["level"], max(paid, page.now[0]["plain"])) if now["trial"] > 0 else paid
+    now["level"] = min(RISING * now["level"], now["ceiling"]) if now["trial"] > 0 else min(paid, SURGE * now["usual"])
     now["asked"], now["down"] = max(now["asked"] - 1, 0), down
-    now["alarmed"], now["hinted"] = surged or now["runaway"] == 1, down or sound < BETTER
-    _draw(guard, loop, page, now["trial"] > 0 or now["asked"] > 0 or down)
-    return bool(down or now["runaway"] or (now["trial"] > 0 and failing < FAILED * sound))
+    now["alarmed"], now["hinted"] = surged or now["runaway"] == 1 or now["starved"] > 0, down or sound < BETTER
+    _draw(guard, loop, page, now["trial"] > 0 or down or (now["asked"] > 0 and not now["runaway"]))
+    return bool(down or now["runaway"] or now["starved"] or (now["trial"] > 0 and failing < FAILED * sound))
 
 
 @kernel
 def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
-    """A probe counts only if it reaches the plant."""
+    """A probe counts only if it reaches the plant. If the offsets leave it no budget, they give way."""
     felt = guard.probe[0] != 0.0 and share > FAILED and not loop.driver[0]["ignored"]
     for k in range(len(guard.probe)):
         felt &= abs(loop.shortfall[k]) < abs(guard.probe[k])
@@ -106,6 +110,7 @@ def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
     now = guard.now[0]
     for k in range(len(guard.probe)):
         guard.felt[k] = share * guard.probe[k] if felt else 0.0
+    now["starved"] = guard.probe[0] != 0.0 and now["asked"] > 0 and (now["starved"] != 0 or share < FAILED)
     now["felt"] = min(now["felt"] + 1, 2 * VERDICT) if felt else max(now["felt"] - 1, 0)
 
 

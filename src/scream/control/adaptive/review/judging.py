@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from scream._stateful import same
 from scream.control.adaptive.protect.worlds import closed_loop
 from scream.control.adaptive.review import unknown
 from scream.control.adaptive.review.belief import Belief, relative_gains
@@ -24,6 +25,7 @@ CONFOUNDED, PLAIN = (
 PROBED = 60  # rows with a probe, before a fit is believed
 ECHO = 6.0  # standard deviations: how much of the probe must show in the residuals
 PROBING = 600  # steps: the most that one suspicion is probed for
+FADING = 0.9  # at each review, of a misfit that was found innocent
 SIGMAS = 2.0  # of the rivals, and of the intervals
 VAGUE = 0.5  # of an input's effect: a wider interval pins nothing down
 
@@ -47,12 +49,19 @@ class Review:
             own, nearby = self._own(window), self._nearby(window)
             if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
                 return self._refuted(belief, stretches[i:], log.stop, harmed=alarmed > window.start)
+        belief = replace(belief, innocent=FADING * belief.innocent)
         if belief.suspected and log.stop - belief.suspected >= (PROBING if belief.changes else 3 * PROBED):
             belief = replace(belief, suspected=0)
         if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
             fits = sorted((self._polished(window, fit) for fit in nearby), key=lambda fit: fit.criterion)
-            return self._taking(belief, fits, belief.since)
+            if self._is_whole(window, fits[0], own - fits[0].criterion):
+                return self._taking(belief, fits, belief.since)
         return belief
+
+    def _is_whole(self, window: Window, fit: Fit, gain: float) -> bool:
+        """Whether the fit leaves little of what the inputs explain. If the plant has further modes, it does not."""
+        residuals = window.regression(Family(fit.parameters, fit.family.basis), fit.delay)[0]
+        return window.unexplained(residuals, fit.delay) < max(REFUTED, gain / 2)
 
     def _own(self, window: Window) -> float:
         return deviance(window, self.form.own, self.form.model.plant.delay)
@@ -107,13 +116,17 @@ class Review:
             (self._own(window) - fits[0].criterion) / window.rows,
             window is stretches[-1] and belief.changes,
         )
-        if (harmed and misfit > PLAIN) or any(self._echo(each, fits[0]) > ECHO for each in {stretches[0], window}):
+        if not self._is_whole(window, best := fits[0], misfit * window.rows):
+            if harmed and belief.changes and self.declared.known and not same(belief.plant, self.declared):
+                belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
+            return replace(belief, suspected=0, innocent=2 * misfit)
+        if (harmed and misfit > PLAIN) or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
             found = self._taking(belief, fits, belief.since if whole else window.start)
             if found.plant is not belief.plant:
                 return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
             belief = found
         if belief.suspected and now - belief.suspected > PROBING:
-            return replace(belief, suspected=0, innocent=min(2 * misfit, PLAIN))
+            return replace(belief, suspected=0, innocent=2 * misfit)
         return replace(belief, suspected=belief.suspected or now)
 
     def _taking(self, belief: Belief, fits: Sequence[Fit], since: int) -> Belief:

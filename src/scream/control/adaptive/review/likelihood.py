@@ -19,7 +19,7 @@ from scream.control.adaptive.review.record import FORESEEN, READINGS, SURPRISES,
 from scream.models.model import Model
 from scream.models.plant import Plant, sensors
 
-ORDER, LAGGED = 24, 40  # of the autoregression; and the most lags over all readings, and over all signals
+ORDER, LAGGED = 24, 32  # of the autoregression; and the most lags over all readings, and over all signals
 FORESIGHT = 8  # lags of the pool's forecasts, which let the disturbance have zeros as well as poles
 DELAYS = 8  # steps, either side of the plant's
 MOST_STATES, MOST_PARAMETERS = 10, 64  # past these, only the gains and the delay are fitted
@@ -45,7 +45,8 @@ class Form:
         plant, C = model.plant, sensors(model.plant)
         (n, m), p = plant.B.shape, len(C)
         self.model, self.order = model, min(ORDER, max(LAGGED // p, 3))
-        self.delays = delays or range(max(plant.delay - DELAYS, 0), plant.delay + DELAYS + 1)
+        reach = min(DELAYS, self.order // 2)
+        self.delays = delays or range(max(plant.delay - reach, 0), plant.delay + reach + 1)
         gain = plant.A @ model.filter.L
         self._loop = plant.A - gain @ C
         self.whole = n <= MOST_STATES or plant.C is None  # whether the filter is short enough to be a polynomial
@@ -142,12 +143,19 @@ class Window:
         )
         return float((np.square(np.linalg.qr(expected)[0].T @ heard).sum() - freedom) / np.sqrt(2 * freedom))
 
-    def score(self, residuals: Array, slopes: Array) -> Score:
-        rows, lags, p = residuals.shape
-        basis, upper = np.linalg.qr(np.hstack([self._known, residuals[:, 1:].reshape(rows, -1)]))
+    def unexplained(self, residuals: Array, delay: int) -> float:
+        """How much better these residuals are predicted if any response to the inputs may be added, beyond chance."""
+        (rows, _, p), nothing = residuals.shape, np.zeros((*residuals.shape, 1))
+        inputs = self._lagged[:, : delay - self.form.delays[0] + FORESIGHT, p:].reshape(rows, -1)
+        freer = self.score(residuals, nothing, np.hstack([self._known, inputs]))
+        return self.score(residuals, nothing).deviance - freer.deviance - 3 * inputs.shape[1] * p
+
+    def score(self, residuals: Array, slopes: Array, known: Array | None = None) -> Score:
+        (rows, lags, p), known = residuals.shape, self._known if known is None else known
+        basis, upper = np.linalg.qr(np.hstack([known, residuals[:, 1:].reshape(rows, -1)]))
         explained = basis.T @ residuals[:, 0]
         errors = residuals[:, 0] - basis @ explained
-        coefficients = lapack.dtrtrs(upper, explained)[0][self._known.shape[1] :]
+        coefficients = lapack.dtrtrs(upper, explained)[0][known.shape[1] :]
         root = np.linalg.cholesky(errors.T @ errors / self.rows + self._floor)
         scaling = np.linalg.inv(root).T
         whitening = np.vstack([np.eye(p), -coefficients]) @ scaling
