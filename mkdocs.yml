@@ -32,6 +32,8 @@ nav:
   - For control engineers:
       - identification.md
       - deployment.md
+      - live.md
+      - actuators.md
       - guarantees.md
       - export.md
   - Worked examples:

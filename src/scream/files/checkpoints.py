@@ -13,7 +13,7 @@ import scream
 from scream._stateful import Described, Snapshot, Stateful, options_of, resume, revisions_of, snapshot
 from scream.files.atomic import PathLike, replacing
 
-FORMAT, VERSION = "scream-checkpoint", 2
+FORMAT, VERSION = "scream-checkpoint", 3
 _MAX_BYTES = 8 * 2**30
 
 

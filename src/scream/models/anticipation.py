@@ -5,10 +5,14 @@ With the LQR gain, C = A - BK and S = R + B'PB, any run costs what the clairvoya
 adds `kick @ s` to z' and 2 [z; u]' `slope @ s` to the cost, a*_t is the sum over j of response[j] s_{t+j}.
 """
 
+import itertools
+
 import numpy as np
-from scipy import sparse
 
 from scream._checks import Array
+from scream._compile import bind, kernel
+from scream._linalg import dot, flushed
+from scream._sparse import Sparse, multiply, sparse
 from scream.models.model import Model
 
 LONGEST = 8192  # steps of a response
@@ -30,13 +34,18 @@ class Anticipation:
 
     def response(self, steps: int) -> Array:
         A, B, K = self._model.A, self._model.B, self._model.optimum[0]
-        moving = sparse.csr_array(A) if np.count_nonzero(A) < _SPARSE * A.size else A
-        blocks, readout = [self._first], self._readout.T
-        for _ in range(steps - 1):
-            blocks.append(readout.T @ self._costate)
-            readout = moving @ readout - B @ (K @ readout)
-            readout[abs(readout) < 1e-150] = 0.0  # subnormal numbers are slow
-        return np.ascontiguousarray(np.transpose(blocks, (2, 0, 1)))
+        readouts = np.zeros((max(steps - 1, 0), *self._readout.shape))
+        readouts[:1] = self._readout
+        if np.count_nonzero(A) < _SPARSE * A.size:
+            bind(_follow, sparse(A), np.zeros((1, 1)), np.zeros((1, 1)), readouts)(
+                np.array(B, order="C"), np.array(K, order="C"), readouts
+            )
+        else:
+            for before, readout in itertools.pairwise(readouts):
+                readout[:] = before @ A.T - (before @ K.T) @ B.T
+                readout[abs(readout) < 1e-150] = 0.0  # subnormal numbers are slow
+        blocks = (readouts.reshape(-1, len(A)) @ self._costate).reshape(len(readouts), *self._first.shape)
+        return np.ascontiguousarray(np.concatenate([self._first[None], blocks]).transpose(2, 0, 1))
 
     def tails(self, response: Array) -> Array:
         """Entry j is the sum of the whole response from step j on: what a row that holds from then on is worth."""
@@ -58,3 +67,16 @@ class Anticipation:
         energy = (energy / np.maximum(energy.sum(axis=1, keepdims=True), 1e-300)).sum(axis=0)
         remaining = energy[::-1].cumsum()[::-1]
         return max(1, int((remaining > part * remaining[0]).sum()))
+
+
+@kernel
+def _follow(A: Sparse, B: Array, K: Array, readouts: Array) -> None:
+    """Fills in each step's rows: those of the step before, through the closed loop."""
+    for step in range(1, len(readouts)):
+        for k in range(len(K)):
+            before, row = readouts[step - 1, k], readouts[step, k]
+            multiply(row, A, before)
+            for other in range(len(K)):
+                action = dot(K[other], before)
+                for i in range(len(row)):
+                    row[i] = flushed(row[i] - action * B[i, other])

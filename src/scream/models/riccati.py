@@ -2,9 +2,12 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_discrete_are
+from scipy.sparse import csgraph
 
 from scream._checks import Array
 from scream.models.costs import Cost, nominal_cost
@@ -12,6 +15,7 @@ from scream.models.plant import Plant, check_plant
 
 STABLE = 1 - 1e-12  # the largest spectral radius that counts as stable
 _LARGE = 100  # states, past which the QZ method takes seconds
+_THIN = 0.02  # of the entries
 _DOUBLINGS = 50  # enough for a spectral radius of STABLE
 
 
@@ -46,13 +50,28 @@ def lqr(plant: Plant, cost: Cost) -> tuple[Array, Array]:
 
 
 def spectral_radius(matrix: Array) -> float:
-    return float(abs(np.linalg.eigvals(matrix)).max())
+    if len(matrix) <= _LARGE:
+        return float(abs(np.linalg.eigvals(matrix)).max())
+    # Eigenvalues belong to the groups of states that feed each other. In a delay line each state is alone.
+    _, groups = csgraph.connected_components(sparse.csr_array(matrix != 0), connection="strong")
+    blocks = (matrix[np.ix_(groups == group, groups == group)] for group in np.flatnonzero(np.bincount(groups) > 1))
+    alone = abs(np.diag(matrix))[np.bincount(groups)[groups] == 1].max(initial=0.0)
+    return float(max([alone, *(abs(np.linalg.eigvals(block)).max() for block in blocks)]))
+
+
+def _thinned(matrix: Any) -> Any:
+    """A large matrix in sparse form while it is mostly zeros, as the powers of a delay line are."""
+    entries = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
+    if matrix.shape[0] > _LARGE and entries < _THIN * matrix.shape[0] ** 2:
+        return sparse.csr_array(matrix)
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def gramian(A: Array, weight: Array, steps: int = 0) -> Array:
     """The sum of A'^k weight A^k over at least len(A) and `steps` steps, with A slowed until it is not unstable."""
     power = A / max(1.0, spectral_radius(A))
     for _ in range((max(len(A), steps) - 1).bit_length()):
+        power = _thinned(power)
         weight, power = weight + power.T @ weight @ power, power @ power
     return weight
 

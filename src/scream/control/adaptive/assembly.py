@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from scream.control.adaptive.protect.fallback import fallback
 from scream.control.adaptive.protect.ledger import ledger
 from scream.control.adaptive.protect.worlds import World, default_worlds, entry_worlds, most_sensitive, world
 from scream.control.adaptive.reflex import reflex
+from scream.control.adaptive.restraint import restraint
 from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.review.record import record
 from scream.control.adaptive.stages import Stages, counters
@@ -27,8 +29,10 @@ from scream.control.loop import Loop, loop
 from scream.control.outlook import outlook
 from scream.control.probes import probes
 from scream.control.sensing import sensing
+from scream.control.shaping import shaping
 from scream.control.tracker import tracker
 from scream.errors import warn
+from scream.models.actuators import Actuators, mechanics
 from scream.models.costs import Cost
 from scream.models.laws import Base, Realised, observer_law, realised
 from scream.models.limits import Actuator, Band, watched
@@ -63,6 +67,7 @@ class Blueprint:
     certified_memory: int
     forecasting: bool
     learn_plant: bool
+    actuators: Actuators
 
     def model(self, plant: Plant, K: Array | None = None) -> Model:
         return Model(plant, self.cost, K, watched(plant, self.soft))
@@ -85,14 +90,18 @@ class Blueprint:
         doubts = self._doubts(model, law) if self.possible_plants is None and self.plant.known else []
         return self._built(model, law, [own, *doubts, *_declared(listed)], holds=True)
 
+    @cached_property
+    def law(self) -> Realised:
+        """The base stays what it was when the plant is relearnt: K goes on with the declared plant's filter."""
+        return realised(self.base, self.plant) if self.base else observer_law(self.model(self.plant, self.K))
+
+    def holds(self, model: Model) -> bool:
+        """Whether the base holds the model's plant."""
+        return world(model, self.law, model.plant) is not None
+
     def learnt(self, belief: Belief) -> Built:
-        """The base stays what it was: K goes on with the declared plant's filter."""
         model = self.model(belief.plant)
-        law: Realised | None = (
-            realised(self.base, self.plant) if self.base else observer_law(self.model(self.plant, self.K))
-        )
-        holds = world(model, law, belief.plant) is not None
-        law = law if holds else None
+        law = self.law if (holds := self.holds(model)) else None
         earlier = [plant for _, plant in belief.changes[-2:-1]] + [self.plant] * self.plant.known
         own, *rivals = (world(model, law, plant) for plant in (belief.plant, *belief.rivals, *earlier))
         if own is None:
@@ -112,7 +121,15 @@ class Blueprint:
         vigilant = not self.certified_memory or self.budget is not None  # the regret theorem needs it to look away
         parts = sensing(model, vigilant=vigilant, guesses=True), outlook(model.plant, self.lookahead, self.soft)
         limits = Actuator(*(each.copy() for each in self.limits))
-        frame = loop(model, limits, (*parts, probes(model, 2)), self.forecasts, reprices=False, lags=False)
+        frame = loop(
+            model,
+            limits,
+            (*parts, probes(model, 2)),
+            self.forecasts,
+            reprices=False,
+            lags=False,
+            actuators=self.actuators,
+        )
         line = self._stages(model, law, worlds, reviewing=vigilant and self.learn_plant)
         return Built(frame, line, tuple(each.plant for each in worlds), holds)
 
@@ -120,7 +137,9 @@ class Blueprint:
         K, previewing, lean = model.optimum[0], self.lookahead > 0, self.effort.lean
         members = pool(model, self.forecasts, self.order, lean=lean, previews=previewing)
         plans = planner(model, self.limits, self.soft, self.lookahead, self.effort)
-        book, m, p = budget(model, worlds, self.budget, members.lag), len(K), len(model.plant.y_op)
+        parts, m, p = mechanics(model.plant, self.limits, self.actuators), len(K), len(model.plant.y_op)
+        book = budget(model, worlds, self.budget, members.lag, shaping(parts, self.limits, len(worlds)))
+        sparing = self.base is not None and self.actuators is not None and not self.certified_memory
         base = base_law(law, model.plant, len(worlds))
         return Stages(
             pool=members,
@@ -135,6 +154,7 @@ class Blueprint:
             budget=book,
             ledger=ledger(book, members.lag),
             planner=plans,
+            restraint=restraint(model, self.limits, parts, has_base=sparing),
             reflex=reflex(model, members, book, base, self.forecasts),
             record=record(p, m, self.forecasts, wanted=reviewing),
             per_reference=np.ascontiguousarray(model.steady_offsets(K)[0] @ model.targets),

@@ -26,6 +26,7 @@ from scream.control.adaptive.stages import Stages, respond
 from scream.control.controller import Controller, ControllerState, next_action
 from scream.control.outlook import DISTURBANCE
 from scream.errors import warn
+from scream.models.actuators import Actuators, listed
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.laws import Base
 from scream.models.margins import Margins
@@ -35,7 +36,7 @@ from scream.models.preview import Preview, preview_rows
 LONGEST_ORDER = 512
 _AS_GIVEN = (
     "plant", "cost", "base", "possible_plants", "budget", "probing", "lookahead", "forecasts", "order",
-    "certified_memory", "learn_plant",
+    "certified_memory", "learn_plant", "actuators",
 )  # fmt: skip
 
 
@@ -56,6 +57,8 @@ class AutoScreamControl(Controller):
             step or two more of delay, and modes that are off by 20%.
         base: the `PID` or `LinearController` that runs today, in K's place. The budget and the saving are measured
             against it, and it is what remains on a fallback.
+        actuators: a `Valve` or a `Relay` for all inputs, or one of those or None for each. Commands are then ones that
+            they can follow, and `last_action` is the command that they were given.
         forecasts: how many measured disturbances or forecast values `step` will be given.
         forecaster: your own function from the last disturbance to rows of the next ones, which are then a preview.
         order: the longest autoregression in the pool. A lower one needs less memory.
@@ -109,6 +112,7 @@ class AutoScreamControl(Controller):
         learn_plant: bool = True,
         probing: float = 0.25,
         realtime: bool = False,
+        actuators: Actuators = None,
     ) -> None:
         soft = self._soften(plant, x_min, x_max, violation_cost, y_min, y_max, y_violation_cost)
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
@@ -129,6 +133,7 @@ class AutoScreamControl(Controller):
             warn(f"u_op = {plant.u_op} is outside u_min and u_max. Limits are in u_op's units, not deviations from it")
         self.learn_plant, self.realtime = bool(learn_plant), bool(realtime)
         self.probing = 0.0 if probing == 0 else _checks.number("probing", probing, most=1)
+        self.actuators = listed(plant, actuators)
         self._blueprint = Blueprint(
             **{name: getattr(self, name) for name in _AS_GIVEN},
             K=model.own_gain,

@@ -23,6 +23,7 @@ def get_ready(loop: Loop, line: Stages) -> None:
     reflex, book, size = line.reflex, line.budget, len(loop.B)
     calm = line.now[0]["authority"] == 1.0 and line.planner.solver.now[0]["status"] == UNNEEDED
     calm &= line.fallback.probe[0] == 0.0 and loop.sensing.now[0]["measured"] != 0 and not book.now[0]["doubted"]
+    calm &= line.restraint.now[0]["upper"] == 0 and len(loop.shaping.stems) == 0
     if not (calm and reflex.possible) or len(line.certified.features) > 0:
         return
     for k in range(len(loop.action)):

@@ -19,6 +19,7 @@ from scream._stateful import kernel_of, state_of
 from scream.control.adaptive.stages import AS_IT_STANDS
 from scream.control.controller import Controller
 from scream.control.loop import Loop
+from scream.control.shaping import make_ideal
 from scream.models import margins as frequency
 from scream.models.margins import Margins
 from scream.models.plant import Plant, sensors
@@ -105,6 +106,7 @@ def _unfettered(twin: Controller, authority: float) -> Loop:
     frame.sensing.now[0], frame.sensing.kalman.now["unsettled"], frame.sensing.wraps[:] = 0, 0, 0.0
     frame.sensing.now["begun"], frame.now["steps"], frame.now["resumed"] = 1, max(twin.steps, 1), 0
     line.pool.peaks[:] = LARGEST
+    make_ideal(frame.shaping)
     found: Loop = frame
     return found
 

@@ -25,6 +25,7 @@ from scream.control.adaptive.protect.evidence import Evidence, weigh
 from scream.control.adaptive.protect.fallback import Fallback, note_probe, reconsider
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.adaptive.reflex import Reflex
+from scream.control.adaptive.restraint import Restraint, choose, restrain
 from scream.control.adaptive.review.record import Record, is_due, keep
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
@@ -57,6 +58,7 @@ class Stages(NamedTuple):
     budget: Budget
     ledger: Ledger
     planner: Planner
+    restraint: Restraint
     record: Record
     reflex: Reflex
     per_reference: Constant  # LQR's feedforward
@@ -92,11 +94,13 @@ def respond(loop: Loop, line: Stages) -> int:
     if recording:
         keep(line.record, loop, line.told, guard.felt)
     _predict(line, loop, learning)
+    restrain(line.restraint, loop, learning, line.ideal)
     ask(line.base, loop)
     if now["frozen"] == AS_IT_STANDS:
         _blend(line, now["authority"])
     else:
         _keep_accounts(line, loop, broken)
+        choose(line.restraint, loop, line.budget)
         _decide(line, loop, learning, _most_authority(line, loop))
     for k in range(len(loop.action)):
         loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)

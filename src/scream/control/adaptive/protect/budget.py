@@ -27,6 +27,7 @@ from scream.control.adaptive.protect.worlds import World
 from scream.control.base_law import BaseLaw, shadow
 from scream.control.loop import Loop
 from scream.control.outlook import PRICE
+from scream.control.shaping import Shaping, drive, wear
 from scream.models.limits import limited
 from scream.models.model import Model
 
@@ -54,6 +55,7 @@ class Budget(NamedTuple):
     effects: Array  # (world, entry of e)
     filters: Array  # (such last world): its filter's gap from the model's, then room for the innovation
     plain_actions: Array  # (world, input): the base's last action there, in the user's units
+    shaping: Shaping  # of those, with a copy for each world
     slacks: Array
     accounts: Array
     overdrafts: Array
@@ -70,7 +72,7 @@ class Budget(NamedTuple):
     fading: float
 
 
-def budget(model: Model, worlds: Sequence[World], share: float | None, lag: float) -> Budget:
+def budget(model: Model, worlds: Sequence[World], share: float | None, lag: float, shaping: Shaping) -> Budget:
     (size, m), n, p = model.B.shape, len(model.plant.A), len(model.plant.y_op)
     estimates = [each.estimate for each in worlds if each.estimate is not None]
     width, action = max(len(each.dynamics) for each in worlds), slice(size, size + m)
@@ -93,6 +95,7 @@ def budget(model: Model, worlds: Sequence[World], share: float | None, lag: floa
         couplings=couplings,
         stakes=model.joint[action, action] + cautions[:, None, None] * couplings[:, :, action],
         effects=np.zeros((len(worlds), width)),
+        shaping=shaping,
         filters=np.zeros((len(estimates), n + p)),
         **{name: np.zeros((len(worlds), m)) for name in ("slopes", "marginals", "plain_actions")},
         **{name: np.zeros(len(worlds)) for name in ("slacks", "accounts", "overdrafts", "plain_costs", "costs")},
@@ -116,7 +119,7 @@ def settle(book: Budget, loop: Loop, possible: Indices) -> None:
     now["restarted"] = counters["handover_left"] == counters["handover"] > 0 or (now["ignored"] and not ignored)
     for j in range(len(book.slacks)):
         if not now["doubted"]:
-            charge = _cost(book, j)
+            charge = _cost(book, j) + wear(loop.shaping, 0)
             book.costs[j], lowest = book.costs[j] + charge, min(book.slacks[j], -now["loan"])
             book.slacks[j] = flushed(book.fading * max(book.slacks[j] - _charge(book, j), lowest))
             book.accounts[j] = flushed(book.fading * (book.accounts[j] - charge))
@@ -159,7 +162,7 @@ def earn(book: Budget, loop: Loop, base: BaseLaw, watched: Watched) -> None:
         effect, bill = book.effects[j], dot(book.prices, book.plain_actions[j])
         plain = max(run - 2.0 * dot(book.pull, effect) + sparse_form(book.joint, effect), 0.0)
         now["plain"] = plain if j == 0 else now["plain"]
-        plain += violation(watched, loop, book.seen, effect)
+        plain += violation(watched, loop, book.seen, effect) + wear(book.shaping, j)
         book.plain_costs[j], book.costs[j] = plain + bill, run + excess + dot(book.prices, book.reference_action)
         if not now["doubted"]:
             earned = book.plain_costs[j] - book.costs[j] + book.shares[j] * (plain + abs(bill))
@@ -207,7 +210,8 @@ def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
         # Clipping is one more input to the effect. Where our last action holds the base back, we pay for its aftermath.
         if abs(here) > abs(there) and limits.lowest[k] < book.reference_action[k] < limits.highest[k]:
             returned -= clipping * (2.0 * dot(book.couplings[j, k], effect) + book.couplings[j, k, size + k] * clipping)
-        effect[size + k] += clipping
+        meant = book.plain_actions[j, k]
+        effect[size + k] += clipping + (meant - drive(book.shaping, limits, j, k, book.plain_actions[j]))
     # When we take over from another driver, so would the base.
     if book.now[0]["restarted"] or (abs(returned) > RUNAWAY * book.now[0]["peak"] and not book.now[0]["doubted"]):
         restart(book, base, j)

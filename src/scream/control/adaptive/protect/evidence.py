@@ -32,11 +32,16 @@ SETTLING = 12  # steps with every reading, before errors count
 RULED_OUT, DECLARED_OUT = 10.0, 1000.0  # times the model's misfit: for a default doubt, and for one of the user's
 BETTER = 0.5  # of the model's misfit: a plant that fits so much better is possible again
 FAILURES = (0.0, -0.7)  # the gains of an actuator that is dead, and reversed
+SLUGGISH = (0.25,) * 4  # how an action is spread over the next steps by a lag that the model lacks
+WHITENED = 1e-9  # of the model's residual: to leave less of a steady load is no merit of another plant's
 ROUND_OFF = ByPrecision(1e-20, 1e-10)  # of the readings' energy
 
 
 class Evidence(NamedTuple):
-    """The plants are those of the worlds, and then the failures. A lane is one direction of one plant's residual."""
+    """The plants are the worlds', the failures, and last the model with a further lag, which can look dead.
+
+    A lane is one direction of one plant's residual.
+    """
 
     predictors: Sparse  # from `seen` to the next of all plants' predictions
     predicted: Sparse  # from those to the lanes
@@ -67,8 +72,10 @@ def failures(plant: Plant) -> list[Plant]:
 
 def evidence(model: Model, worlds: Sequence[World], *, lean: bool) -> Evidence:
     plants, (directions, undisturbed) = [each.plant for each in worlds] + failures(model.plant), _directions(model)
-    slots = 1 + max(plant.delay for plant in plants)
-    own, inputs, outputs = zip(*(_predictor(model, plant, directions, slots) for plant in plants), strict=True)
+    slots = max(model.plant.delay + len(SLUGGISH), *(1 + plant.delay for plant in plants))
+    parts = [_predictor(model, plant, directions, slots, (1.0,)) for plant in plants]
+    plants.append(model.plant)
+    own, inputs, outputs = zip(*parts, _predictor(model, model.plant, directions, slots, SLUGGISH), strict=True)
     predictors = sparse_arrays.hstack([sparse_arrays.block_diag(own), sparse_arrays.csr_array(np.vstack(inputs))])
     lanes = len(plants) * len(directions)
     return Evidence(
@@ -109,7 +116,9 @@ def _directions(model: Model) -> tuple[Array, int]:
     )
 
 
-def _predictor(model: Model, plant: Plant, directions: Array, slots: int) -> tuple[Array, Array, Array]:
+def _predictor(
+    model: Model, plant: Plant, directions: Array, slots: int, taps: Sequence[float]
+) -> tuple[Array, Array, Array]:
     """Its dynamics, its gain on the last readings and actions, and its output in the `directions`."""
     (n, m), p, C = plant.B.shape, len(model.plant.y_op), sensors(plant)
     L = np.eye(n, p)
@@ -117,7 +126,7 @@ def _predictor(model: Model, plant: Plant, directions: Array, slots: int) -> tup
         same = plant.A.shape == model.plant.A.shape and np.array_equal(plant.A, model.plant.A)
         L = (model.filter if same and np.array_equal(C, sensors(model.plant)) else steady_filter(plant)).L
     gains = np.zeros((n, p + slots * m))
-    gains[:, :p], gains[:, p + plant.delay * m :][:, :m] = plant.A @ L, plant.B
+    gains[:, :p], gains[:, p + plant.delay * m :][:, : len(taps) * m] = plant.A @ L, np.kron(taps, plant.B)
     if plant.C is None and n == p:  # it has no memory, so only the directions need predicting
         return np.zeros((len(directions),) * 2), directions @ gains, np.eye(len(directions))
     return plant.A - gains[:, :p] @ C[:p], gains, directions @ C[:p]
@@ -198,7 +207,8 @@ def _judge(test: Evidence, heard: int) -> None:
     for j in range(len(test.ratios)):
         ratio = 1.0
         for i in range(heard):
-            ratio = min(max(ratio * ((test.misfits[j * count + i] + floor) / (test.misfits[i] + floor)), 1e-15), 1e15)
+            least = floor + WHITENED * test.energies[0, i]
+            ratio = min(max(ratio * ((test.misfits[j * count + i] + least) / (test.misfits[i] + least)), 1e-15), 1e15)
             now["witnessed"] = min(now["witnessed"], ratio) if i + 1 == test.undisturbed else now["witnessed"]
         test.ratios[j] = ratio
         refuted |= j < len(test.possible) and ratio < BETTER
@@ -211,7 +221,7 @@ def _judge(test: Evidence, heard: int) -> None:
 def mirrors(test: Evidence) -> bool:
     """Whether the disturbance mostly mirrors an input, as it does if it is cancelled, or if that input is dead."""
     count, raw, found = len(test.directions), test.energies[0], False
-    for j in range(len(test.possible), len(test.ratios)):
+    for j in range(len(test.possible), len(test.ratios) - 1):
         own = theirs = 0.0
         for i in range(count):
             own, theirs = own + raw[i], theirs + raw[j * count + i]

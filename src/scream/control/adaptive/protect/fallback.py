@@ -80,10 +80,11 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
     surged = paid > SURGE * now["usual"] and not starting
     if guard.felt[0] == 0.0 or paid < now["usual"]:  # a probe that is sized by its own cost could run away
         now["usual"] = flushed(now["usual"] + (paid - now["usual"]) * (1.0 if starting else CALMING) / page.window)
-    failing, sound = math.inf, 1.0
-    for j in range(len(test.ratios)):
-        failing = min(failing, test.ratios[j]) if j >= len(test.possible) else failing
-        sound = min(sound, test.ratios[j]) if j < len(test.possible) else sound
+    failing, sound = math.inf, test.ratios[-1]
+    for j in range(len(test.possible)):
+        sound = min(sound, test.ratios[j])
+    for j in range(len(test.possible), len(test.ratios) - 1):
+        failing = min(failing, test.ratios[j])
     if now["trial"] == 0 and surged and (failing < BETTER * sound or mirrors(test)):
         now["trial"], now["felt"], now["usual"], now["level"] = 1, 0, max(now["usual"], paid), paid
         now["ceiling"] = max(paid, page.now[0]["plain"])
@@ -95,8 +96,11 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
         now["trial"] = 0 if over or down or starting or now["trial"] > 4 * VERDICT else now["trial"] + 1
     now["level"] = min(RISING * now["level"], now["ceiling"]) if now["trial"] > 0 else min(paid, SURGE * now["usual"])
     now["asked"], now["down"] = max(now["asked"] - 1, 0), down
-    now["alarmed"], now["hinted"] = surged or now["runaway"] == 1 or now["starved"] > 0, down or sound < BETTER
-    _draw(guard, loop, page, now["trial"] > 0 or down or (now["asked"] > 0 and not now["runaway"]))
+    now["alarmed"], now["hinted"] = (
+        surged or now["runaway"] == 1 or now["starved"] > 0,
+        down or sound < BETTER or now["runaway"] > 0,
+    )
+    _draw(guard, loop, page, now["trial"] > 0 or down or (now["asked"] > 0 and not 0 < now["runaway"] < page.window))
     return bool(down or now["runaway"] or now["starved"] or (now["trial"] > 0 and failing < FAILED * sound))
 
 

@@ -103,4 +103,5 @@ def _nearest(delay: int, delays: range) -> int:
 
 
 def _information(jacobian: Array) -> Array:
-    return np.asarray(jacobian.T @ jacobian + np.eye(jacobian.shape[1]))
+    data = jacobian.T @ jacobian
+    return np.asarray(data + np.diag(1 + 1e-13 * np.diag(data)))  # the prior, and enough to outweigh round-off

@@ -1,18 +1,18 @@
 """A review: whether the record refutes the plant in use, and whether it pins down a better one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from scream._stateful import same
+from scream.control.adaptive.assembly import Blueprint
 from scream.control.adaptive.protect.worlds import closed_loop
 from scream.control.adaptive.review import unknown
 from scream.control.adaptive.review.belief import Belief, relative_gains
 from scream.control.adaptive.review.fitting import ITERATIONS, Fit, deviance, fitted, search
 from scream.control.adaptive.review.likelihood import Family, Form, Window, windows
-from scream.control.adaptive.review.record import LENGTH, Log
-from scream.models.model import Model
+from scream.control.adaptive.review.record import LENGTH, REFERENCES, Log
 from scream.models.plant import Plant
 from scream.models.riccati import spectral_radius
 
@@ -26,15 +26,17 @@ PROBED = 60  # rows with a probe, before a fit is believed
 ECHO = 6.0  # standard deviations: how much of the probe must show in the residuals
 PROBING = 600  # steps: the most that one suspicion is probed for
 FADING = 0.9  # at each review, of a misfit that was found innocent
+MOST_LEFT = 0.25  # of what a fit explains: if it leaves more, no plant of this order is the true one
 SIGMAS = 2.0  # of the rivals, and of the intervals
 VAGUE = 0.5  # of an input's effect: a wider interval pins nothing down
 
 
 class Review:
-    """`model` is the one in use, and `design` makes one for another plant. Gains are compared over `steps`."""
+    """Of the `plant` in use. Gains are compared over `steps`."""
 
-    def __init__(self, declared: Plant, model: Model, design: Callable[[Plant], Model], steps: int) -> None:
-        self.declared, self.design, self.steps = declared, design, steps
+    def __init__(self, blueprint: Blueprint, plant: Plant, steps: int) -> None:
+        self.blueprint, self.declared, self.steps = blueprint, (declared := blueprint.plant), steps
+        model = blueprint.model(plant)
         self.form = Form(model, None if declared.known else unknown.DELAYS)
         self.families = self.form.families() if declared.known else unknown.families(self.form)
 
@@ -44,7 +46,7 @@ class Review:
         if not stretches:
             return belief
         if not belief.plant.known:
-            return self._first(belief, stretches[-1], log.stop)
+            return self._first(belief, stretches[-1], log)
         for i, window in enumerate(stretches):
             own, nearby = self._own(window), self._nearby(window)
             if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
@@ -54,14 +56,13 @@ class Review:
             belief = replace(belief, suspected=0)
         if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
             fits = sorted((self._polished(window, fit) for fit in nearby), key=lambda fit: fit.criterion)
-            if self._is_whole(window, fits[0], own - fits[0].criterion):
-                return self._taking(belief, fits, belief.since)
+            if self._left(window, fits[0]) < REFUTED:
+                return self._taking(belief, fits, belief.since, bold=not self.blueprint.holds(self.form.model))
         return belief
 
-    def _is_whole(self, window: Window, fit: Fit, gain: float) -> bool:
-        """Whether the fit leaves little of what the inputs explain. If the plant has further modes, it does not."""
-        residuals = window.regression(Family(fit.parameters, fit.family.basis), fit.delay)[0]
-        return window.unexplained(residuals, fit.delay) < max(REFUTED, gain / 2)
+    def _left(self, window: Window, fit: Fit) -> float:
+        """What the inputs explain and the fit does not. It is large if the plant has further modes."""
+        return window.unexplained(window.regression(Family(fit.parameters, fit.family.basis), fit.delay)[0], fit.delay)
 
     def _own(self, window: Window) -> float:
         return deviance(window, self.form.own, self.form.model.plant.delay)
@@ -98,11 +99,12 @@ class Review:
     def _polished(self, window: Window, fit: Fit) -> Fit:
         return fitted(window, fit.family, fit.delay, fit.coordinates, ITERATIONS)
 
-    def _first(self, belief: Belief, window: Window, now: int) -> Belief:
-        belief = replace(belief, suspected=now)
-        if window.probed < PROBED and window.rows < LENGTHS[2] // 2:
+    def _first(self, belief: Belief, window: Window, log: Log) -> Belief:
+        """With no probe and no change of set point, a cycling load and a sticking valve can feign any plant."""
+        belief, stirred = replace(belief, suspected=log.stop), np.ptp(log.sensed[:, REFERENCES], axis=0).any()
+        if window.probed < PROBED and (window.rows < LENGTHS[2] // 2 or not stirred):
             return belief
-        return self._taking(belief, search(window, self.families), 0)
+        return self._taking(belief, search(window, self.families), 0, bold=False)
 
     def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool) -> Belief:
         """The plant has changed where a fit to the longer stretch no longer explains the shorter one."""
@@ -116,12 +118,13 @@ class Review:
             (self._own(window) - fits[0].criterion) / window.rows,
             window is stretches[-1] and belief.changes,
         )
-        if not self._is_whole(window, best := fits[0], misfit * window.rows):
+        if (left := self._left(window, best := fits[0])) > max(REFUTED, MOST_LEFT * misfit * window.rows):
             if harmed and belief.changes and self.declared.known and not same(belief.plant, self.declared):
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
             return replace(belief, suspected=0, innocent=2 * misfit)
         if (harmed and misfit > PLAIN) or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
-            found = self._taking(belief, fits, belief.since if whole else window.start)
+            bold = left < REFUTED and (harmed or window.probed >= 2 * PROBED)
+            found = self._taking(belief, fits, belief.since if whole else window.start, bold=bold)
             if found.plant is not belief.plant:
                 return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
             belief = found
@@ -129,8 +132,11 @@ class Review:
             return replace(belief, suspected=0, innocent=2 * misfit)
         return replace(belief, suspected=belief.suspected or now)
 
-    def _taking(self, belief: Belief, fits: Sequence[Fit], since: int) -> Belief:
-        """The best fit, if the data pin it down: its own design must hold every plant that they allow."""
+    def _taking(self, belief: Belief, fits: Sequence[Fit], since: int, *, bold: bool) -> Belief:
+        """The best fit, if the data pin it down: its own design must hold every plant that they allow.
+
+        The user's base is given up only if `bold`: if the fit explains all of a loop in trouble, or of a long probe.
+        """
         best = fits[0]
         plant = self._plant(best.parameters, best.delay)
         around = [
@@ -141,9 +147,9 @@ class Review:
         if any(high - low > 2 * VAGUE for low, high in self._intervals(plant, around, plant)):
             return belief
         late = [fit for fit in _distinct(fits) if fit.delay != best.delay and fit.criterion < best.criterion + REFINED]
-        allowed, model = around + [self._plant(fit.parameters, fit.delay) for fit in late], self.design(plant)
+        allowed, model = around + [self._plant(fit.parameters, fit.delay) for fit in late], self.blueprint.model(plant)
         radii = [spectral_radius(closed_loop(model, None, each)) for each in allowed]
-        if max(radii) >= 1:
+        if max(radii) >= 1 or not (bold or self.blueprint.holds(model)):
             return belief
         return belief.taking(plant, [allowed[i] for i in np.argsort(radii)[-2:]], since)
 

@@ -156,12 +156,12 @@ class Window:
         explained = basis.T @ residuals[:, 0]
         errors = residuals[:, 0] - basis @ explained
         coefficients = lapack.dtrtrs(upper, explained)[0][known.shape[1] :]
-        root = np.linalg.cholesky(errors.T @ errors / self.rows + self._floor)
+        root = _triangle(errors / np.sqrt(self.rows), np.sqrt(self._floor)).T
         scaling = np.linalg.inv(root).T
         whitening = np.vstack([np.eye(p), -coefficients]) @ scaling
         jacobian = (whitening.T @ slopes.reshape(rows, lags * p, -1)).reshape(rows, -1)
         jacobian = (jacobian - basis @ (basis.T @ jacobian)).reshape(rows * p, -1)
-        return Score(2 * self.rows * np.log(np.diag(root)).sum(), (errors @ scaling).ravel(), jacobian, whitening)
+        return Score(2 * self.rows * np.log(abs(np.diag(root))).sum(), (errors @ scaling).ravel(), jacobian, whitening)
 
 
 def windows(form: Form, log: Log, lengths: Sequence[int], since: int) -> Iterator[Window]:

@@ -35,6 +35,8 @@ def _run(loop: Loop, step: Any, log: Log, reading: Array, first: int, stop: int)
     for t in range(first, stop):
         for k in range(len(loop.action)):
             loop.action[k] = loop.actuator.rest[k] + log.actions[t, k]
+            if len(loop.shaping.stems) > 0:  # the record holds positions
+                loop.shaping.stems[0, k]["position"] = loop.action[k]
         for i in range(len(reading)):
             reading[i], loop.given.absent[i] = y_op[i] + log.sensed[t, READINGS, i], log.sensed[t, PRESENCE, i] == 0.0
             view.offered[view.firsts[REFERENCE] + i, 0] = y_op[i] + log.sensed[t, REFERENCES, i]
@@ -48,6 +50,7 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     (was, before), (loop, line) = old, new
     for source, target in (
         (was.outlook, loop.outlook),
+        (was.shaping, loop.shaping),
         (was.sensing.screen, loop.sensing.screen),
         (before.offset_trust, line.offset_trust),
         (before.path_trust, line.path_trust),

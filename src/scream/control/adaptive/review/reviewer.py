@@ -5,7 +5,6 @@ A review that begins after one step takes effect `LATENCY` steps later, so that 
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -43,8 +42,7 @@ class Reviewer:
 
     @cached_property
     def _review(self) -> Review:
-        design, steps = self.blueprint.model, round(self.line.ledger.window / 2)
-        return Review(self.blueprint.plant, design(self.plant), design, steps)
+        return Review(self.blueprint, self.plant, round(self.line.ledger.window / 2))
 
     def tend(self, belief: Belief, steps: int, *, wait: bool) -> Finding | None:
         """Call it when the record is due. It begins a review, or ends one."""
@@ -84,8 +82,6 @@ class Reviewer:
                 built = self.blueprint.learnt(found)
         except ValueError:  # a fit for which no controller can be designed is not one to act on
             return Finding(belief)
-        if not built.base_holds and not belief.plant.known:  # the base is seen to hold the plant
-            return Finding(replace(belief, suspected=found.suspected))
         first = max(found.since - REPLAY_LEAD, log.stop - len(log.probes))
         built.line.record.now["first"], built.line.budget.plain_actions[:] = first, built.loop.actuator.rest
         possible = built.line.evidence.possible.copy()
