@@ -155,7 +155,14 @@ def identify(
 
     with threadpool_limits(1):  # the matrices are small, and BLAS's threads would spend their time waiting
         runs = screening.repaired(runs, names, notes, at_rest=at_rest)
-        dead_band, slip = stiction.find(checked(runs)[0])
+        logs, splits, _ = checked(runs)
+        dead_band, slip = stiction.find(logs)
+        spans = [
+            np.ptp(stiction.positions(log, dead_band, slip).u[:n], axis=0) for log, n in zip(logs, splits, strict=True)
+        ]
+        dead_band, slip = np.array([dead_band, slip]) * np.any(
+            spans, axis=0
+        )  # one that never moves leaves nothing to fit
         runs = screening.parted(_behind(runs, dead_band, slip), notes, at_rest=at_rest)
         model = _identify(_Job(*checked(runs), names, dt, order, full_state, at_rest), progress or _silent)
     rows = (np.pad(run.rows, (int(at_rest), 0), "edge") for run in runs)
