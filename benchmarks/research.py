@@ -1,5 +1,6 @@
 """The certificate on scenarios that it was not designed on, and every learner as a controller."""
 
+import dataclasses
 import sys
 
 import generated
@@ -9,7 +10,7 @@ from common import show
 import scream
 from scream.studies.learners import LEARNERS
 
-SCENARIOS = ("building", "regime-flips", "white-noise")
+SCENARIOS, STEPS = ("building", "regime-flips"), 2000
 
 
 def certificates():
@@ -27,7 +28,10 @@ def certificates():
 
 
 def learners_in_control():
-    """Shares of LQR's cost. All but the default are tuned in hindsight."""
+    """Shares of LQR's cost, on the first steps of each scenario. All but the default are tuned in hindsight."""
     names = ["gpc", "marc", "prodr", *(f"dac-{name}" for name in LEARNERS), "auto"]
-    tables = [scream.compare(scream.load_scenario(each), names, hindsight=False).to_frame() for each in SCENARIOS]
+    short = (
+        dataclasses.replace(each, disturbance=each.disturbance[:STEPS]) for each in map(scream.load_scenario, SCENARIOS)
+    )
+    tables = [scream.compare(each, names, hindsight=False).to_frame() for each in short]
     show(["controller", *SCENARIOS], [[name, *(table.loc[name, "share_of_lqr"] for table in tables)] for name in names])

@@ -261,10 +261,11 @@ class Asking(scream.Learner):
         return 0.1 * np.cos(self.rounds + np.arange(self.domain.dim))
 
 
-def test_a_learner_gets_the_feedback_that_it_asks_for():
+@pytest.mark.parametrize("cost", [COST, scream.ConvexCost(COST.value, COST.gradient)], ids=["quadratic", "convex"])
+def test_a_learner_gets_the_feedback_that_it_asks_for(cost):
     for feedback, expected in (("values", unary), ("oracle", slope)):
         learner = Asking(scream.PolicySet(RADII, 2, 2), feedback)
-        simulate(PLANT, LearnerControl(PLANT, QuadraticCost([9, 9], [9, 9]), learner, K=K), W[:20], cost=COST)
+        simulate(PLANT, LearnerControl(PLANT, QuadraticCost([9, 9], [9, 9]), learner, K=K), W[:20], cost=cost)
         M = learner.queries.reshape(H, 2, 2)
         assert_allclose(np.ravel(learner.told), np.ravel([expected(M, W, t) for t in range(19)]), atol=1e-10)
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import block_diag
 
 from scream import _checks
 from scream._checks import Array
@@ -19,7 +18,7 @@ from scream.control.paper.gradient import warn_of_overflow
 from scream.control.paper.reduction import Reduction, follow, gradient_at, linearised, reduction
 from scream.learning.domains import PolicySet
 from scream.learning.learner import Learner, check_learner, compiled_round, engine, queries
-from scream.models.costs import Cost, move_weights, values_at
+from scream.models.costs import ConvexCost, Cost, QuadraticCost, gradients_at, values_at
 from scream.models.plant import Plant
 
 _INSIDE = "policy/pool/learner/"
@@ -174,23 +173,25 @@ def _fitted(given: Any, memory: int | None, radii: ArrayLike | None, inputs: int
 
 
 class _UnaryLoss:
-    """The last round's loss, at any policy."""
+    """The last round's loss, at any policy: a quadratic form in the probe, and the cost itself if that is none."""
 
     def __init__(self, cost: Cost, frame: Loop, policy: Reduction) -> None:
-        self.cost, self.n, self.m = cost, len(frame.reference), len(frame.action)
         self.origin, self.slopes = linearised(policy, frame)
-        moving = len(frame.probes.moves) > 0
-        self.moves = block_diag(np.zeros((self.n, self.n)), np.kron([[1, -1], [-1, 1]], move_weights(cost, self.m)))
-        self.moves = self.moves if moving else np.zeros((len(self.origin),) * 2)
+        self.n, self.both, moves = len(frame.reference), len(frame.reference) + len(frame.action), frame.probes.moves
+        self.form, self.convex = np.zeros((len(self.origin),) * 2), cost if isinstance(cost, ConvexCost) else None
+        if isinstance(cost, QuadraticCost):
+            self.form[: self.both, : self.both] = cost.joint
+        if len(moves):
+            self.form[self.n :, self.n :] += np.kron([[1, -1], [-1, 1]], moves)
 
     def values(self, policies: Array) -> Array:
         points = self.origin + policies @ self.slopes.T
-        return np.asarray(
-            values_at(self.cost, points[:, : self.n + self.m], self.n) + (points @ self.moves * points).sum(axis=1)
-        )
+        rest = values_at(self.convex, points[:, : self.both], self.n) if self.convex else 0.0
+        return np.asarray((points @ self.form * points).sum(axis=1) + rest)
 
     def gradient(self, policy: Array) -> Array:
         point = self.origin + self.slopes @ policy
-        slope = 2 * self.moves @ point
-        slope[: self.n + self.m] += np.concatenate(self.cost.gradient(point[: self.n], point[self.n : self.n + self.m]))
+        slope = 2 * self.form @ point
+        if self.convex:
+            slope[: self.both] += gradients_at(self.convex, point[None, : self.both], self.n)[0]
         return np.asarray(slope @ self.slopes)
