@@ -93,7 +93,7 @@ def cut_down(_, seeds=range(1, 169, 2)):
         (name, len(each), np.median(each), *((each > most).sum() for most in (1.15, 2, 100))) for name, each in columns
     ]
     show(["effort", "cases", "median", "above 1.15", "above 2", "above 100"], rows)
-    return True
+    return all(row[2] <= 1.15 for row in rows)
 
 
 def large(folder):
@@ -181,7 +181,7 @@ def endurance(folder):
 
 
 def main(*parts):
-    for part in parts or (arm, halves, cut_down, large, tinympc):
+    for part in parts or (arm, halves, cut_down, tinympc, large):
         with tempfile.TemporaryDirectory() as scratch:
             if not part(Path(scratch)):
                 sys.exit(f"{part.__name__} falls short")
