@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -166,19 +167,21 @@ def kills(count=50):
     require(a_second_is_lost_at_most=max(lost) <= 1, no_restart_bumps=after.max() <= ordinary.max())
 
 
-def in_lock_step(process, steps, first_tick=0, **options):
-    """Runs loop.toml on the process, as fast as it can."""
+def in_lock_step(process, steps, first_tick=0, held=0, **options):
+    """Runs loop.toml on the process, as fast as it can. For the first `held` steps the PLC is in auto."""
 
     def ticks(*_):
         for tick in itertools.count(first_tick):
+            process.mode = plcs.AUTO if tick < first_tick + held else plcs.CASCADE
             process.scan()
             yield 0, tick, 0.02 * tick, math.inf
 
-    plcs.Direct.process, paced, Crew._ticks = process, Crew._ticks, ticks  # noqa: SLF001
-    try:
+    with (
+        mock.patch.object(plcs.Direct, "process", process),
+        mock.patch.object(Crew, "_ticks", ticks),
+        mock.patch("scream.live.resuming.REALTIME", False),
+    ):
         Runner(read_loops("loop.toml"), **options).run(steps)
-    finally:
-        Crew._ticks = paced  # noqa: SLF001
 
 
 def reported():
@@ -186,28 +189,56 @@ def reported():
     return Report(plan.name, read_record(plan.record), plan.scenario)
 
 
-def trials(count=200, watched=1500, steps=3200):
-    """The truth is the saving when one controller drives throughout, over the same steps of 40 other seeds."""
+def trials(count=200, watched=600, steps=4600):
+    """The truth is the saving when one controller drives throughout, over the same steps of 30 other seeds."""
 
     def run(seed, **options):
         with scratch():
-            plcs.files("block = 200\n" + plcs.Direct.FILE)
-            in_lock_step(process := plcs.Process(load(seed, watched + steps)), watched)
-            in_lock_step(process, steps, 10_000 * (seed + 1), **options)
+            plcs.files(plcs.Direct.FILE)
+            process = plcs.Process(load(seed, steps))
+            in_lock_step(process, steps, 8000 * seed - watched, watched, **options)
             return reported().cost if options.get("alternate") else process.cost(watched + 100)
 
-    ours, base = np.mean([(run(seed, drive=True), run(seed)) for seed in range(count, count + 40)], axis=0)
-    found = [run(seed, drive=True, alternate=True) for seed in range(count)]
-    held = np.mean([each.least <= ours / base <= each.most for each in found])
+    others = range(count, count + 30)
+    ours, base = np.mean([run(seed, drive=True) for seed in others]), []
+    for process in (plcs.Process(load(seed, steps)) for seed in others):
+        for _ in range(steps):
+            process.scan()
+        base.append(process.cost(watched + 100))
+    truth, found = ours / np.mean(base), [run(seed, drive=True, alternate=True) for seed in range(count)]
+    held = np.mean([each.least <= truth <= each.most for each in found])
     estimate, width = np.median([(1 - each.ratio, each.most - each.least) for each in found], axis=0)
     show(
-        ["trials of 8 pairs", "true saving", "median estimate", "median width", "intervals that hold the truth"],
-        [[count, *(f"{each:.1%}" for each in (1 - ours / base, estimate, width, held))]],
+        ["trials of 5 pairs", "true saving", "median estimate", "median width", "intervals that hold the truth"],
+        [[count, *(f"{each:.1%}" for each in (1 - truth, estimate, width, held))]],
     )
     require(intervals_hold_the_truth=held >= 0.9)
 
 
-PARTS = {"trials": trials, "kills": kills, "crowd": crowd}
+def valve(seeds=6):
+    """From the PI's gains alone, with 2% of stiction that is not declared: watch, drive, and report on a trial."""
+    model, rows = plcs.SCENARIO[plcs.SCENARIO.index("numerator") : plcs.SCENARIO.index("u_op")], []
+    for seed in range(seeds):
+        with scratch():
+            plcs.files(
+                plcs.Direct.FILE, plcs.SCENARIO.replace(model, "unknown = true\n").replace('time = "discrete"', "")
+            )
+            process, alone = (plcs.Process(load(seed, 9000), stiction=2.0) for _ in range(2))
+            in_lock_step(process, 1500)
+            in_lock_step(process, 3500, 1500, drive=True)
+            in_lock_step(process, 4000, 5600, drive=True, alternate=True)
+            for _ in range(5000):
+                alone.scan()
+            ours, base = (
+                abs(np.diff([each.applied[3000:5000], each.stems[3000:5000]])).sum(axis=1) for each in (process, alone)
+            )
+            rows.append([seed, process.cost(3000, 5000) / alone.cost(3000, 5000), *ours / base, reported().cost.ratio])
+    show(["seed", "cost / the PI's", "travel of the command", "of the stem", "cost in the report"], rows)
+    worst = np.max(rows, axis=0)
+    require(the_cost_is_halved=worst[1] <= 0.5, travel_is_within_twice=max(worst[2:4]) <= 2)
+
+
+PARTS = {"valve": valve, "trials": trials, "kills": kills, "crowd": crowd}
 
 
 def main():

@@ -111,6 +111,7 @@ def lock_step(monkeypatch, scan):
             scan(self.loops[0])
             yield 0, (tick := next(ticks)), tick * 0.02, math.inf
 
+    monkeypatch.setattr("scream.live.resuming.REALTIME", False)
     monkeypatch.setattr(Crew, "_ticks", paced)
 
 

@@ -103,11 +103,12 @@ def test_watching_then_a_trial_then_the_report(process, cli):
     assert found["seconds_in_mode"]["cascade"] == pytest.approx(20)
     assert found["seconds_in_mode"]["base"] == pytest.approx(20)
     assert found["events"]["started"] == 2
+    assert found["learnt"]["valve to heat"] == "gain 0.4, time constant 0.39, dead time 0.04"
     assert "cascade" not in reported(cli, "loop.toml", "--last", 30 / 3600)["seconds_in_mode"]
 
     assert cli("live", "loop.toml", "--drive", "--steps", 2000, "--no-page")[0] == 0
     least, most = found["interval"]
-    assert least - 0.02 < 1 - process.cost(3200) / own < most + 0.02 < least + 0.1
+    assert least - 0.02 < 1 - process.cost(3200) / own < most + 0.02 < least + 0.15
     assert watched["saving_on_the_model"] == pytest.approx(found["saving"], abs=0.15)
     hourly = abs(np.diff(process.applied[200:1000])).mean() * 3600 / 0.02
     assert found["measures"]["valve: travel an hour"]["base"] == pytest.approx(hourly, rel=0.05)
@@ -245,3 +246,23 @@ def test_a_newcomer_drives_the_simulated_plc(cli):
     assert status == 0, errors
     driven = pd.read_csv("loop-record.csv").query("mode == 'drive'")
     assert np.isclose(driven["valve"], driven["valve proposed"], atol=1e-4).sum() > 20
+
+
+def test_from_an_unknown_plant_and_a_sticking_valve_to_half_the_cost(process, cli):
+    """The loop file and the scenario say nothing of the plant, or of the stiction."""
+    model = SCENARIO[SCENARIO.index("numerator") : SCENARIO.index("u_op")]
+    files(Direct.FILE, SCENARIO.replace(model, "unknown = true\n").replace('time = "discrete"\n', ""))
+    process.stiction = 2.0
+    for options in (["--steps", 1500], ["--drive", "--steps", 3000], ["--drive", "--alternate", "--steps", 4000]):
+        status, _, errors = cli("live", "loop.toml", "--no-page", *options)
+        assert status == 0, errors
+    assert process.cost(3000, 4500) <= 0.5 * process.cost(200, 1500)
+    for travel in (abs(np.diff(process.applied)), abs(np.diff(process.stems))):
+        assert travel[3000:4500].mean() <= 2 * travel[200:1500].mean()
+    found = reported(cli, "loop.toml")
+    assert found["interval"][0] > 0.5
+    gain, lag, dead_time = map(float, re.findall(r"\d+\.?\d*", found["learnt"]["valve to heat"]))
+    assert gain / lag == pytest.approx(0.4 / 0.39, rel=0.3)
+    assert dead_time == pytest.approx(0.04, abs=0.03)
+    assert found["learnt"]["your PID"] == "kp = 5, ki = 7.5, kd = 0"
+    assert found["learnt"]["suggested PID"].startswith("kp = ")

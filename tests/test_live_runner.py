@@ -348,3 +348,16 @@ def test_a_second_runner_is_refused_until_the_first_is_killed_and_little_is_lost
 def test_the_manual_lists_every_event():
     manual = (Path(__file__).parents[1] / "docs/live.md").read_text()
     assert [code for code in LEVELS if f"`{code}`" not in manual] == []
+
+
+@pytest.mark.parametrize("away", [1, 40, 5000])
+def test_a_restart_makes_no_bump_however_old_the_checkpoint(process, live, away):
+    first = live(600)
+    ordinary, old = moves(process, first + 300).max(), Path("loop.npz").read_bytes()
+    live(100 + away % 33, lambda step: setattr(process, "setpoint", 45 + step / 10 * (away > 1)))
+    Path("loop.npz").write_bytes(old)
+    for _ in range(300 + away):
+        process.scan()
+    first = live(200)
+    assert process.remote[-1]
+    assert moves(process, first - 1).max() <= 1.05 * ordinary

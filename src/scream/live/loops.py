@@ -51,7 +51,7 @@ class LoopPlan:
 def read_loops(path: PathLike) -> list[LoopPlan]:
     path = Path(path)
     if not path.is_file():
-        raise FileNotFoundError(f"there is no loop file {path}; `scream plc building` writes one to start from")
+        raise FileNotFoundError(f"there is no loop file {path}; `scream plc valve` writes one to start from")
     spec = read_toml(path, LoopFile, schema.VERSION)
     if len(spec.loops) > schema.MOST_LOOPS:
         raise ValueError(f"{path} has {len(spec.loops)} loops, and a runner takes {schema.MOST_LOOPS}; split the file")

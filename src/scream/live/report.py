@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.files.atomic import PathLike, write_text
 from scream.files.problem import Scenario
@@ -17,8 +19,11 @@ from scream.live import evidence
 from scream.live.events import Event
 from scream.live.evidence import BASE, CONFIDENCE, FEWEST_GROUPS, OURS, Contrast, History
 from scream.live.page import TEMPLATES
+from scream.models.laws import PID
+from scream.models.plant import Plant, sensors
 
 Rows = list[list[str]]
+_LONGEST_RESPONSE = 5000  # steps
 
 
 class Report:
@@ -42,6 +47,7 @@ class Report:
         self.measures = dict(evidence.measures(history, scenario, self.design))
         self.measure, self.cost = next(iter(self.measures.items()))
         self.health = None if controller is None else controller.health
+        self._unknown = controller is not None and controller.learnt.plant is None
         self.learnt = {} if controller is None else _learnt(controller)
         period, counts = history.period, pd.Series(history.modes).value_counts()
         self.modes = {str(mode or "unknown"): count * period for mode, count in counts.items()}
@@ -54,6 +60,8 @@ class Report:
         if math.isnan(cost.ours):
             if self.health is None:
                 return "The controller has not driven in this record, so no saving was measured."
+            if self._unknown:
+                return "Not measured yet, and the plant is still unknown. Run with --drive --alternate."
             least, most = self.health.saving_range
             return (
                 f"Not measured yet. On its model, the controller would have saved {self.health.saving:.0%} of the "
@@ -88,7 +96,10 @@ class Report:
                 ["mode", "time", "share"],
                 *([mode, _duration(seconds), f"{seconds / total:.1%}"] for mode, seconds in self.modes.items()),
             ],
-            "What was learnt": [["about", "finding"], *([name, text] for name, text in self.learnt.items())],
+            "What was learnt, in the scenario's units": [
+                ["about", "finding"],
+                *([name, text] for name, text in self.learnt.items()),
+            ],
             "Events": [
                 ["code", "count", "latest", "which said"],
                 *([code, f"{count:,}", last[code].time, last[code].message] for code, count in codes.most_common()),
@@ -155,4 +166,43 @@ def _duration(seconds: float) -> str:
 
 
 def _learnt(controller: AutoScreamControl) -> dict[str, str]:
-    return {"suspected": "; ".join(controller.health.suspected) or "nothing"}
+    learnt, found = controller.learnt, {}
+    if (plant := learnt.plant) is None:
+        return {"plant": "not learnt yet; it takes moves of the actuator, so drive for a while"}
+    found["plant"] = f"learnt from step {learnt.changes[-1].step:,} on" if learnt.changes else "as declared"
+    with np.errstate(all="ignore"):
+        steps = _step_response(plant)
+    for (j, source), (i, target) in itertools.product(enumerate(plant.inputs[:6]), enumerate(plant.outputs[:6])):
+        found[f"{source} to {target}"] = _in_words(steps[:, i, j], plant.dt)
+    if (pid := learnt.pid) is not None and isinstance(controller.base, PID):
+        found["suggested PID"], found["your PID"] = _gains(pid), _gains(controller.base)
+    return found | {"suspected": "; ".join(controller.health.suspected) or "nothing"}
+
+
+def _step_response(plant: Plant) -> Array:
+    """As (step, output, input)."""
+    state, rows = 0 * plant.B, [0 * sensors(plant) @ plant.B] * (plant.delay + 1)
+    for _ in range(_LONGEST_RESPONSE):
+        state = plant.A @ state + plant.B
+        rows.append(sensors(plant) @ state)
+    return np.array(rows)
+
+
+def _in_words(response: Array, dt: float) -> str:
+    """As the lag and the dead time that pass 28% and 63% of a step's effect at the same moments (Smith's method)."""
+    gain = response[-1]
+    if not abs(gain - response[len(response) // 2]) <= 0.02 * abs(gain):
+        return "no steady state: it integrates, or is unstable"
+    if gain == 0:
+        return "no lasting effect"
+    risen = np.maximum.accumulate(response / gain)
+    early, late = dt * np.interp([1 - math.exp(-1 / 3), 1 - math.exp(-1)], risen, np.arange(len(risen)))
+    return (
+        f"gain {gain:.3g}, time constant {1.5 * (late - early):.3g}, dead time {max(1.5 * early - 0.5 * late, 0):.2g}"
+    )
+
+
+def _gains(pid: PID) -> str:
+    return ", ".join(
+        f"{name} = {' '.join(f'{each:.3g}' for each in getattr(pid, name))}" for name in ("kp", "ki", "kd")
+    )

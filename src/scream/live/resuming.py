@@ -13,11 +13,18 @@ from scream.files.atomic import check_target
 from scream.files.checkpoints import load
 from scream.live.events import Events
 from scream.live.loops import LoopPlan
+from scream.models.actuators import Valve
+
+REALTIME = True  # no step waits for a refit of the plant
 
 
 def controller_for(plan: LoopPlan, events: Events) -> AutoScreamControl:
     with collecting() as warnings:
-        controller: AutoScreamControl = plan.scenario.controller(forecasts=plan.count("disturbances"))
+        controller: AutoScreamControl = plan.scenario.controller(
+            forecasts=plan.count("disturbances"),
+            realtime=REALTIME,
+            actuators=plan.scenario.actuators or Valve(),  # a real actuator wears, whether or not the file says so
+        )
         if check_target(plan.checkpoint).is_file():
             controller = _resumed(plan, options_of(controller), events)
     if plan.scenario.preview is not None or plan.scenario.reference is not None:

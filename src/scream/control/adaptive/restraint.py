@@ -29,7 +29,6 @@ from scream.models.riccati import RiccatiError, solve_riccati
 
 WEIGHTS = (2.0, 8.0, 32.0, 128.0, 512.0)  # on moves, in units of S
 HEAVIER = (2048.0, 8192.0, 32768.0, 131072.0)  # for a declared price or cap
-CLEAR_GAIN = 0.1  # of our own cost: what travel beyond twice the base's must save, if no actuator is declared
 FREE_TRAVEL = 1.7  # times the base's. That leaves room below 2 for what the shadows do not know, such as stiction
 DEARNESS = 0.25  # of the base's cost: what each further multiple of the base's travel must save
 MOST_GIVEN_UP = 0.3  # of the same, for any amount of travel
@@ -92,7 +91,7 @@ def restraint(model: Model, limits: Actuator, parts: Mechanics, *, has_base: boo
         np.zeros(count),
         np.zeros(size),
         np.zeros((count, m)),
-        scalars(lower=0, upper=0, floor=0.0, steps=0.0, cost=0.0, base_cost=0.0),
+        scalars(lower=0, upper=0, floor=0.0, steps=0.0, base_cost=0.0),
         int(has_base),
     )
 
@@ -261,7 +260,6 @@ def choose(plan: Restraint, loop: Loop, book: Budget) -> None:
         position = book.shaping.stems[0, k]["position"] if len(book.shaping.stems) > 0 else book.plain_actions[0, k]
         _count(plan, loop, rungs, k, position - loop.actuator.rest[k], now["steps"] > 0.0)
     now["steps"] = MEMORY * now["steps"] + 1.0
-    now["cost"] = flushed(MEMORY * now["cost"] + book.now[0]["paid"])
     now["base_cost"] = flushed(MEMORY * now["base_cost"] + book.now[0]["plain"])
     if len(loop.shaping.cuts) > 0:  # shadows know no caps. A high gain that one holds back would ring for ever
         climbed = (
@@ -285,7 +283,7 @@ def _judge(plan: Restraint, shaper: Shaping, lower: int, upper: int) -> tuple[fl
         one, other, usual = plan.usage[lower, k], plan.usage[upper, k], plan.usage[len(plan.gains), k]["travel"]
         travel, reversals = 0.5 * (one["travel"] + other["travel"]), 0.5 * (one["reversals"] + other["reversals"])
         if plan.smoothed[k] > 0.0 and plan.judges_base and usual > 0.0 and now["steps"] > FEWEST_STEPS:
-            price += _price_of_travel(plan, shaper, travel / usual)
+            price += now["base_cost"] * min(DEARNESS * max(travel / usual - FREE_TRAVEL, 0.0), MOST_GIVEN_UP)
         if plan.smoothed[k] > 0.0 and len(shaper.stems) > 0:
             for kind in range(2):
                 used = reversals if kind else travel
@@ -293,12 +291,3 @@ def _judge(plan: Restraint, shaper: Shaping, lower: int, upper: int) -> tuple[fl
                 if shaper.rates[k, kind] > 0.0:
                     excess = max(excess, used / (now["steps"] * shaper.rates[k, kind]) - CAP_USED)
     return price, excess
-
-
-@kernel
-def _price_of_travel(plan: Restraint, shaper: Shaping, multiple: float) -> float:
-    """An actuator that was declared is a real one, whose owner weighs its wear against the whole saving."""
-    now = plan.now[0]
-    if len(shaper.stems) > 0:
-        return float(now["base_cost"] * min(DEARNESS * max(multiple - FREE_TRAVEL, 0.0), MOST_GIVEN_UP))
-    return float(CLEAR_GAIN * now["cost"] if multiple > 2.0 else 0.0)
