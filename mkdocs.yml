@@ -35,6 +35,7 @@ nav:
       - live.md
       - actuators.md
       - guarantees.md
+      - uncertainty.md
       - export.md
   - Worked examples:
       - heating.md

@@ -3,6 +3,7 @@
 import sys
 
 import beside_pynol
+import changing
 import export
 import identification
 import learners
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "wrong-models": quality.wrong,
     "ordinary": ordinary.main,
     "live": live.main,
+    "changing": changing.main,
     "limits": quality.limits,
     "log-to-loop": logs.log_to_loop,
     "doubts": identification.doubts,

@@ -57,7 +57,7 @@ def test_no_disturbance_that_an_adversary_finds_breaks_the_budget(seed):
         controller = scream.AutoScreamControl(plant, cost, budget=budget, possible_plants=others, order=8)
         return worst_ratio(true, controller, scream.LQR(plant, cost), d, cost)
 
-    assert 1 + budget / 4 < search(ratio, bait, rng, 20) <= (1 + budget) * (1 + 1e-9)
+    assert 1 + budget / 2 < search(ratio, bait, rng, 40) <= (1 + budget) * (1 + 1e-9)
 
 
 def teasing(steps=200):
@@ -81,6 +81,7 @@ def test_the_budget_holds_against_the_users_base_with_set_points_and_unmodelled_
         return worst_ratio(true, controller, plain, teasing(), WEIGHTS, **given)
 
     assert ratio(0.05) <= 1.05 + 1e-9 < ratio(None)
+    assert ratio(0.25) <= 1.25 + 1e-9
 
 
 @pytest.mark.parametrize("doubt", [{"gain": 1.5}, {"delay": 1}, {"resonance": 1.2}])
@@ -130,7 +131,7 @@ def test_old_savings_do_not_pay_for_new_harm():
     controller = scream.AutoScreamControl(PLANT, COST)
     scream.simulate(PLANT, controller, tones(12_000))
     assert controller.saving > 0.5  # so without fading, over 9,000 steps of the base's cost would be banked
-    assert 300 < controller.health.budget_left < 2000
+    assert 300 < controller.health.budget_left < 1.25 * 1100
     assert scream.AutoScreamControl(PLANT, COST, budget=None).health.budget_left is None
 
 
@@ -139,6 +140,7 @@ def test_once_learning_has_paid_the_budget_changes_nothing():
         scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST, budget=b), tones(3000)) for b in (None, 0.25)
     )
     assert_allclose(guarded.actions[500:], free.actions[500:], atol=1e-6)
+    assert guarded.total_cost < 1.05 * free.total_cost
 
 
 def test_a_plant_that_the_base_does_not_hold_is_named():
@@ -212,7 +214,7 @@ def test_the_models_own_account_stays_open_when_it_is_ruled_out():
     controller = scream.AutoScreamControl(model, COST, possible_plants=model.variants(gain=1.5), budget=0.01)
     scream.simulate(model.variants(gain=1.5)[0], controller, teasing())
     assert controller.health.model_fits is False
-    assert state_of(controller).policy.budget.counting.tolist() == [1, 1]
+    assert state_of(controller).policy.evidence.possible.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("pole", [0.5, 0.99, 1 - 1e-6, 1.01], ids=["short", "long", "ringing", "unstable"])

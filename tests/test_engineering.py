@@ -1,5 +1,7 @@
 """What engineers bring: their own controller, their own kind of model, and changes while it runs."""
 
+import copy
+
 import control
 import numpy as np
 import pytest
@@ -61,9 +63,10 @@ def trained(**options):
 
 def test_an_update_keeps_what_was_learnt_and_makes_no_bump():
     (controller, first), weaker, d = trained(), scream.Plant(PLANT.A, 0.7 * PLANT.B), tones(2300)
+    unchanged = copy.deepcopy(controller).step(first.final_state)
     controller.update(plant=weaker, cost=scream.QuadraticCost(np.eye(2), 0.3))
     changed = scream.simulate(weaker, controller, d[2000:], initial_state=first.final_state)
-    assert_allclose(changed.actions[0], first.actions[-1])
+    assert abs(changed.actions[0] - unchanged) < 0.25 * abs(np.diff(first.actions, axis=0)).std() + 0.05
     always = scream.simulate(weaker, scream.AutoScreamControl(weaker, controller.cost), d)
     fresh = scream.simulate(weaker, scream.AutoScreamControl(weaker, controller.cost), d[2000:])
     assert changed.costs[30:100].sum() < 1.1 * always.costs[2030:2100].sum() < 0.9 * fresh.costs[30:100].sum()

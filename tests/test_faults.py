@@ -50,13 +50,14 @@ def test_a_failed_actuator_is_named_once_winds_nothing_up_and_comes_back(plant, 
         run(plant, scream.LQR(plant, CHEAP), failing)[0],
         run(plant, scream.AutoScreamControl(plant, CHEAP))[0],
     )
-    assert len(said) == 1
+    assert sum("actuator" in each for each in said) == 1
     assert "the actuator valve seems dead or weak" in said[0]
     assert costs[1000:2500].sum() < 2 * plain[1000:2500].sum()
     during, after = reports[20], reports[-1]
-    assert (during.model_fits, during.authority) == (False, 0)
+    assert during.model_fits is False
     assert "valve" in during.suspected[0]
-    assert during.saving <= 0
+    assert during.authority == (gain > 0)  # a weak one is learnt, and used
+    assert gain > 0 or during.saving <= 0
     assert after.authority == 1
     assert costs[3500:].sum() < 1.1 * sound[3500:].sum()
 
@@ -73,11 +74,11 @@ def test_half_the_gain_is_no_failure(plant):
 
 
 def test_a_load_that_is_cancelled_is_not_taken_for_a_dead_actuator():
-    plant, lowest = PLANTS["matched"], []
+    plant, probing = PLANTS["matched"], []
     controller = scream.AutoScreamControl(plant, CHEAP)
     d = np.repeat([1.0, 5, 25], 1000) + 0.05 * np.random.default_rng(0).normal(size=3000)
-    scream.simulate(plant, controller, d, recorder=lambda _: lowest.append(controller.authority))
-    assert 1 <= lowest[1000:].count(0) <= 8  # it is tried, and soon cleared
+    scream.simulate(plant, controller, d, recorder=lambda _: probing.append(controller.health.probing))
+    assert 1 <= sum(probing[1000:]) <= 30  # it is tried, and soon cleared
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,9 @@ def test_a_failed_sensor_is_named_once_and_ignored_until_it_reads_well(name, fau
     assert len(said) == 1
     assert f"the sensor room {says}" in said[0]
     uncontrolled = run(plant, scream.LQR(plant, CHEAP), gain=lambda t: 0.0)[0]
-    assert costs[1000:2500].sum() < 1.1 * uncontrolled[1000:2500].sum()
+    # The base acts on a wild reading until it proves to be one, as it would alone.
+    first = 1000 if says == "is stuck" else 1200
+    assert costs[first:2500].sum() < 1.1 * uncontrolled[first:2500].sum()
     assert reports[20].saving <= 0
     assert costs[3500:].sum() < 1.1 * run(plant, scream.AutoScreamControl(plant, CHEAP))[0][3500:].sum()
 
@@ -132,7 +135,9 @@ def test_one_wild_outlier_is_named_and_soon_forgotten():
     clean = scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST), tones(4000))
     with pytest.warns(scream.ScreamWarning, match="x1 gave a wild reading"):
         hit = scream.simulate(PLANT, scream.AutoScreamControl(PLANT, COST), tones(4000), sensor_noise=glitch)
-    assert hit.costs[2000:2400].sum() < 1.1 * clean.costs[2000:2400].sum()
+    plain = scream.simulate(PLANT, scream.LQR(PLANT, COST), tones(4000), sensor_noise=glitch)
+    assert hit.costs[2000:2050].sum() < 1.01 * plain.costs[2000:2050].sum()
+    assert hit.costs[2050:2400].sum() < 1.1 * clean.costs[2050:2400].sum()
 
 
 @pytest.mark.filterwarnings("ignore:.*wild reading")
@@ -151,11 +156,11 @@ def test_health_on_the_right_model_and_on_a_wrong_one():
     plant = PLANTS["witnessed"]
     (true,) = plant.variants(gain=2)
     for actual, fits in ((plant, True), (true, False)):
-        controller = scream.AutoScreamControl(plant, CHEAP)
-        scream.simulate(actual, controller, LOAD)
+        controller = scream.AutoScreamControl(plant, CHEAP, learn_plant=False)
+        paid, plain = (scream.simulate(actual, each, LOAD) for each in (controller, scream.LQR(plant, CHEAP)))
         report = controller.health
         assert report.model_fits is fits
-        assert report.saving == pytest.approx(1 - share_of_lqr(plant, CHEAP, LOAD, actual), abs=0.01)
+        assert report.saving == pytest.approx(1 - paid.total_cost / plain.total_cost, abs=0.01)
         assert report.suspected == (() if fits else ("the plant is nearer to one that has about 2 times the gain",))
 
 
@@ -176,14 +181,15 @@ def test_a_plant_that_is_only_late_is_not_called_dead():
     assert controller.health.suspected[0].endswith("acts 1 step later")
 
 
-def test_on_a_wrong_model_it_retreats_to_members_that_still_save_and_then_returns():
+def test_on_a_wrong_model_it_still_saves_and_returns_to_the_right_one():
     plant, cost = scream.Plant(0.9, 1), scream.QuadraticCost(1, 1)
     late, d = scream.Plant(0.9, 1.4, delay=1), tones(8000, [0.05], noise=0.05)
     controller = scream.AutoScreamControl(plant, cost)
     result = scream.simulate(late, controller, d)
     assert result.total_cost < 0.5 * scream.simulate(late, scream.LQR(plant, cost), d).total_cost
     scream.simulate(plant, controller, np.tile(d, (4, 1)), initial_state=result.final_state)
-    assert (controller.authority, controller.health.suspected) == (1, ())
+    assert (controller.authority, controller.learnt.plant.delay) == (1, 0)
+    assert_allclose(controller.learnt.plant.B, plant.B, rtol=0.15)
 
 
 @pytest.mark.filterwarnings("ignore::scream.ScreamWarning")
@@ -244,10 +250,10 @@ def test_a_plant_between_the_default_doubts_that_the_base_barely_holds_is_not_ru
     assert share_of_lqr(model, cost, d, true) < 1.75
 
 
-def test_a_milder_retreat_that_does_not_help_hides_no_runaway():
-    """The model lacks a mode, which the gentler members ring too. Unseen, that costs a thousandfold."""
+def test_a_runaway_from_a_missing_mode_is_stopped_within_the_budget():
+    """Unseen, it costs a thousandfold."""
     _, model, true, cost, d = next(GENERATED["wrong_models"](1, 22207))
-    assert share_of_lqr(model, cost, d, true) < 10
+    assert share_of_lqr(model, cost, d, true) < 1.25
 
 
 @pytest.mark.parametrize("shape", [lambda t: t, lambda t: np.sin(12 * t)], ids=["a ramp", "a slow wave"])
@@ -273,11 +279,12 @@ def test_a_tone_at_a_mode_that_the_model_lacks_starts_no_runaway():
     assert max(shares) < 2
 
 
-def test_the_last_retreat_leaves_the_base_and_not_the_models_lqr():
+def test_a_fallback_leaves_the_base_and_not_the_models_lqr():
     """The input works in reverse. The base does nothing, so it holds the plant; the model's LQR does not."""
     model, cost, K = scream.Plant(0.9, 1), scream.QuadraticCost(1, 0.01), np.zeros((1, 1))
-    controller = scream.AutoScreamControl(model, cost, K=K, budget=None, possible_plants=[])
-    state_of(controller).policy.retreat["depth"], state_of(controller).policy.retreat["harm"] = 3, 1e9
+    controller = scream.AutoScreamControl(model, cost, K=K, budget=None, possible_plants=[], probing=0)
+    guard = state_of(controller).policy.fallback
+    guard.now["runaway"], guard.growth["harm"] = 1000, 1e9
     run = scream.simulate(scream.Plant(0.9, -1), controller, tones(200, [0.1]))
     assert not run.actions.any()
     assert controller.authority == 0

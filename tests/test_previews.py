@@ -3,6 +3,7 @@
 import pickle
 from functools import partial
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from cases import COST, PLANT, random_problem, tones
@@ -40,8 +41,9 @@ def test_lqr_with_a_preview_is_the_optimal_tracker():
 
 
 def cost_with(kind, forecast, plant=PLANT, d=WHITE):
+    """From step 50 on: until then, the budget has not been earned that a preview is paid from."""
     controller = kind(plant, COST, lookahead=12)
-    return scream.simulate(plant, controller, d, preview=Preview(disturbance=forecast)).total_cost, controller
+    return scream.simulate(plant, controller, d, preview=Preview(disturbance=forecast)).costs[50:].sum(), controller
 
 
 @pytest.mark.parametrize("extra", [{}, {"delay": 2}, {"C": np.eye(2)}, {"x_op": [5, 0], "u_op": 3}])
@@ -110,7 +112,12 @@ def test_heat_is_bought_early_when_it_is_cheap_and_the_band_is_kept():
     late = slice(100, -24)
     assert (run.states[late, 0] > floor[late] - 0.15).all()
     assert run.states.max() < 24.15
-    assert run.actions[late][hour[late] < 6].sum() > run.actions[late][hour[late] >= 6].sum()
+    x, u = cp.Variable(len(hour) + 1), cp.Variable(len(hour))
+    excess = cp.sum_squares(cp.pos(floor - x[:-1])) + cp.sum_squares(cp.pos(x - 24))
+    rules = [x[0] == 20, x[1:] == 0.98 * x[:-1] + 0.5 * u + 0.1, u >= 0, u <= 4]
+    cp.Problem(cp.Minimize(price @ u + 0.01 * cp.sum_squares(u) + 100 * excess), rules).solve("CLARABEL")
+    ours, best = (heat[late][hour[late] < 6].sum() / heat[late].sum() for heat in (run.actions, u.value))
+    assert ours == pytest.approx(best, abs=0.01)
     assert run.costs[late].sum() == pytest.approx(knowing.costs[late].sum(), rel=0.01)
 
 

@@ -272,11 +272,8 @@ class Controller(Stateful):
         frame, now = frame_of(twin), frame_of(self).now
         if fading and self.steps and not now["handover_left"][0] == now["handover"][0] > 0:
             left = frame_of(self).bump * now["handover_left"][0] / max(now["handover"][0], 1)
-            frame.bump[:] = (
-                (left + next_action(self._state, self._kernel) - next_action(state_of(twin), kernel_of(twin)))
-                * (HANDOVER_STEPS + 1)
-                / HANDOVER_STEPS
-            )
+            left += jump(self._state, state_of(twin), (self._kernel, kernel_of(twin)))
+            frame.bump[:] = left * (HANDOVER_STEPS + 1) / HANDOVER_STEPS
             frame.now["handover"], frame.now["handover_left"] = HANDOVER_STEPS + 1, HANDOVER_STEPS
         vars(self).update(vars(twin))
         self._bind()
@@ -384,18 +381,20 @@ def tell_news(controller: Controller) -> None:
     controller._tell()  # noqa: SLF001
 
 
-def next_action(state: ControllerState, step: Callable[..., int]) -> Array:
-    """What it would do if the last disturbance came again, with no handover. The controller is left as it was."""
-    frame, kept = state.loop, [(part, part.copy()) for _, part in leaves(state, "persistent")]
-    point = np.append(frame.sensing.point[: len(frame.B)], frame.action - frame.actuator.rest)
-    predicted = dense(frame.sensing.dynamics, len(point)) @ point
-    frame.now["handover_left"] = frame.now["resumed"] = 0
-    reading = dense(frame.sensing.C, len(predicted)) @ predicted + frame.sensing.innovation + frame.sensing.y_op
-    step(reading)
-    action = frame.action.copy()
-    for part, saved in kept:
-        part[...] = saved
-    return action
+def jump(old: ControllerState, new: ControllerState, steps: tuple[Callable[..., int], Callable[..., int]]) -> Array:
+    """The old state's next action less the new one's, if the last disturbance came again. Neither is changed."""
+    sensing, actions = old.loop.sensing, []
+    point = np.append(sensing.point[: len(old.loop.B)], old.loop.action - old.loop.actuator.rest)
+    predicted = dense(sensing.dynamics, len(point)) @ point
+    reading = dense(sensing.C, len(predicted)) @ predicted + sensing.innovation + sensing.y_op
+    for state, step in zip((old, new), steps, strict=True):
+        kept = [(part, part.copy()) for _, part in leaves(state, "persistent")]
+        state.loop.now["handover_left"] = state.loop.now["resumed"] = 0
+        step(reading)
+        actions.append(state.loop.action.copy())
+        for part, saved in kept:
+            part[...] = saved
+    return np.asarray(actions[0] - actions[1])
 
 
 def _sizes(plant: Plant) -> tuple[object, ...]:

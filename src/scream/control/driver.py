@@ -36,4 +36,4 @@ def watch(state: Scalars, limits: Actuator, before: Array, command: Array, appli
         now["ignored"] = ANOTHER_DRIVES if away else max(now["ignored"] - 1, 0)
     else:
         now["resting"] += 1
-        now["ignored"] = max(now["ignored"], now["resting"] > PATIENCE[0] + PATIENCE[1] * now["longest"])
+        now["ignored"] = max(now["ignored"] - 1, now["resting"] > PATIENCE[0] + PATIENCE[1] * now["longest"])

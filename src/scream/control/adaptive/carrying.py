@@ -37,13 +37,17 @@ def restart_record(line: Stages, steps: int) -> None:
 
 
 def from_revision_2(line: Stages, stored: Mapping[str, Any]) -> None:
-    """It had this pool. Its worlds were laid out otherwise, so they start from the model's account."""
+    """It had this pool. With a user's base its worlds were laid out otherwise, and start from the least slack."""
     old = {name.removeprefix("policy/"): part for name, part in stored.items()}
     take_what_fits(line, stored, "policy/")
     line.pool.peaks[:], line.planner.solver.now["size"] = abs(line.pool.history).max(axis=0), 0
     line.ledger.now["plain"] = old["ledger/recent"][0]
     totals = np.array([old["ledger/totals"][0], *old["ledger/now/total"].repeat(2)])
-    _reopen(line, old["budget/slacks"].min(), totals, old["base/signals"], old["base/asked"])
+    if old["base/signals"].size or old["budget/effects"].shape != line.budget.effects.shape:
+        _reopen(line, old["budget/slacks"].min(), totals, old["base/signals"], old["base/asked"])
+    else:  # an account holds the slack, and also what is reserved for the effect: about the recent cost
+        line.budget.accounts[:], line.ledger.totals[:] = line.budget.slacks + old["ledger/recent"], totals[:, None]
+        line.budget.costs[:] = line.budget.plain_costs
 
 
 def _reopen(line: Stages, slack: float, totals: Array, signals: Array, asked: Array) -> None:

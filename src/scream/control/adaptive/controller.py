@@ -1,6 +1,7 @@
 """The controller that users should pick."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,23 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream._stateful import Snapshot, restore, state_of
+from scream._stateful import Snapshot, restore, same, state_of
 from scream.control import offers
 from scream.control.adaptive import carrying, halves, linear
 from scream.control.adaptive.assembly import Blueprint, Built
 from scream.control.adaptive.efforts import EFFORTS, FULL
-from scream.control.adaptive.health import FIGURES, Health, actuator_fault, assess, health, plant_faults
+from scream.control.adaptive.health import (
+    FIGURES,
+    WEAK,
+    Health,
+    actuator_fault,
+    assess,
+    difference,
+    health,
+    plant_faults,
+)
 from scream.control.adaptive.predict.pool import NAMES
+from scream.control.adaptive.protect.fallback import DEAD, REVERSED
 from scream.control.adaptive.protect.worlds import check_plants
 from scream.control.adaptive.review import record
 from scream.control.adaptive.review.belief import Belief, restored, stored
@@ -23,8 +34,9 @@ from scream.control.adaptive.review.learnt import Learnt
 from scream.control.adaptive.review.reviewer import Reviewer, catch_up, stepper
 from scream.control.adaptive.review.unknown import stand_in
 from scream.control.adaptive.stages import Stages, respond
-from scream.control.controller import Controller, ControllerState, next_action
+from scream.control.controller import Controller, ControllerState, jump
 from scream.control.outlook import DISTURBANCE
+from scream.control.screening import REPEAT_AFTER
 from scream.errors import warn
 from scream.models.actuators import Actuators, listed
 from scream.models.costs import Cost, QuadraticCost
@@ -170,7 +182,11 @@ class AutoScreamControl(Controller):
         figures = np.zeros(len(FIGURES))
         self._kernel_assess = self._kernel_assess or bind(assess, self._state.loop, self._line, figures)
         self._kernel_assess(figures)
-        return health(self._state.loop, self._line, self._plants, figures.tolist(), self._plant_faults())
+        found = health(self._state.loop, self._line, self._plants, figures.tolist(), self._plant_faults())
+        if not self.plant.known or same(self._belief.plant, self.plant):
+            return found
+        relearnt = f"the plant has been relearnt, as one that {difference(self.plant, self._belief.plant)}"
+        return replace(found, model_fits=False, suspected=(*found.suspected, relearnt))
 
     @property
     def learnt(self) -> Learnt:
@@ -229,17 +245,22 @@ class AutoScreamControl(Controller):
         finding = self._kernel_reviewer.tend(self._belief, self.steps, wait=not self.realtime)
         if finding is None:
             return
-        known, (belief, built) = len(self._plant_faults()) + self._line.fallback.now["hushed"][0], finding
+        (belief, built), guard, known = finding, self._line.fallback, len(self._plant_faults())
+        known += guard.now["hushed"][0]
+        for k, (_, high) in enumerate(belief.gains * (built is None and belief.gains != self._belief.gains)):
+            if high < WEAK:  # through noise, only the fit may see it
+                guard.failed[k] = REVERSED if high < -WEAK / 2 else DEAD
         if built is None:
             self._belief = belief
         else:
             catch_up(built, *self._state)
-            after = next_action(ControllerState(built.loop, built.line), stepper(built))
-            built.line.bump[:] = next_action(self._state, self._kernel) - after
+            built.line.bump[:] = jump(self._state, ControllerState(*built[:2]), (self._kernel, stepper(built)))
             self._install(belief, built)
         self._kernel_reviewer.schedule(belief, self.steps)
-        for fault in self._plant_faults()[:1] * (built is not None and not known):
-            warn(f"at step {self.steps - 1:,} {fault}. The controller now uses the plant that it has learnt")
+        for fault in self._plant_faults()[: not known]:
+            self._line.fallback.now["hushed"] = REPEAT_AFTER
+            remedy = "fell back to its base" if built is None else "now uses the plant that it has learnt"
+            warn(f"at step {self.steps - 1:,} {fault}. The controller {remedy}")
 
     def _interject(self) -> None:
         frame = self._state.loop

@@ -9,7 +9,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream.control.adaptive.plan.solver import STATUSES
-from scream.control.adaptive.protect.evidence import RULED_OUT, Evidence
+from scream.control.adaptive.protect.evidence import REFUTED, Evidence
 from scream.control.adaptive.protect.fallback import REVERSED
 from scream.control.adaptive.protect.ledger import APPLIED, BASE, OURS
 from scream.control.adaptive.review.belief import Belief
@@ -135,7 +135,7 @@ def _nearest(test: Evidence) -> float:
 @kernel
 def _fits(test: Evidence) -> float:
     """The model is confirmed only when every other plant is ruled out."""
-    if RULED_OUT * _nearest(test) < 1.0:
+    if REFUTED * _nearest(test) < 1.0:
         return 0.0
     confirmed = False
     for j in range(1, len(test.possible)):

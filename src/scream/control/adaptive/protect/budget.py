@@ -121,7 +121,8 @@ def settle(book: Budget, loop: Loop, possible: Indices) -> None:
         if not now["doubted"]:
             charge = _cost(book, j) + wear(loop.shaping, 0)
             book.costs[j], lowest = book.costs[j] + charge, min(book.slacks[j], -now["loan"])
-            book.slacks[j] = flushed(book.fading * max(book.slacks[j] - _charge(book, j), lowest))
+            left = max(book.slacks[j] - _charge(book, j), lowest)
+            book.slacks[j] = flushed(min(book.fading * left, left))  # a loan does not fade
             book.accounts[j] = flushed(book.fading * (book.accounts[j] - charge))
         if now["restarted"] or not possible[j]:  # those debts are not ours
             book.accounts[j], book.slacks[j] = max(book.accounts[j], 0.0), max(book.slacks[j], 0.0)

@@ -29,7 +29,8 @@ from scream.models.riccati import gramian
 ORDER, LEAN_ORDER = 8, 2  # of each autoregression: enough for a load and three tones, or for one tone
 FITTING, FORGETTING = 0.99, 0.97  # of its coefficients, and of the misfits
 SETTLING = 12  # steps with every reading, before errors count
-RULED_OUT, DECLARED_OUT = 10.0, 1000.0  # times the model's misfit: for a default doubt, and for one of the user's
+REFUTED = 10.0  # times a plant's misfit: the model's, when it is refuted
+RULED_OUT, DECLARED_OUT = 3.0, 1000.0  # times the model's misfit: for a default doubt, and for one of the user's
 BETTER = 0.5  # of the model's misfit: a plant that fits so much better is possible again
 FAILURES = (0.0, -0.7)  # the gains of an actuator that is dead, and reversed
 SLUGGISH = (0.25,) * 4  # how an action is spread over the next steps by a lag that the model lacks
@@ -225,5 +226,5 @@ def mirrors(test: Evidence) -> bool:
         own = theirs = 0.0
         for i in range(count):
             own, theirs = own + raw[i], theirs + raw[j * count + i]
-        found |= RULED_OUT * theirs < 2.0 * own
+        found |= REFUTED * theirs < 2.0 * own
     return found

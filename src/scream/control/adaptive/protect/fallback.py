@@ -15,7 +15,7 @@ from scream._compile import kernel
 from scream._linalg import flushed
 from scream._state import Constant, Indices, Scalars, scalars
 from scream.control.adaptive.predict.levels import PEAK_DECAY
-from scream.control.adaptive.protect.evidence import BETTER, FORGETTING, RULED_OUT, Evidence, mirrors
+from scream.control.adaptive.protect.evidence import BETTER, FORGETTING, REFUTED, Evidence, mirrors
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.loop import Loop
 from scream.control.screening import REPEAT_AFTER
@@ -49,7 +49,21 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
     """A probe adds `share` to the cost."""
     (n, m), p = model.plant.B.shape, len(model.plant.y_op)
     counts = dict.fromkeys(
-        ("trial", "felt", "alarmed", "hinted", "starved", "asked", "runaway", "down", "news", "hushed", "seed"), 0
+        (
+            "trial",
+            "felt",
+            "alarmed",
+            "hinted",
+            "starved",
+            "withdrawn",
+            "asked",
+            "runaway",
+            "down",
+            "news",
+            "hushed",
+            "seed",
+        ),
+        0,
     )
     return Fallback(
         loudness=model.scales**2 @ model.G[:n] ** 2,
@@ -85,23 +99,29 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
         sound = min(sound, test.ratios[j])
     for j in range(len(test.possible), len(test.ratios) - 1):
         failing = min(failing, test.ratios[j])
-    if now["trial"] == 0 and surged and (failing < BETTER * sound or mirrors(test)):
+    damning = failing < min(FAILED, sound)
+    suspect = (surged and (damning or mirrors(test))) or (damning and now["felt"] >= VERDICT and not now["down"])
+    if now["trial"] == 0 and suspect:
         now["trial"], now["felt"], now["usual"], now["level"] = 1, 0, max(now["usual"], paid), paid
         now["ceiling"] = max(paid, page.now[0]["plain"])
     # In a direction that holds no disturbance, the data need no help.
-    conclusive = RULED_OUT * test.now[0]["witnessed"] < 1.0
-    down = _judge_actuators(guard, test, sound, conclusive or now["felt"] >= VERDICT)
+    conclusive = REFUTED * test.now[0]["witnessed"] < 1.0
+    down = _judge_actuators(guard, test, sound, conclusive or (now["withdrawn"] != 0 and now["felt"] >= VERDICT))
     if now["trial"] > 0:
-        over = sound < BETTER * failing or (now["felt"] >= VERDICT and not failing < BETTER * sound)
+        over = sound < BETTER * failing or (now["felt"] >= VERDICT and not damning)
         now["trial"] = 0 if over or down or starting or now["trial"] > 4 * VERDICT else now["trial"] + 1
+    if now["trial"] > 0 and damning and not now["withdrawn"]:  # offsets can hide a load; the base cannot
+        now["withdrawn"], now["felt"] = 1, 0
+    now["withdrawn"] &= now["trial"] > 0
     now["level"] = min(RISING * now["level"], now["ceiling"]) if now["trial"] > 0 else min(paid, SURGE * now["usual"])
     now["asked"], now["down"] = max(now["asked"] - 1, 0), down
     now["alarmed"], now["hinted"] = (
         surged or now["runaway"] == 1 or now["starved"] > 0,
         down or sound < BETTER or now["runaway"] > 0,
     )
-    _draw(guard, loop, page, now["trial"] > 0 or down or (now["asked"] > 0 and not 0 < now["runaway"] < page.window))
-    return bool(down or now["runaway"] or now["starved"] or (now["trial"] > 0 and failing < FAILED * sound))
+    asked = now["asked"] > 0 and not spliced and not 0 < now["runaway"] < page.window
+    _draw(guard, loop, page, now["trial"] > 0 or down or asked)
+    return bool(down or now["runaway"] or now["starved"] or now["withdrawn"])
 
 
 @kernel

@@ -28,6 +28,7 @@ PROBING = 600  # steps: the most that one suspicion is probed for
 FADING = 0.9  # at each review, of a misfit that was found innocent
 MOST_LEFT = 0.25  # of what a fit explains: if it leaves more, no plant of this order is the true one
 SIGMAS = 2.0  # of the rivals, and of the intervals
+DEAD = 0.05  # of an input's declared effect
 VAGUE = 0.5  # of an input's effect: a wider interval pins nothing down
 
 
@@ -51,7 +52,9 @@ class Review:
             own, nearby = self._own(window), self._nearby(window)
             if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
                 return self._refuted(belief, stretches[i:], log.stop, harmed=alarmed > window.start)
-        belief = replace(belief, innocent=FADING * belief.innocent)
+        gains = relative_gains(belief.plant.A, belief.plant.B, self.declared, self.steps)
+        current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
+        belief = replace(belief, innocent=FADING * belief.innocent, gains=belief.gains * current)
         if belief.suspected and log.stop - belief.suspected >= (PROBING if belief.changes else 3 * PROBED):
             belief = replace(belief, suspected=0)
         if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
@@ -63,6 +66,11 @@ class Review:
     def _left(self, window: Window, fit: Fit) -> float:
         """What the inputs explain and the fit does not. It is large if the plant has further modes."""
         return window.unexplained(window.regression(Family(fit.parameters, fit.family.basis), fit.delay)[0], fit.delay)
+
+    def _is_back(self, window: Window, fit: Fit) -> bool:
+        """Whether the declared plant, which needs no parameters, does as well as this fit."""
+        parameters, delay = self.form.parameters(self.declared), self.declared.delay
+        return delay in self.form.delays and deviance(window, parameters, delay) < fit.criterion + REFINED
 
     def _own(self, window: Window) -> float:
         return deviance(window, self.form.own, self.form.model.plant.delay)
@@ -107,19 +115,24 @@ class Review:
         return self._taking(belief, search(window, self.families), 0, bold=False)
 
     def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool) -> Belief:
-        """The plant has changed where a fit to the longer stretch no longer explains the shorter one."""
+        """The record is cut where a longer fit fails its later part, or does worse than the old plant on the rest."""
         window, fits = stretches[0], search(stretches[0], self.families)
         for longer in stretches[1:]:
             others = sorted((self._polished(longer, fit) for fit in _distinct(fits)), key=lambda fit: fit.criterion)
-            if deviance(window, others[0].parameters, others[0].delay) - fits[0].criterion > REFINED:
+            lately = deviance(window, others[0].parameters, others[0].delay)
+            earlier = others[0].score.deviance - lately - (self._own(longer) - self._own(window))
+            if lately - fits[0].criterion > REFINED or earlier > REFINED:
                 break
             window, fits = longer, others
         misfit, whole = (
             (self._own(window) - fits[0].criterion) / window.rows,
             window is stretches[-1] and belief.changes,
         )
+        strayed = self.declared.known and not same(belief.plant, self.declared)
+        if strayed and self._is_back(window, fits[0]):
+            return replace(belief.taking(self.declared, (), window.start), suspected=0, innocent=0.0, gains=())
         if (left := self._left(window, best := fits[0])) > max(REFUTED, MOST_LEFT * misfit * window.rows):
-            if harmed and belief.changes and self.declared.known and not same(belief.plant, self.declared):
+            if harmed and strayed:
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
             return replace(belief, suspected=0, innocent=2 * misfit)
         if (harmed and misfit > PLAIN) or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
@@ -144,6 +157,8 @@ class Review:
         ]
         if self.declared.known:
             belief = replace(belief, gains=self._intervals(plant, around, self.declared))
+        if any(max(-low, high) < DEAD for low, high in belief.gains):  # there is nothing to design for
+            return belief
         if any(high - low > 2 * VAGUE for low, high in self._intervals(plant, around, plant)):
             return belief
         late = [fit for fit in _distinct(fits) if fit.delay != best.delay and fit.criterion < best.criterion + REFINED]

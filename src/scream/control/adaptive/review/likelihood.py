@@ -75,6 +75,13 @@ class Form:
         moved = parameters[: self.split].reshape(len(plant.A), -1) @ sensors(plant)
         return replaced(plant, A=plant.A + moved, B=parameters[self.split :].reshape(plant.B.shape), delay=delay)
 
+    def parameters(self, other: Plant) -> Array:
+        """Those of a plant from which the given one was learnt."""
+        plant = self.model.plant
+        if not self.whole:
+            return np.asarray((other.B * plant.B).sum(axis=0) / (plant.B**2).sum(axis=0))
+        return np.append((other.A - plant.A) @ np.linalg.pinv(sensors(plant)), other.B)
+
     def families(self) -> list[Family]:
         """The gains of the inputs, and then everything."""
         plant, scales = self.model.plant, self.model.scales
@@ -148,7 +155,7 @@ class Window:
         (rows, _, p), nothing = residuals.shape, np.zeros((*residuals.shape, 1))
         inputs = self._lagged[:, : delay - self.form.delays[0] + FORESIGHT, p:].reshape(rows, -1)
         freer = self.score(residuals, nothing, np.hstack([self._known, inputs]))
-        return self.score(residuals, nothing).deviance - freer.deviance - 3 * inputs.shape[1] * p
+        return float(self.score(residuals, nothing).deviance - freer.deviance - 3 * inputs.shape[1] * p)
 
     def score(self, residuals: Array, slopes: Array, known: Array | None = None) -> Score:
         (rows, lags, p), known = residuals.shape, self._known if known is None else known

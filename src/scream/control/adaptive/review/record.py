@@ -69,6 +69,8 @@ def keep(ring: Record, loop: Loop, told: Array, probe: Array) -> None:
     """Call it before the pool has made its next forecast."""
     sensing, at = loop.sensing, loop.now[0]["steps"] % len(ring.probes)
     row, trusted = ring.sensed[at], not sensing.now[0]["doubting"]
+    if sensing.now[0]["spliced"]:  # no plant explains a break in the history
+        ring.now[0]["first"] = loop.now[0]["steps"]
     multiply(row[FORESEEN], sensing.from_channels, sensing.bridge.expected)
     for i in range(len(told)):
         row[PRESENCE, i] = trusted and sensing.gaps[i] == PRESENT

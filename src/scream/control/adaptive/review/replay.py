@@ -69,7 +69,7 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     _carry_totals(before.ledger, line.ledger, int(before.evidence.ratios[: len(before.evidence.possible)].argmin()))
     line.record.now["hurried"], guard = 0, line.fallback
     guard.failed[:], guard.growth[0], guard.probe[:] = 0, 0, 0.0
-    guard.now["runaway"] = guard.now["trial"] = guard.now["down"] = guard.now["news"] = 0
+    guard.now["runaway"] = guard.now["trial"] = guard.now["withdrawn"] = guard.now["down"] = guard.now["news"] = 0
     guard.now["seed"], guard.now["hushed"] = before.fallback.now["seed"], before.fallback.now["hushed"]
 
 

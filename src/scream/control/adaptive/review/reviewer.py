@@ -55,6 +55,8 @@ class Reviewer:
             now["begun"], now["due"] = steps, steps + LATENCY
             now["hurried"] = now["hurried"][0] or belief.suspected > 0
             self._pending = None
+        if self._pending is None and now["first"][0] > now["begun"][0]:
+            return Finding(belief)
         if self._pending is None:
             log, hurried = record.log(self.line.record, int(now["begun"][0]), LENGTH - PERIOD), bool(now["hurried"][0])
             self._pending = beside(partial(self._find, belief, log, hurried, int(now["alarmed"][0])))
@@ -64,7 +66,7 @@ class Reviewer:
             now["due"] = steps + PUT_OFF
             return None
         finding, self._pending = self._pending.result(), None
-        return finding if steps - now["begun"][0] < LENGTH else Finding(belief)
+        return finding if max(steps - LENGTH, now["first"][0]) <= now["begun"][0] else Finding(belief)
 
     def schedule(self, belief: Belief, steps: int) -> None:
         now, calm = self.line.record.now, min((steps - belief.since) // CALM[0], CALM[1])
