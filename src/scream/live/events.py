@@ -1,6 +1,7 @@
 """What happens to a loop. Each event has a time and a stable code, and goes to `logging` and to the record."""
 
 import collections
+import functools
 import json
 import logging
 import math
@@ -37,6 +38,7 @@ class Event(NamedTuple):
     message: str
 
 
+@functools.lru_cache(maxsize=16)  # a crew's loops share their times
 def stamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds + 5e-4, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 

@@ -53,6 +53,8 @@ class Pilot:
         self._unsent, self._status = ECHO, ""
         self._sent: collections.deque[list[float]] = collections.deque(maxlen=ECHO)
         self.applied: list[float] | None = None  # the last that is known
+        self._proposed: list[float] | None = None
+        self._setpoints: list[float] | None = None
 
     def check(self) -> None:
         """Tries every tag, and writes none."""
@@ -107,7 +109,7 @@ class Pilot:
 
     def stand_down(self) -> None:
         """Makes the next command wait for a new warm-up, and start from where the actuator is."""
-        self._sound, self._unsent = 0, ECHO
+        self._sound, self._unsent, self._proposed, self._setpoints = 0, ECHO, None, None
 
     def finish_row(self, applied: Sequence[float] | None = None) -> None:
         if self.row is not None:
@@ -148,7 +150,8 @@ class Pilot:
             self._astray = 0
             self.events.state("not-followed", None)
             return False
-        astray = (abs(np.array(self._sent) - sample.applied) > self._tolerance).all(axis=0).any()
+        inputs = zip(sample.applied, self._tolerance.tolist(), *self._sent, strict=True)
+        astray = any(all(abs(got - each) > tolerance for each in sent) for got, tolerance, *sent in inputs)
         self._astray = self._astray + 1 if astray else 0
         if self._astray < ECHO:
             return True
@@ -159,23 +162,27 @@ class Pilot:
         """Steps the controller with what is known, and returns what it would do."""
         readings = sample.readings
         if _whole(sample.applied):  # a command that comes back as a float32 is still that command
-            pairs = zip(sample.applied, self.trend[-1].proposed if self.trend else sample.applied, strict=True)
+            pairs = zip(sample.applied, self._proposed or sample.applied, strict=True)
             self.applied = [ours if math.isclose(got, ours, rel_tol=1e-7) else got for got, ours in pairs]
         elif self._unsent == 0:
             self.applied = self._sent[-1]
         else:  # the effect of an unknown action must not be learnt as a disturbance
             readings = [math.nan] * len(readings)
+        # A step is quicker if it is told only what is new.
+        aiming = _whole(sample.setpoints) and sample.setpoints != self._setpoints
+        self._setpoints = sample.setpoints if aiming else self._setpoints
         with collecting() as warnings:
             action = self.controller.step(
                 np.array(readings) if _whole(readings) else [None if math.isnan(each) else each for each in readings],
-                last_action=None if self.applied is None else np.array(self.applied),
-                reference=np.array(sample.setpoints) if _whole(sample.setpoints) else None,
+                last_action=None if self.applied == self._proposed else self.applied,
+                reference=sample.setpoints if aiming else None,
                 forecast=sample.disturbances if sample.disturbances and _whole(sample.disturbances) else None,
             )
         for warning in warnings:
             self.events.tell("controller", warning, always=True)
         if not _whole(proposed := list(action.tolist())):
             raise ArithmeticError(f"the controller's action is {proposed}")
+        self._proposed = proposed
         return proposed
 
     def _was_late(self, message: str) -> None:
