@@ -17,6 +17,8 @@ from scream.control.loop import Loop
 from scream.control.outlook import DISTURBANCE, PARTS, PRICE
 from scream.models.limits import limited
 
+FIRST_WINDOWS = 4.0  # at the start each reading changes the pool much, so what it knew a step ago will not do
+
 
 @kernel
 def get_ready(loop: Loop, line: Stages) -> None:
@@ -24,6 +26,7 @@ def get_ready(loop: Loop, line: Stages) -> None:
     calm = line.now[0]["authority"] == 1.0 and line.planner.solver.now[0]["status"] == UNNEEDED
     calm &= line.fallback.probe[0] == 0.0 and loop.sensing.now[0]["measured"] != 0 and not book.now[0]["doubted"]
     calm &= line.restraint.now[0]["upper"] == 0 and len(loop.shaping.stems) == 0
+    calm &= loop.now[0]["steps"] >= FIRST_WINDOWS * line.ledger.window
     if not (calm and reflex.possible) or len(line.certified.features) > 0:
         return
     for k in range(len(loop.action)):
