@@ -10,7 +10,7 @@ from quality import UNSEEN, mean, outcome
 import scream
 from scream._stateful import state_of
 from scream.control.adaptive.predict import forecasts, levels, pool
-from scream.control.adaptive.protect import growth, retreat
+from scream.control.adaptive.protect import fallback
 
 # Each is switched off by keywords, by families of the pool, or by a constant.
 REMOVALS = {
@@ -25,8 +25,8 @@ REMOVALS = {
     "correctors": {"families": ("correctors",)},
     "the blend": {"families": ("blend",)},
     "the cut of outliers": {"constant": (levels, "OUTLIER", 1e30)},
-    "retreats": {"constant": (retreat, "HARM", 1e300)},
-    "the watch on growth": {"constant": (growth, "RISES", 10**9)},
+    "learning the plant": {"keywords": {"learn_plant": False}},
+    "the watch on growth": {"constant": (fallback, "RISES", 10**9)},
     "the budget": {"keywords": {"budget": None}},
 }
 

@@ -5,6 +5,7 @@ A review that begins after one step takes effect `LATENCY` steps later, so that 
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from scream._compile import bind
 from scream.control import loop
 from scream.control.adaptive.assembly import Blueprint, Built
+from scream.control.adaptive.protect.evidence import BETTER
 from scream.control.adaptive.review import record
 from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.review.beside import beside
@@ -66,6 +68,10 @@ class Reviewer:
             now["due"] = steps + PUT_OFF
             return None
         finding, self._pending = self._pending.result(), None
+        # A learnt plant has less credit than the user's: if another of the set predicts better, a probe must decide.
+        beaten = belief.changes and test.ratios[: len(test.possible)].min() < BETTER
+        if beaten and finding.built is None and not finding.belief.suspected and not finding.belief.innocent:
+            finding = Finding(replace(finding.belief, suspected=steps))
         return finding if max(steps - LENGTH, now["first"][0]) <= now["begun"][0] else Finding(belief)
 
     def schedule(self, belief: Belief, steps: int) -> None:
