@@ -43,7 +43,7 @@ class Screen(NamedTuple):
 
 def screen(plant: Plant, *, vigilant: bool) -> Screen:
     p, sizes = len(plant.y_op), ("last", "peak", "surprise", "longest", "rounding", "usual", "unseen")
-    record = scalars(**dict.fromkeys(sizes, 0.0), heard=0, doubted=0, repeats=0, resolution=math.inf)
+    record = scalars(**dict.fromkeys(sizes, 0.0), heard=0, doubted=0, repeats=0, suspect=0, resolution=math.inf)
     faults, news, quiet_until = (np.zeros(p, np.int64) for _ in range(3))
     ranges = plant.sensor_min.copy(), plant.sensor_max.copy()
     return Screen(*ranges, faults, news, quiet_until, record.repeat(p), int(vigilant), plant.delay + len(plant.A))
@@ -96,13 +96,17 @@ def usable(screen: Screen, i: int, step: int, reading: float, deviation: float, 
 
 @kernel
 def _stuck(screen: Screen, i: int, reading: float, innovation: float) -> bool:
-    """A stuck reading repeats for far longer than it ever has, while the model says that it should move."""
+    """A stuck reading repeats for far longer than it ever has, while the model says that it should move.
+
+    So does a rounded one whose disturbance is being cancelled. It is therefore only `suspect` at first, and the offsets
+    stop; it is stuck if it then repeats for as long again.
+    """
     sensor = screen.sensors[i]
     if reading != sensor["last"]:
         if screen.faults[i] != STUCK:
             sensor["longest"] = flushed(max(PEAK_DECAY * sensor["longest"], float(sensor["repeats"])))
         _gauge(screen, i, abs(reading - sensor["last"]))
-        sensor["repeats"], sensor["unseen"] = 0, 0.0
+        sensor["repeats"], sensor["suspect"], sensor["unseen"] = 0, 0, 0.0
         return False
     sensor["repeats"] += 1
     patience = PATIENCE[0] + screen.dead_time + PATIENCE[1] * sensor["longest"]
@@ -112,7 +116,9 @@ def _stuck(screen: Screen, i: int, reading: float, innovation: float) -> bool:
     sensor["unseen"] = flushed(UNSEEN_DECAY * sensor["unseen"] + innovation - sensor["usual"])
     resolution = max(sensor["resolution"], sensor["rounding"])
     visible = UNSEEN_MOTION * resolution + math.sqrt(EPSILON) * max(sensor["peak"], abs(reading))
-    return bool(screen.faults[i] == STUCK or (sensor["repeats"] > patience and abs(sensor["unseen"]) > visible))
+    if sensor["suspect"] == 0 and sensor["repeats"] > patience and abs(sensor["unseen"]) > visible:
+        sensor["suspect"] = sensor["repeats"]
+    return bool(screen.faults[i] == STUCK or sensor["repeats"] > 2 * sensor["suspect"] > 0)
 
 
 @kernel

@@ -182,6 +182,8 @@ def _most_authority(line: Stages, loop: Loop) -> float:
     now, guard, sensed = line.now[0], line.fallback, loop.sensing.now[0]
     now["splice"] = 2 * SPLICE_STEPS if sensed["spliced"] else max(now["splice"] - 1, 0)
     alone = sensed["faulty"] > 0 or sensed["doubting"] != 0
+    for i in range(len(loop.sensing.gaps)):
+        alone |= loop.sensing.screen.sensors[i]["suspect"] > 0
     if loop.sensing.screen.vigilant:
         weigh(line.evidence, loop, line.told, guard.now[0]["felt"] > 0, _is_short_of_time(line, loop))
         alone |= reconsider(guard, line.evidence, line.ledger, loop, now["splice"] > 0)
