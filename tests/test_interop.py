@@ -235,7 +235,7 @@ sys.modules.update(dict.fromkeys("control cvxpy distributed gymnasium pyarrow py
 import scream
 from scream.interop import *
 from scream.files.tables import Table
-from scream.studies.sweep import _Cluster
+from scream.studies.workers import _Cluster
 for name in ("a.xlsx", "a.parquet"):
     pathlib.Path(name).touch()
 for feature in (

@@ -62,7 +62,7 @@ def best_policy(
     The paper's policies act on w = E d, so pass acts_on="w" to check a theorem: `M`, `radii` and `path_length` then
     mean what they do in Assumption 6 and Theorem 4, whatever the units of d.
 
-    >>> from scream import QuadraticCost
+    >>> from scream import Plant, QuadraticCost
     >>> best_policy(Plant(0.0, 1.0), QuadraticCost(1, 0), np.ones(50), memory=1).M.round(6).ravel()
     array([-1.])
     """
@@ -102,7 +102,7 @@ def clairvoyant(
 
     It pays for moves and at `price`. It has no limits, so its cost is a lower bound on that of any run under limits.
 
-    >>> from scream import QuadraticCost
+    >>> from scream import Plant, QuadraticCost
     >>> round(clairvoyant(Plant(0.0, 1.0), QuadraticCost(1, 1), [2.0, 0.0]).total_cost, 6)
     2.0
     """

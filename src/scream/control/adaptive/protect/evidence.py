@@ -219,6 +219,13 @@ def _judge(test: Evidence, heard: int) -> None:
 
 
 @kernel
+def readmit(test: Evidence) -> None:
+    """While the disturbance grows, the model may be the cause. A plant is then out only if it is far worse."""
+    for j in range(len(test.possible)):
+        test.possible[j] |= test.ratios[j] < DECLARED_OUT
+
+
+@kernel
 def mirrors(test: Evidence) -> bool:
     """Whether the disturbance mostly mirrors an input, as it does if it is cancelled, or if that input is dead."""
     count, raw, found = len(test.directions), test.energies[0], False

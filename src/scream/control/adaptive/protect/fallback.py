@@ -15,7 +15,7 @@ from scream._compile import kernel
 from scream._linalg import flushed
 from scream._state import Constant, Indices, Scalars, scalars
 from scream.control.adaptive.predict.levels import PEAK_DECAY
-from scream.control.adaptive.protect.evidence import BETTER, FORGETTING, REFUTED, Evidence, mirrors
+from scream.control.adaptive.protect.evidence import BETTER, FORGETTING, REFUTED, Evidence, mirrors, readmit
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.loop import Loop
 from scream.control.screening import REPEAT_AFTER
@@ -26,6 +26,7 @@ RISING = 1.5  # a trial's probe starts from our own cost, and grows so in each s
 FAILED = 0.25  # of the model's misfit
 SURGE, CALMING = 4.0, 0.02  # times our usual cost; and how fast that follows the real one, in a window
 GROWTH, RISES = 1.5, 6  # a runaway's energy grows so much so many times over, with no such fall between
+RELAPSE = 2  # the same, once a runaway has proved to be ours
 STEEPEST = 1.5  # the most rises that one window counts for, since the onset of a burst is as steep
 ECHO, HEARING = 0.5, 10.0  # windows after a runaway is stopped: growth between the two is not our doing
 PATIENCE = 20.0  # the base drives until it has paid this many times the harm, so that trying again is cheap
@@ -56,6 +57,9 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
             "hinted",
             "starved",
             "withdrawn",
+            "on_trial",
+            "alone",
+            "base_failed",
             "asked",
             "runaway",
             "down",
@@ -72,8 +76,8 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
         probe=np.zeros(m),
         felt=np.zeros(m),
         failed=np.zeros(m, np.int64),
-        growth=scalars(peak=0.0, level=0.0, clock=0.0, rises=0.0, before=0.0, harm=0.0),
-        now=scalars(**counts, usual=0.0, level=0.0, ceiling=0.0),
+        growth=scalars(peak=0.0, level=0.0, clock=0.0, rises=0.0, before=0.0, harm=0.0, ours=0),
+        now=scalars(**counts, usual=0.0, level=0.0, ceiling=0.0, handed=0.0),
         unknown=int(not model.plant.known),
         hold=int(min(max(lag / 3, 1), 8)),
     )
@@ -90,6 +94,8 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
         _draw(guard, loop, page, not pausing)
         return True
     _watch_growth(guard, page, loop)
+    if guard.growth[0]["rises"] >= STEEPEST:
+        readmit(test)
     starting = loop.now[0]["steps"] < 4.0 * page.window or spliced or loop.driver[0]["ignored"] > 0
     surged = paid > SURGE * now["usual"] and not starting
     if guard.felt[0] == 0.0 or paid < now["usual"]:  # a probe that is sized by its own cost could run away
@@ -121,7 +127,13 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
     )
     asked = now["asked"] > 0 and not spliced and not 0 < now["runaway"] < page.window
     _draw(guard, loop, page, now["trial"] > 0 or down or asked)
-    return bool(down or now["runaway"] or now["starved"] or now["withdrawn"])
+    alone = bool(down or now["runaway"] or now["starved"] or now["withdrawn"] or (asked and now["on_trial"]))
+    now["alone"] = now["alone"] + 1 if alone else 0
+    if now["alone"] == int(ECHO * page.window):
+        now["handed"] = paid
+    if now["alone"] > 2.0 * page.window and surged and paid > BETTER * now["handed"]:
+        now["base_failed"] = loop.now[0]["steps"]  # it has driven alone, and the trouble has not faded
+    return alone
 
 
 @kernel
@@ -193,8 +205,9 @@ def _watch_growth(guard: Fallback, page: Ledger, loop: Loop) -> None:
     if now["runaway"]:
         now["runaway"], watch["harm"] = now["runaway"] + 1, max(watch["harm"], paid)  # it peaks after it is stopped
         if renewed and ECHO < now["runaway"] / page.window < HEARING:
-            now["runaway"] = 0
+            now["runaway"] = watch["ours"] = 0
         elif now["runaway"] * paid >= PATIENCE * page.window * watch["harm"]:
-            now["runaway"], watch["peak"] = 0, 0.0  # or the next would have to pass this one's peak to be seen
-    elif watch["rises"] >= RISES and paid > watch["before"]:
-        now["runaway"], watch["rises"], watch["harm"] = 1, 0.0, paid
+            now["runaway"], watch["ours"], watch["rises"] = 0, 1, 0.0
+            watch["peak"] = energy  # or the next would have to pass this one's peak to be seen
+    elif watch["rises"] >= (RELAPSE if watch["ours"] else RISES) and paid > watch["before"]:
+        now["runaway"], watch["rises"], watch["harm"] = 1, 0.0, max(paid, watch["ours"] * watch["harm"])

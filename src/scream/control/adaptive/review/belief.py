@@ -19,6 +19,7 @@ class Belief:
     changes: tuple[tuple[int, Plant], ...] = ()  # each plant that was taken up, and the step from which it fitted
     gains: tuple[tuple[float, float], ...] = ()  # for each input, an interval for its effect over the declared one
     suspected: int = 0  # the step at which a probe was asked for, or 0
+    base_on_trial: bool = False  # whether the best fit says that the base would not hold the plant
     innocent: float = 0.0  # the misfit in each row that a probe has shown to be no fault of the plant's
 
     @property
@@ -28,7 +29,7 @@ class Belief:
     def taking(self, plant: Plant, rivals: Sequence[Plant], since: int) -> "Belief":
         earlier = self.changes if since > self.since else self.changes[:-1]
         changes = (*earlier, (max(since, self.since), plant))[-MOST_CHANGES:]
-        return replace(self, plant=plant, rivals=tuple(rivals), changes=changes)
+        return replace(self, plant=plant, rivals=tuple(rivals), base_on_trial=False, changes=changes)
 
 
 def stored(belief: Belief) -> dict[str, Array]:
@@ -40,7 +41,7 @@ def stored(belief: Belief) -> dict[str, Array]:
         },
         "learnt/steps": np.array([step for step, _ in belief.changes], float),
         "learnt/gains": np.array(belief.gains, float),
-        "learnt/suspicion": np.array([belief.suspected, belief.innocent]),
+        "learnt/suspicion": np.array([belief.suspected, belief.base_on_trial, belief.innocent]),
     }
 
 
@@ -53,9 +54,9 @@ def restored(declared: Plant, arrays: Mapping[str, Array]) -> Belief:
         replaced(declared, A=A, B=B, E=E, delay=int(delay), disturbances=names, known=True) for A, B, E, delay in parts
     ]
     changes = tuple(zip(map(int, arrays["learnt/steps"]), plants, strict=False))
-    gains, (suspected, innocent) = tuple(map(tuple, arrays["learnt/gains"].tolist())), arrays["learnt/suspicion"]
+    gains, (suspected, tried, innocent) = tuple(map(tuple, arrays["learnt/gains"].tolist())), arrays["learnt/suspicion"]
     plant = changes[-1][1] if changes else declared
-    return Belief(plant, tuple(plants[len(changes) :]), changes, gains, int(suspected), float(innocent))
+    return Belief(plant, tuple(plants[len(changes) :]), changes, gains, int(suspected), bool(tried), float(innocent))
 
 
 def relative_gains(A: Array, B: Array, other: Plant, steps: int) -> Array:

@@ -41,8 +41,11 @@ class Review:
         self.form = Form(model, None if declared.known else unknown.DELAYS)
         self.families = self.form.families() if declared.known else unknown.families(self.form)
 
-    def __call__(self, belief: Belief, log: Log, *, hurried: bool, alarmed: int) -> Belief:
-        """Short stretches are looked at only if it is `hurried`. The loop's cost last surged at step `alarmed`."""
+    def __call__(self, belief: Belief, log: Log, *, hurried: bool, alarmed: int, base_failed: int) -> Belief:
+        """Short stretches are looked at only if it is `hurried`.
+
+        The loop's cost last surged at step `alarmed`, and last stayed so under the base alone at step `base_failed`.
+        """
         stretches = list(windows(self.form, log, LENGTHS[0 if hurried else 2 :], belief.since))
         if not stretches:
             return belief
@@ -51,7 +54,8 @@ class Review:
         for i, window in enumerate(stretches):
             own, nearby = self._own(window), self._nearby(window)
             if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
-                return self._refuted(belief, stretches[i:], log.stop, harmed=alarmed > window.start)
+                lost = base_failed > window.start or not self.blueprint.holds(self.form.model)
+                return self._refuted(belief, stretches[i:], log.stop, harmed=alarmed > window.start, lost=lost)
         gains = relative_gains(belief.plant.A, belief.plant.B, self.declared, self.steps)
         current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
         belief = replace(belief, innocent=FADING * belief.innocent, gains=belief.gains * current)
@@ -114,7 +118,7 @@ class Review:
             return belief
         return self._taking(belief, search(window, self.families), 0, bold=False)
 
-    def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool) -> Belief:
+    def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool, lost: bool) -> Belief:
         """The record is cut where a longer fit fails its later part, or does worse than the old plant on the rest."""
         window, fits = stretches[0], search(stretches[0], self.families)
         for longer in stretches[1:]:
@@ -136,8 +140,7 @@ class Review:
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
             return replace(belief, suspected=0, innocent=2 * misfit)
         if (harmed and misfit > PLAIN) or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
-            bold = left < REFUTED and (harmed or window.probed >= 2 * PROBED)
-            found = self._taking(belief, fits, belief.since if whole else window.start, bold=bold)
+            found = self._taking(belief, fits, belief.since if whole else window.start, bold=lost and left < REFUTED)
             if found.plant is not belief.plant:
                 return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
             belief = found
@@ -148,7 +151,7 @@ class Review:
     def _taking(self, belief: Belief, fits: Sequence[Fit], since: int, *, bold: bool) -> Belief:
         """The best fit, if the data pin it down: its own design must hold every plant that they allow.
 
-        The user's base is given up only if `bold`: if the fit explains all of a loop in trouble, or of a long probe.
+        The user's base is given up only if `bold`: if the fit explains all, and the base has been seen to fail.
         """
         best = fits[0]
         plant = self._plant(best.parameters, best.delay)
@@ -164,8 +167,10 @@ class Review:
         late = [fit for fit in _distinct(fits) if fit.delay != best.delay and fit.criterion < best.criterion + REFINED]
         allowed, model = around + [self._plant(fit.parameters, fit.delay) for fit in late], self.blueprint.model(plant)
         radii = [spectral_radius(closed_loop(model, None, each)) for each in allowed]
-        if max(radii) >= 1 or not (bold or self.blueprint.holds(model)):
+        if max(radii) >= 1:
             return belief
+        if not (bold or self.blueprint.holds(model)):
+            return replace(belief, base_on_trial=belief.plant.known)
         return belief.taking(plant, [allowed[i] for i in np.argsort(radii)[-2:]], since)
 
     def _plant(self, parameters: np.ndarray, delay: int) -> Plant:

@@ -55,7 +55,7 @@ def record(readings: int, inputs: int, signals: int, *, wanted: bool) -> Record:
         measured,
         probes,
         np.zeros(readings),
-        scalars(first=0, due=2 * PERIOD, begun=0, reviewed=0, hurried=0, alarmed=0, patience=PERIOD),
+        scalars(first=0, due=2 * PERIOD, begun=0, reviewed=0, hurried=0, alarmed=0, base_failed=0, patience=PERIOD),
     )
 
 
@@ -73,6 +73,8 @@ def keep(ring: Record, loop: Loop, told: Array, probe: Array) -> None:
         ring.now[0]["first"] = loop.now[0]["steps"]
     multiply(row[FORESEEN], sensing.from_channels, sensing.bridge.expected)
     for i in range(len(told)):
+        if sensing.screen.sensors[i]["suspect"]:  # nor a reading that may be stuck
+            ring.now[0]["first"] = loop.now[0]["steps"]
         row[PRESENCE, i] = trusted and sensing.gaps[i] == PRESENT
         row[READINGS, i] = row_dot(sensing.C, i, sensing.point) - (
             0.0 if trusted else row_dot(sensing.C, i, sensing.unsure)

@@ -64,12 +64,16 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     loop.now["aimed"] = 0
     if line.base.signals.shape[1] == before.base.signals.shape[1]:
         line.base.signals[0], line.base.asked[0] = before.base.signals[0], before.base.asked[0]
+    # A debt was run up on another model. As after another driver, the base's shadows then start from the real state.
+    line.budget.now["ignored"] |= (line.budget.accounts < 0).any()
     line.record.probes[:], line.record.sensed[:, TOLD] = before.record.probes, before.record.sensed[:, TOLD]
     line.budget.accounts[:], line.now["splice"] = np.maximum(line.budget.accounts, 0.0), before.now["splice"]
     _carry_totals(before.ledger, line.ledger, int(before.evidence.ratios[: len(before.evidence.possible)].argmin()))
     line.record.now["hurried"], guard = 0, line.fallback
     guard.failed[:], guard.growth[0], guard.probe[:] = 0, 0, 0.0
-    guard.now["runaway"] = guard.now["trial"] = guard.now["withdrawn"] = guard.now["down"] = guard.now["news"] = 0
+    guard.now["runaway"] = guard.now["trial"] = guard.now["withdrawn"] = guard.now["base_failed"] = guard.now[
+        "down"
+    ] = guard.now["news"] = 0
     guard.now["seed"], guard.now["hushed"] = before.fallback.now["seed"], before.fallback.now["hushed"]
 
 

@@ -56,12 +56,14 @@ class Reviewer:
                 return None
             now["begun"], now["due"] = steps, steps + LATENCY
             now["hurried"] = now["hurried"][0] or belief.suspected > 0
-            self._pending = None
+            now["base_failed"], self._pending = self.line.fallback.now["base_failed"], None
         if self._pending is None and now["first"][0] > now["begun"][0]:
             return Finding(belief)
         if self._pending is None:
             log, hurried = record.log(self.line.record, int(now["begun"][0]), LENGTH - PERIOD), bool(now["hurried"][0])
-            self._pending = beside(partial(self._find, belief, log, hurried, int(now["alarmed"][0])))
+            self._pending = beside(
+                partial(self._find, belief, log, hurried, (int(now["alarmed"][0]), int(now["base_failed"][0])))
+            )
         if steps < now["due"][0]:
             return None
         if not wait and not self._pending.done():
@@ -80,11 +82,12 @@ class Reviewer:
         now["patience"] = min(now["patience"][0] * (1 + now["hurried"][0]), CALM[1])
         now["due"], now["reviewed"], now["begun"], now["hurried"] = steps + wait, steps - LATENCY, 0, 0
         self.line.fallback.now["asked"] = (wait + 2 * LATENCY) * (belief.suspected > 0)
+        self.line.fallback.now["on_trial"] = belief.base_on_trial
 
-    def _find(self, belief: Belief, log: Log, hurried: bool, alarmed: int) -> Finding:
+    def _find(self, belief: Belief, log: Log, hurried: bool, troubles: tuple[int, int]) -> Finding:
         try:
             with np.errstate(all="ignore"):
-                found = self._review(belief, log, hurried=hurried, alarmed=alarmed)
+                found = self._review(belief, log, hurried=hurried, alarmed=troubles[0], base_failed=troubles[1])
                 if found.plant is belief.plant:
                     return Finding(found)
                 built = self.blueprint.learnt(found)
