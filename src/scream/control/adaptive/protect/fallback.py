@@ -77,7 +77,7 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
         felt=np.zeros(m),
         failed=np.zeros(m, np.int64),
         growth=scalars(peak=0.0, level=0.0, clock=0.0, rises=0.0, before=0.0, harm=0.0, ours=0),
-        now=scalars(**counts, usual=0.0, level=0.0, ceiling=0.0, handed=0.0),
+        now=scalars(**counts, usual=0.0, level=0.0, ceiling=0.0, handed=0.0, risen=0.0),
         unknown=int(not model.plant.known),
         hold=int(min(max(lag / 3, 1), 8)),
     )
@@ -125,13 +125,17 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
         surged or now["runaway"] == 1 or now["starved"] > 0,
         down or sound < BETTER or now["runaway"] > 0,
     )
-    asked = now["asked"] > 0 and not spliced and not 0 < now["runaway"] < page.window
+    asked = now["asked"] > 0 and not spliced and not 0 < now["runaway"] < HEARING * page.window
     _draw(guard, loop, page, now["trial"] > 0 or down or asked)
     alone = bool(down or now["runaway"] or now["starved"] or now["withdrawn"] or (asked and now["on_trial"]))
     now["alone"] = now["alone"] + 1 if alone else 0
     if now["alone"] == int(ECHO * page.window):
-        now["handed"] = paid
-    if now["alone"] > 2.0 * page.window and surged and paid > BETTER * now["handed"]:
+        now["handed"], now["risen"] = paid, guard.growth[0]["rises"]
+    now["risen"] = min(now["risen"], guard.growth[0]["rises"])
+    losing = guard.growth[0]["rises"] - now["risen"] > STEEPEST  # more than the onset of a load can show
+    for k in range(len(guard.probe)):
+        losing |= not loop.actuator.lowest[k] < loop.action[k] < loop.actuator.highest[k]
+    if now["alone"] > 2.0 * page.window and surged and losing and paid > BETTER * now["handed"]:
         now["base_failed"] = loop.now[0]["steps"]  # it has driven alone, and the trouble has not faded
     return alone
 

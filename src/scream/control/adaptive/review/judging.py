@@ -54,8 +54,12 @@ class Review:
         for i, window in enumerate(stretches):
             own, nearby = self._own(window), self._nearby(window)
             if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
-                lost = base_failed > window.start or not self.blueprint.holds(self.form.model)
-                return self._refuted(belief, stretches[i:], log.stop, harmed=alarmed > window.start, lost=lost)
+                failed, replaced = base_failed > window.start, not self.blueprint.holds(self.form.model)
+                harmed = alarmed > window.start
+                found = self._refuted(belief, stretches[i:], log.stop, harmed=harmed, lost=failed or replaced)
+                if failed and replaced and found.plant is belief.plant:  # ours does no better than the user's did
+                    return found.taking(self.declared, (), window.start)
+                return found
         gains = relative_gains(belief.plant.A, belief.plant.B, self.declared, self.steps)
         current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
         belief = replace(belief, innocent=FADING * belief.innocent, gains=belief.gains * current)
