@@ -144,7 +144,13 @@ class Review:
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
             return replace(belief, suspected=0, innocent=2 * misfit)
         if (harmed and misfit > PLAIN) or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
-            found = self._taking(belief, fits, belief.since if whole else window.start, bold=lost and left < REFUTED)
+            since, simplest = belief.since if whole else window.start, min(fits, key=lambda fit: len(fit.coordinates))
+            found = self._taking(belief, fits, since, bold=lost and left < REFUTED)
+            # A load that enters with the input can bend a free fit, and leave it vague where a plain gain is not.
+            explained = simplest.criterion - best.criterion < MOST_LEFT * misfit * window.rows
+            if found.plant is belief.plant and not found.base_on_trial and simplest is not best and explained:
+                plain = self._taking(belief, [simplest], since, bold=False) if self.declared.known else found
+                found = found if plain.plant is belief.plant else plain
             if found.plant is not belief.plant:
                 return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
             belief = found
