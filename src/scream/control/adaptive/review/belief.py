@@ -21,6 +21,7 @@ class Belief:
     suspected: int = 0  # the step at which a probe was asked for, or 0
     base_on_trial: bool = False  # whether the best fit says that the base would not hold the plant
     innocent: float = 0.0  # the misfit in each row that a probe has shown to be no fault of the plant's
+    charge: float = 0.0  # the harmless misfit that raised the suspicion. It is innocent if the probe ends it
 
     @property
     def since(self) -> int:
@@ -29,7 +30,7 @@ class Belief:
     def taking(self, plant: Plant, rivals: Sequence[Plant], since: int) -> "Belief":
         earlier = self.changes if since > self.since else self.changes[:-1]
         changes = (*earlier, (max(since, self.since), plant))[-MOST_CHANGES:]
-        return replace(self, plant=plant, rivals=tuple(rivals), base_on_trial=False, changes=changes)
+        return replace(self, plant=plant, rivals=tuple(rivals), base_on_trial=False, charge=0.0, changes=changes)
 
 
 def stored(belief: Belief) -> dict[str, Array]:
@@ -41,7 +42,7 @@ def stored(belief: Belief) -> dict[str, Array]:
         },
         "learnt/steps": np.array([step for step, _ in belief.changes], float),
         "learnt/gains": np.array(belief.gains, float),
-        "learnt/suspicion": np.array([belief.suspected, belief.base_on_trial, belief.innocent]),
+        "learnt/suspicion": np.array([belief.suspected, belief.base_on_trial, belief.innocent, belief.charge]),
     }
 
 
@@ -54,9 +55,11 @@ def restored(declared: Plant, arrays: Mapping[str, Array]) -> Belief:
         replaced(declared, A=A, B=B, E=E, delay=int(delay), disturbances=names, known=True) for A, B, E, delay in parts
     ]
     changes = tuple(zip(map(int, arrays["learnt/steps"]), plants, strict=False))
-    gains, (suspected, tried, innocent) = tuple(map(tuple, arrays["learnt/gains"].tolist())), arrays["learnt/suspicion"]
+    gains, (suspected, tried, *misfits) = tuple(map(tuple, arrays["learnt/gains"].tolist())), arrays["learnt/suspicion"]
     plant = changes[-1][1] if changes else declared
-    return Belief(plant, tuple(plants[len(changes) :]), changes, gains, int(suspected), bool(tried), float(innocent))
+    return Belief(
+        plant, tuple(plants[len(changes) :]), changes, gains, int(suspected), bool(tried), *map(float, misfits)
+    )
 
 
 def relative_gains(A: Array, B: Array, other: Plant, steps: int) -> Array:

@@ -64,7 +64,7 @@ class Review:
         current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
         belief = replace(belief, innocent=FADING * belief.innocent, gains=belief.gains * current)
         if belief.suspected and log.stop - belief.suspected >= (PROBING if belief.changes else 3 * PROBED):
-            belief = replace(belief, suspected=0)
+            belief = replace(belief, suspected=0, innocent=max(belief.innocent, 2 * belief.charge), charge=0.0)
         if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
             fits = sorted((self._polished(window, fit) for fit in nearby), key=lambda fit: fit.criterion)
             if self._left(window, fits[0]) < REFUTED:
@@ -156,7 +156,9 @@ class Review:
             belief = found
         if belief.suspected and now - belief.suspected > PROBING:
             return replace(belief, suspected=0, innocent=2 * misfit)
-        return replace(belief, suspected=belief.suspected or now)
+        if not belief.suspected:
+            return replace(belief, suspected=now, charge=0.0 if harmed or misfit > PLAIN else misfit)
+        return belief
 
     def _taking(self, belief: Belief, fits: Sequence[Fit], since: int, *, bold: bool) -> Belief:
         """The best fit, if the data pin it down: its own design must hold every plant that they allow.
