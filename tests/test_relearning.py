@@ -138,15 +138,17 @@ def test_an_update_keeps_the_learnt_plant_unless_it_gives_another():
 
 
 def test_in_real_time_no_step_waits_for_a_review(monkeypatch):
-    released, begun = threading.Event(), []
+    released, started, begun = threading.Event(), threading.Event(), []
 
     def slow(self, belief, *given, **more):
         begun.append(threading.current_thread())
+        started.set()
         assert released.wait(60)
         return belief
 
     monkeypatch.setattr(judging.Review, "__call__", slow)
     run(default(lags(), realtime=True), lags(), 600)
+    assert started.wait(60)
     assert len(begun) == 1
     assert begun[0].is_alive()
     released.set()

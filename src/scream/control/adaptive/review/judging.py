@@ -143,7 +143,9 @@ class Review:
             if harmed and strayed:
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
             return replace(belief, suspected=0, innocent=2 * misfit)
-        if (harmed and misfit > PLAIN) or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
+        if (harmed and (lost or misfit > PLAIN)) or any(
+            self._echo(each, best) > ECHO for each in {stretches[0], window}
+        ):
             since, simplest = belief.since if whole else window.start, min(fits, key=lambda fit: len(fit.coordinates))
             found = self._taking(belief, fits, since, bold=lost and left < REFUTED)
             # A load that enters with the input can bend a free fit, and leave it vague where a plain gain is not.
@@ -153,7 +155,7 @@ class Review:
                 found = found if plain.plant is belief.plant else plain
             if found.plant is not belief.plant:
                 return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
-            belief = found
+            belief = replace(found, suspected=now) if found.base_on_trial > belief.base_on_trial else found
         if belief.suspected and now - belief.suspected > PROBING:
             return replace(belief, suspected=0, innocent=2 * misfit)
         if not belief.suspected:
