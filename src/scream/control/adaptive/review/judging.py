@@ -143,9 +143,8 @@ class Review:
             if harmed and strayed:
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
             return replace(belief, suspected=0, innocent=2 * misfit)
-        if (harmed and (lost or misfit > PLAIN)) or any(
-            self._echo(each, best) > ECHO for each in {stretches[0], window}
-        ):
+        pressing = harmed and (misfit > PLAIN or (lost and window.probed >= PROBED))
+        if pressing or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
             since, simplest = belief.since if whole else window.start, min(fits, key=lambda fit: len(fit.coordinates))
             found = self._taking(belief, fits, since, bold=lost and left < REFUTED)
             # A load that enters with the input can bend a free fit, and leave it vague where a plain gain is not.
