@@ -250,6 +250,15 @@ def test_a_plant_between_the_default_doubts_that_the_base_barely_holds_is_not_ru
     assert share_of_lqr(model, cost, d, true) < 1.75
 
 
+@pytest.mark.parametrize("seed", [1316, 27417, 27477])
+def test_a_fit_that_stands_in_for_a_missing_mode_does_not_replace_the_model(seed):
+    """These plants have an inverse response, and the best fit of the model's order has a tenth of its gain."""
+    _, model, true, cost, d = next(GENERATED["wrong_models"](1, seed))
+    with warnings.catch_warnings(action="ignore"):
+        ours = scream.simulate(true, scream.AutoScreamControl(model, cost), d[:4000])
+    assert ours.costs.sum() < 1.25 * scream.simulate(true, scream.LQR(model, cost), d[:4000]).costs.sum()
+
+
 def test_a_runaway_from_a_missing_mode_is_stopped_within_the_budget():
     """Unseen, it costs a thousandfold."""
     _, model, true, cost, d = next(GENERATED["wrong_models"](1, 22207))

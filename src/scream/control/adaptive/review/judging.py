@@ -28,7 +28,7 @@ PROBING = 600  # steps: the most that one suspicion is probed for
 FADING = 0.9  # at each review, of a misfit that was found innocent
 MOST_LEFT = 0.25  # of what a fit explains: if it leaves more, no plant of this order is the true one
 SIGMAS = 2.0  # of the rivals, and of the intervals
-DEAD = 0.05  # of an input's declared effect
+DEAD, REMNANT = 0.05, 0.25  # of an input's declared effect
 VAGUE = 0.5  # of an input's effect: a wider interval pins nothing down
 
 
@@ -174,6 +174,9 @@ class Review:
         if self.declared.known:
             belief = replace(belief, gains=self._intervals(plant, around, self.declared))
         if any(max(-low, high) < DEAD for low, high in belief.gains):  # there is nothing to design for
+            return belief
+        # A free fit that leaves so little of the user's model is standing in for modes that it lacks.
+        if best.family is not self.families[0] and any(high < REMNANT for _, high in belief.gains):
             return belief
         if any(high - low > 2 * VAGUE for low, high in self._intervals(plant, around, plant)):
             return belief
