@@ -8,7 +8,7 @@ from scipy.linalg import solve_discrete_lyapunov
 
 import scream
 from scream._stateful import state_of
-from scream.control.adaptive.protect.aftermath import coupling
+from scream.control.adaptive.protect.cost_to_go import coupling
 
 
 def running_costs(true, policy, d, cost, reference=None, noise=None):
@@ -214,7 +214,7 @@ def test_the_models_own_account_stays_open_when_it_is_ruled_out():
     controller = scream.AutoScreamControl(model, COST, possible_plants=model.variants(gain=1.5), budget=0.01)
     scream.simulate(model.variants(gain=1.5)[0], controller, teasing())
     assert controller.health.model_fits is False
-    assert state_of(controller).policy.evidence.possible.tolist() == [1, 1]
+    assert state_of(controller).policy.residuals.possible.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("pole", [0.5, 0.99, 1 - 1e-6, 1.01], ids=["short", "long", "ringing", "unstable"])

@@ -16,7 +16,7 @@ GENERATED = runpy.run_path(str(ROOT / "benchmarks/generated.py"))
 A, B = np.array([[0.9, 0.1], [0, 0.8]]), np.array([[0.0], [0.5]])
 NAMES = {"states": ["room", "water"], "inputs": ["valve"]}
 PLANTS = {
-    "witnessed": scream.Plant(A, B, [1, 0], **NAMES),
+    "parity": scream.Plant(A, B, [1, 0], **NAMES),
     "matched": scream.Plant(A, B, B, **NAMES),
     "late": scream.Plant(A, B, B, delay=2, **NAMES),
     "sensed": scream.Plant(A, B, B, C=[1, 0], outputs=["room"], **NAMES),
@@ -86,7 +86,7 @@ def test_a_load_that_is_cancelled_is_not_taken_for_a_dead_actuator():
     [(lambda y, held: held, "is stuck"), (lambda y, held: -9999.0, "gave a wild reading")],
     ids=["stuck", "wild"],
 )
-@pytest.mark.parametrize("name", ["witnessed", "sensed"])
+@pytest.mark.parametrize("name", ["parity", "sensed"])
 def test_a_failed_sensor_is_named_once_and_ignored_until_it_reads_well(name, fault, says):
     plant, held = PLANTS[name], [0.0]
 
@@ -153,7 +153,7 @@ def test_an_overflowed_reading_is_forgotten_even_at_the_start(at):
 
 
 def test_health_on_the_right_model_and_on_a_wrong_one():
-    plant = PLANTS["witnessed"]
+    plant = PLANTS["parity"]
     (true,) = plant.variants(gain=2)
     for actual, fits in ((plant, True), (true, False)):
         controller = scream.AutoScreamControl(plant, CHEAP, learn_plant=False)
@@ -175,7 +175,7 @@ def test_where_the_data_cannot_tell_the_range_of_the_saving_holds_the_truth():
 
 
 def test_a_plant_that_is_only_late_is_not_called_dead():
-    plant = PLANTS["witnessed"]
+    plant = PLANTS["parity"]
     controller = scream.AutoScreamControl(plant, CHEAP)
     scream.simulate(plant.variants(delay=1)[0], controller, tones(3000, [2.0]))
     assert controller.health.suspected[0].endswith("acts 1 step later")

@@ -11,7 +11,7 @@ import numpy as np
 from scream import _checks
 from scream._labels import matches
 from scream._stateful import replaced
-from scream.control.adaptive.protect.worlds import check_plants
+from scream.control.adaptive.protect.uncertainty import check_plants
 from scream.errors import collecting
 from scream.files import changes, schema
 from scream.files.actuators import declared

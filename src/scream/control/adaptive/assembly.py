@@ -15,10 +15,16 @@ from scream.control.adaptive.predict.motion import motion
 from scream.control.adaptive.predict.pool import pool
 from scream.control.adaptive.predict.trust import offset_trust, path_trust
 from scream.control.adaptive.protect.budget import budget
-from scream.control.adaptive.protect.evidence import evidence
 from scream.control.adaptive.protect.fallback import fallback
 from scream.control.adaptive.protect.ledger import ledger
-from scream.control.adaptive.protect.worlds import World, default_worlds, entry_worlds, most_sensitive, world
+from scream.control.adaptive.protect.residuals import residual_test
+from scream.control.adaptive.protect.uncertainty import (
+    Candidate,
+    candidate,
+    default_candidates,
+    entry_candidates,
+    most_sensitive,
+)
 from scream.control.adaptive.reflex import reflex
 from scream.control.adaptive.restraint import restraint
 from scream.control.adaptive.review.belief import Belief
@@ -43,7 +49,7 @@ from scream.models.plant import Plant
 class Built(NamedTuple):
     loop: Loop
     line: Stages
-    plants: tuple[Plant, ...]  # of the worlds; the first is the one that it was built for
+    plants: tuple[Plant, ...]  # of the candidates; the first is the one that it was built for
     base_holds: bool  # if not, that plant's LQR has taken the base's place
 
 
@@ -74,14 +80,14 @@ class Blueprint:
 
     def declared(self, model: Model) -> Built:
         law = None if self.base is None else realised(self.base, model.plant)
-        if (own := world(model, law, model.plant)) is None:
+        if (own := candidate(model, law, model.plant)) is None:
             raise ValueError(
                 "base does not stabilise the plant. Check its sign (it acts on reference - reading), its units of "
                 "time, and the model"
                 if self.base
                 else "the loop settles too slowly for its cost to be bounded; raise Q, or lengthen dt"
             )
-        listed = [world(model, law, plant) for plant in self.possible_plants or ()]
+        listed = [candidate(model, law, plant) for plant in self.possible_plants or ()]
         if lost := [i for i, each in enumerate(listed) if each is None]:
             warn(
                 f"{'base' if law else 'K'} does not stabilise possible_plants{lost}, so nothing is promised for "
@@ -97,27 +103,27 @@ class Blueprint:
 
     def holds(self, model: Model) -> bool:
         """Whether the base holds the model's plant."""
-        return world(model, self.law, model.plant) is not None
+        return candidate(model, self.law, model.plant) is not None
 
     def learnt(self, belief: Belief) -> Built:
         model = self.model(belief.plant)
         law = self.law if (holds := self.holds(model)) else None
         earlier = [plant for _, plant in belief.changes[-2:-1]] + [self.plant] * self.plant.known
-        own, *rivals = (world(model, law, plant) for plant in (belief.plant, *belief.rivals, *earlier))
+        own, *rivals = (candidate(model, law, plant) for plant in (belief.plant, *belief.rivals, *earlier))
         if own is None:
             raise ValueError("the loop settles too slowly for its cost to be bounded")
-        listed = _declared([world(model, law, plant) for plant in self.possible_plants or ()])
+        listed = _declared([candidate(model, law, plant) for plant in self.possible_plants or ()])
         allowed = [own, *filter(None, rivals[: len(belief.rivals)]), *listed]
         doubts = [*filter(None, rivals[len(belief.rivals) :]), *self._doubts(model, law)]
         built = self._built(model, law, allowed + doubts, holds=holds)
-        built.line.evidence.possible[len(allowed) :][: len(doubts)] = 0  # until the plant changes again
+        built.line.residuals.possible[len(allowed) :][: len(doubts)] = 0  # until the plant changes again
         return built
 
-    def _doubts(self, model: Model, law: Realised | None) -> list[World]:
-        return most_sensitive(model, default_worlds(model, law), self.effort.doubts)
+    def _doubts(self, model: Model, law: Realised | None) -> list[Candidate]:
+        return most_sensitive(model, default_candidates(model, law), self.effort.doubts)
 
-    def _built(self, model: Model, law: Realised | None, worlds: list[World], *, holds: bool) -> Built:
-        worlds = [*worlds, *entry_worlds(model, worlds[0])]
+    def _built(self, model: Model, law: Realised | None, candidates: list[Candidate], *, holds: bool) -> Built:
+        candidates = [*candidates, *entry_candidates(model, candidates[0])]
         vigilant = not self.certified_memory or self.budget is not None  # the regret theorem needs it to look away
         parts = sensing(model, vigilant=vigilant, guesses=True), outlook(model.plant, self.lookahead, self.soft)
         limits = Actuator(*(each.copy() for each in self.limits))
@@ -130,17 +136,17 @@ class Blueprint:
             lags=False,
             actuators=self.actuators,
         )
-        line = self._stages(model, law, worlds, reviewing=vigilant and self.learn_plant)
-        return Built(frame, line, tuple(each.plant for each in worlds), holds)
+        line = self._stages(model, law, candidates, reviewing=vigilant and self.learn_plant)
+        return Built(frame, line, tuple(each.plant for each in candidates), holds)
 
-    def _stages(self, model: Model, law: Realised | None, worlds: list[World], *, reviewing: bool) -> Stages:
+    def _stages(self, model: Model, law: Realised | None, candidates: list[Candidate], *, reviewing: bool) -> Stages:
         K, previewing, lean = model.optimum[0], self.lookahead > 0, self.effort.lean
         members = pool(model, self.forecasts, self.order, lean=lean, previews=previewing)
         plans = planner(model, self.limits, self.soft, self.lookahead, self.effort)
         parts, m, p = mechanics(model.plant, self.limits, self.actuators), len(K), len(model.plant.y_op)
-        book = budget(model, worlds, self.budget, members.lag, shaping(parts, self.limits, len(worlds)))
+        book = budget(model, candidates, self.budget, members.lag, shaping(parts, self.limits, len(candidates)))
         sparing = self.base is not None and self.actuators is not None and not self.certified_memory
-        base = base_law(law, model.plant, len(worlds))
+        base = base_law(law, model.plant, len(candidates))
         return Stages(
             pool=members,
             certified=certified(model, self.certified_memory),
@@ -149,7 +155,7 @@ class Blueprint:
             offset_trust=offset_trust(model, members.labels.pending.shape[1] * previewing),
             path_trust=path_trust(model, plans.paths.shape[1] * previewing),
             base=base,
-            evidence=evidence(model, worlds, lean=lean),
+            residuals=residual_test(model, candidates, lean=lean),
             fallback=fallback(model, members.lag, self.probing),
             budget=book,
             ledger=ledger(book, members.lag),
@@ -173,5 +179,5 @@ class Blueprint:
         )
 
 
-def _declared(worlds: Sequence[World | None]) -> list[World]:
-    return [each._replace(declared=True) for each in worlds if each]
+def _declared(candidates: Sequence[Candidate | None]) -> list[Candidate]:
+    return [each._replace(declared=True) for each in candidates if each]

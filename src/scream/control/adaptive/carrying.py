@@ -25,8 +25,8 @@ def hand_down(old: Stages, new: Stages, steps: int, *, new_plant: bool) -> None:
     new.planner.solver.now["size"] = 0
     if new.budget.effects.shape != old.budget.effects.shape or new.base.signals.shape != old.base.signals.shape:
         _reopen(new, old.budget.slacks.min(), old.ledger.totals[:, 0], old.base.signals[0], old.base.asked[0])
-    if new.evidence.seen.shape != old.evidence.seen.shape:
-        new.evidence.now["clean"] = 0
+    if new.residuals.seen.shape != old.residuals.seen.shape:
+        new.residuals.now["clean"] = 0
     if new_plant or new.record.signals.shape != old.record.signals.shape:
         restart_record(new, steps)
 
@@ -37,7 +37,7 @@ def restart_record(line: Stages, steps: int) -> None:
 
 
 def from_revision_2(line: Stages, stored: Mapping[str, Any]) -> None:
-    """It had this pool. With a user's base its worlds were laid out otherwise, and start from the least slack."""
+    """It had this pool. With a user's base its candidates were laid out otherwise, and start from the least slack."""
     old = {name.removeprefix("policy/"): part for name, part in stored.items()}
     take_what_fits(line, stored, "policy/")
     line.pool.peaks[:], line.planner.solver.now["size"] = abs(line.pool.history).max(axis=0), 0
@@ -51,7 +51,7 @@ def from_revision_2(line: Stages, stored: Mapping[str, Any]) -> None:
 
 
 def _reopen(line: Stages, slack: float, totals: Array, signals: Array, asked: Array) -> None:
-    """Starts every world from here, with the base's shadows where the real loop is."""
+    """Starts every candidate from here, with the base's shadows where the real loop is."""
     book = line.budget
     book.slacks[:] = book.accounts[:] = slack
     for part in (book.effects, book.slopes, book.marginals, book.costs, book.plain_costs, line.ledger.drift):
@@ -85,5 +85,5 @@ def relearn(controller: Controller, disturbances: Array) -> None:
         part[...] = saved
     for ring in (line.pool.history, line.pool.correctors.features):  # they are indexed by the step
         ring[...] = np.roll(ring, controller.steps - len(disturbances), axis=0)
-    line.budget.reference_action[:], line.evidence.now["clean"] = frame.action, 0
+    line.budget.reference_action[:], line.residuals.now["clean"] = frame.action, 0
     restart_record(line, controller.steps)

@@ -27,7 +27,7 @@ from scream.control.adaptive.health import (
 )
 from scream.control.adaptive.predict.pool import NAMES
 from scream.control.adaptive.protect.fallback import DEAD, REVERSED
-from scream.control.adaptive.protect.worlds import check_plants
+from scream.control.adaptive.protect.uncertainty import check_plants
 from scream.control.adaptive.review import record
 from scream.control.adaptive.review.belief import Belief, restored, stored
 from scream.control.adaptive.review.learnt import Learnt

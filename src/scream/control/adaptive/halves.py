@@ -100,5 +100,5 @@ def _is_affordable(line: Stages, loop: Loop) -> bool:
     cost, fine = max(quadratic_form(book.curvature, book.change) + pull, 0.0), True
     for j in range(len(reflex.room)):
         charge = quadratic_form(book.stakes[j], book.change) + pull + 2.0 * dot(book.change, reflex.slopes[j])
-        fine &= not line.evidence.possible[j] or (max(charge, 0.0) <= reflex.room[j] and cost <= reflex.cash[j])
+        fine &= not line.residuals.possible[j] or (max(charge, 0.0) <= reflex.room[j] and cost <= reflex.cash[j])
     return fine

@@ -9,9 +9,9 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream.control.adaptive.plan.solver import STATUSES
-from scream.control.adaptive.protect.evidence import REFUTED, Evidence
 from scream.control.adaptive.protect.fallback import REVERSED
 from scream.control.adaptive.protect.ledger import APPLIED, BASE, OURS
+from scream.control.adaptive.protect.residuals import REFUTED, ResidualTest
 from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
@@ -69,7 +69,7 @@ def health(
     loop: Loop, line: Stages, plants: Sequence[Plant], figures: Sequence[float], learnt: Sequence[str]
 ) -> Health:
     """The model is the first of `plants`, and `figures` are from `assess`."""
-    model, best = plants[0], int(line.evidence.ratios[: len(plants)].argmin())
+    model, best = plants[0], int(line.residuals.ratios[: len(plants)].argmin())
     faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
     suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
     suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.fallback.failed).tolist()]
@@ -95,7 +95,7 @@ def health(
 @kernel
 def assess(loop: Loop, line: Stages, out: Array) -> int:
     """Writes the FIGURES. Exported C runs this too."""
-    now, page, book, test = line.now[0], line.ledger, line.budget, line.evidence
+    now, page, book, test = line.now[0], line.ledger, line.budget, line.residuals
     failed = loop.sensing.now[0]["faulty"] > 0
     for fault in line.fallback.failed:
         failed |= fault != 0
@@ -124,8 +124,8 @@ def _saving(totals: Array, whose: int, j: int) -> float:
 
 
 @kernel
-def _nearest(test: Evidence) -> float:
-    """The ratio of the world that fits best."""
+def _nearest(test: ResidualTest) -> float:
+    """The ratio of the candidate that fits best."""
     least = 1.0
     for j in range(len(test.possible)):
         least = min(least, test.ratios[j]) if test.possible[j] else least
@@ -133,7 +133,7 @@ def _nearest(test: Evidence) -> float:
 
 
 @kernel
-def _fits(test: Evidence) -> float:
+def _fits(test: ResidualTest) -> float:
     """The model is confirmed only when every other plant is ruled out."""
     if REFUTED * _nearest(test) < 1.0:
         return 0.0

@@ -15,23 +15,23 @@ from scream.models.model import Model
 
 class Reflex(NamedTuple):
     pool: Foresight
-    room: Array  # (world): the slack that the next step will have at the least
-    cash: Array  # (world): what its account will hold before that step earns
-    slopes: Array  # (world, input): the part of the budget's that the next reading does not change
+    room: Array  # (candidate): the slack that the next step will have at the least
+    cash: Array  # (candidate): what its account will hold before that step earns
+    slopes: Array  # (candidate, input): the part of the budget's that the next reading does not change
     effect: Scratch
     signals: Scratch  # the base's, kept aside, and then its action
     now: Scalars
-    possible: int  # whether the budget's slopes are the same function of the reading in every world
+    possible: int  # whether the budget's slopes are the same function of the reading in every candidate
 
 
 def reflex(model: Model, pool: Pool, book: Budget, base: BaseLaw, signals: int) -> Reflex:
-    worlds, m = book.slopes.shape
+    candidates, m = book.slopes.shape
     crossed = len(book.filters) > 0 and model.joint[model.size :, : len(model.plant.A)].any()
     return Reflex(
         pool=foresight(model, pool, signals),
-        room=np.zeros(worlds),
-        cash=np.zeros(worlds),
-        slopes=np.zeros((worlds, m)),
+        room=np.zeros(candidates),
+        cash=np.zeros(candidates),
+        slopes=np.zeros((candidates, m)),
         effect=np.zeros(book.effects.shape[1]),
         signals=np.zeros(base.signals.shape[1] + m),
         now=scalars(ready_for=-1),

@@ -21,9 +21,9 @@ from scream.control.adaptive.predict.pool import MIXTURE, Pool, forget_taps, pre
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
 from scream.control.adaptive.protect import budget, ledger
 from scream.control.adaptive.protect.budget import Budget
-from scream.control.adaptive.protect.evidence import Evidence, weigh
 from scream.control.adaptive.protect.fallback import Fallback, note_probe, reconsider
 from scream.control.adaptive.protect.ledger import Ledger
+from scream.control.adaptive.protect.residuals import ResidualTest, weigh
 from scream.control.adaptive.reflex import Reflex
 from scream.control.adaptive.restraint import Restraint, choose, restrain
 from scream.control.adaptive.review.record import Record, is_due, keep
@@ -53,7 +53,7 @@ class Stages(NamedTuple):
     offset_trust: OffsetTrust
     path_trust: PathTrust
     base: BaseLaw
-    evidence: Evidence
+    residuals: ResidualTest
     fallback: Fallback
     budget: Budget
     ledger: Ledger
@@ -152,7 +152,7 @@ def _blend(line: Stages, share: float) -> None:
 def _keep_accounts(line: Stages, loop: Loop, broken: bool) -> None:
     book, page = line.budget, line.ledger
     if loop.now[0]["steps"] > 0:
-        budget.settle(book, loop, line.evidence.possible)
+        budget.settle(book, loop, line.residuals.possible)
         ledger.enter(page, book, loop, not broken and loop.sensing.bridge.now[0]["gap"] < page.window)
         if loop.now[0]["priced"]:
             budget.credit(book, true_cost.saving(line.pool.true_cost, loop))
@@ -185,8 +185,8 @@ def _most_authority(line: Stages, loop: Loop) -> float:
     for i in range(len(loop.sensing.gaps)):
         alone |= loop.sensing.screen.sensors[i]["suspect"] > 0
     if loop.sensing.screen.vigilant:
-        weigh(line.evidence, loop, line.told, guard.now[0]["felt"] > 0, _is_short_of_time(line, loop))
-        alone |= reconsider(guard, line.evidence, line.ledger, loop, now["splice"] > 0)
+        weigh(line.residuals, loop, line.told, guard.now[0]["felt"] > 0, _is_short_of_time(line, loop))
+        alone |= reconsider(guard, line.residuals, line.ledger, loop, now["splice"] > 0)
         if guard.now[0]["runaway"] == 1:
             forget_taps(line.pool)
     return 0.0 if alone else max(1.0 - now["splice"] / SPLICE_STEPS, 0.0)
@@ -213,7 +213,7 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     if guarding and (now["authority"] < 1.0 or not planned):
         sensed, unstable = loop.sensing.now[0], len(planner.scatter) > 0
         trusted = not sensed["faulty"] and not sensed["doubting"] and not line.fallback.now[0]["down"]
-        allowed = trusted and (unstable or budget.solvent(line.budget, line.evidence.possible))
+        allowed = trusted and (unstable or budget.solvent(line.budget, line.residuals.possible))
         _plan(line, loop, share if planned else now["authority"], allowed)
     if planning:
         _note_plan(line)
@@ -228,7 +228,7 @@ def _needs_rescue(line: Stages, loop: Loop) -> bool:
     for k in range(len(loop.action)):
         clipped |= book.reference_action[k] != loop.actuator.rest[k] + line.base.asked[0, k]
     return bool(
-        clipped and page["recent"] > LOCKED * page["plain"] and not budget.solvent(book, line.evidence.possible)
+        clipped and page["recent"] > LOCKED * page["plain"] and not budget.solvent(book, line.residuals.possible)
     )
 
 
@@ -241,7 +241,7 @@ def _ration(line: Stages, loop: Loop, planned: bool, guarding: bool) -> float:
         book.change[k] = whole - book.reference_action[k]
         offset[k] = book.change[k] if planned else line.wanted[k] - line.base.asked[0, k]
     investing = guarding and line.planner.solver.now[0]["status"] != UNNEEDED
-    share = budget.affordable(book, loop, line.evidence.possible, offset, investing)
+    share = budget.affordable(book, loop, line.residuals.possible, offset, investing)
     for k in range(len(offset) if share < 1.0 else 0):
         start = book.reference_action[k] - limits.rest[k] if planned else line.base.asked[0, k]
         line.wanted[k] = start + share * offset[k] if share > 0.0 else start

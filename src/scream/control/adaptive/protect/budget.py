@@ -1,13 +1,13 @@
-"""The budget: in every possible world, the cost so far stays within 1 + b times what the base alone would have paid.
+"""The budget: on every possible plant, the cost so far stays within 1 + b times what the base alone would have paid.
 
-With V(e) what the offsets' effect goes on to cost if they stop, each world keeps
+With V(e) what the offsets' effect goes on to cost if they stop, each candidate keeps
 
     slack <= (1 + b) (the base's cost) - (our cost) - (1 + 1/b) V(e),   and   slack >= 0.
 
 By Young's inequality a step with no offset never lowers the right side, so some share of an offset is always
 affordable, and the largest is the root of a quadratic. docs/guarantees.md has the proof.
 
-Limits, bills, gaps and real actuators are outside that proof. So each world also keeps a plain `account` of the whole
+Limits, bills, gaps and real actuators are outside that proof. So each plant also keeps a plain `account` of the whole
 cost, with no V, which may go into debt. While it does, no offset is applied.
 """
 
@@ -23,7 +23,7 @@ from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_fo
 from scream._sparse import Sparse, multiply, sparse, sparse_form
 from scream._state import Constant, ConstantIndices, Indices, Scalars, Scratch, scalars
 from scream.control.adaptive.plan.planner import Watched, violation
-from scream.control.adaptive.protect.worlds import World
+from scream.control.adaptive.protect.uncertainty import Candidate
 from scream.control.base_law import BaseLaw, shadow
 from scream.control.loop import Loop
 from scream.control.outlook import PRICE
@@ -38,33 +38,33 @@ RUNAWAY = 1e8  # times our recent peak: a base that saturation has let run this 
 
 
 class Budget(NamedTuple):
-    """World 0 is the model. A change is measured from the base's own action, within the actuator's limits."""
+    """Candidate 0 is the model. A change is measured from the base's own action, within the actuator's limits."""
 
-    dynamics: Sparse  # of all worlds; world j has the rows from `firsts[j]`
+    dynamics: Sparse  # of all candidates; candidate j has the rows from `firsts[j]`
     firsts: ConstantIndices
-    estimates: Sparse  # of the last worlds, which differ from the model in where the disturbance enters
+    estimates: Sparse  # of the last candidates, which differ from the model in where the disturbance enters
     joint: Sparse  # weighs [z; u]
     curvature: Constant  # weighs u
     rounding: Constant  # (reading): what noise from a unit of rounding costs, while slack lasts
-    shares: Constant  # (world): b
-    cautions: Constant  # (world): 1 + 1/b, or 0 if there is no budget
-    couplings: Constant  # (world, input, entry of e)
-    stakes: Constant  # (world, input, input): a change c costs c' stakes c + 2 slopes . c of slack
+    shares: Constant  # (candidate): b
+    cautions: Constant  # (candidate): 1 + 1/b, or 0 if there is no budget
+    couplings: Constant  # (candidate, input, entry of e)
+    stakes: Constant  # (candidate, input, input): a change c costs c' stakes c + 2 slopes . c of slack
     slopes: Array
     marginals: Array  # the part of the slopes that is paid at once
-    effects: Array  # (world, entry of e)
-    filters: Array  # (such last world): its filter's gap from the model's, then room for the innovation
-    plain_actions: Array  # (world, input): the base's last action there, in the user's units
-    shaping: Shaping  # of those, with a copy for each world
+    effects: Array  # (candidate, entry of e)
+    filters: Array  # (such last candidate): its filter's gap from the model's, then room for the innovation
+    plain_actions: Array  # (candidate, input): the base's last action there, in the user's units
+    shaping: Shaping  # of those, with a copy for each candidate
     slacks: Array
     accounts: Array
     overdrafts: Array
-    plain_costs: Array  # (world): the base's whole cost at this step, and ours
+    plain_costs: Array  # (candidate): the base's whole cost at this step, and ours
     costs: Array
     point: Array  # [z - reference; u] under the base's action
     reference_action: Array  # the base's action from here, in the user's units
     prices: Array
-    seen: Scratch  # the point as a world sees it
+    seen: Scratch  # the point as a candidate sees it
     pull: Scratch  # joint @ seen
     change: Scratch
     following: Scratch
@@ -72,20 +72,23 @@ class Budget(NamedTuple):
     fading: float
 
 
-def budget(model: Model, worlds: Sequence[World], share: float | None, lag: float, shaping: Shaping) -> Budget:
+def budget(model: Model, candidates: Sequence[Candidate], share: float | None, lag: float, shaping: Shaping) -> Budget:
     (size, m), n, p = model.B.shape, len(model.plant.A), len(model.plant.y_op)
-    estimates = [each.estimate for each in worlds if each.estimate is not None]
-    width, action = max(len(each.dynamics) for each in worlds), slice(size, size + m)
-    shares, lasting = (share or 0.0) * np.array([each.leeway for each in worlds]), BANK_STEPS[0] + BANK_STEPS[1] * lag
-    cautions = np.zeros(len(worlds)) if share is None else 1 + 1 / shares
+    estimates = [each.estimate for each in candidates if each.estimate is not None]
+    width, action = max(len(each.dynamics) for each in candidates), slice(size, size + m)
+    shares, lasting = (
+        (share or 0.0) * np.array([each.leeway for each in candidates]),
+        BANK_STEPS[0] + BANK_STEPS[1] * lag,
+    )
+    cautions = np.zeros(len(candidates)) if share is None else 1 + 1 / shares
 
     def padded(matrix: Array) -> Array:
         return np.pad(matrix, ((0, 0), (0, width - matrix.shape[1])))
 
-    couplings = np.array([padded(each.coupling) for each in worlds])
+    couplings = np.array([padded(each.coupling) for each in candidates])
     return Budget(
-        dynamics=sparse(np.vstack([padded(each.dynamics) for each in worlds])),
-        firsts=np.cumsum([0, *(len(each.dynamics) for each in worlds)], dtype=np.int64),
+        dynamics=sparse(np.vstack([padded(each.dynamics) for each in candidates])),
+        firsts=np.cumsum([0, *(len(each.dynamics) for each in candidates)], dtype=np.int64),
         estimates=sparse(np.vstack([np.zeros((0, n + p)), *estimates])),
         joint=sparse(model.joint),
         curvature=model.joint[action, action].copy(),
@@ -94,11 +97,11 @@ def budget(model: Model, worlds: Sequence[World], share: float | None, lag: floa
         cautions=cautions,
         couplings=couplings,
         stakes=model.joint[action, action] + cautions[:, None, None] * couplings[:, :, action],
-        effects=np.zeros((len(worlds), width)),
+        effects=np.zeros((len(candidates), width)),
         shaping=shaping,
         filters=np.zeros((len(estimates), n + p)),
-        **{name: np.zeros((len(worlds), m)) for name in ("slopes", "marginals", "plain_actions")},
-        **{name: np.zeros(len(worlds)) for name in ("slacks", "accounts", "overdrafts", "plain_costs", "costs")},
+        **{name: np.zeros((len(candidates), m)) for name in ("slopes", "marginals", "plain_actions")},
+        **{name: np.zeros(len(candidates)) for name in ("slacks", "accounts", "overdrafts", "plain_costs", "costs")},
         **{name: np.zeros(size + m) for name in ("point", "seen", "pull")},
         **{name: np.zeros(m) for name in ("reference_action", "prices", "change")},
         following=np.zeros(max(width, 2 * n * bool(estimates))),
@@ -141,7 +144,7 @@ def credit(book: Budget, saving: float) -> None:
 
 @kernel
 def earn(book: Budget, loop: Loop, base: BaseLaw, watched: Watched) -> None:
-    """Moves the effects on, and credits each world with this step, as if the base's action were applied.
+    """Moves the effects on, and credits each candidate with this step, as if the base's action were applied.
 
     A reading that is in doubt earns nothing. The step has no offset, so leaving it out keeps slack below the margin.
     """
@@ -192,7 +195,7 @@ def _look(book: Budget, loop: Loop, j: int) -> None:
 
 @kernel
 def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
-    """Runs the base's shadow in world j, behind the same limits. Returns what the effect gives back of V."""
+    """Runs the base's shadow in candidate j, behind the same limits. Returns what the effect gives back of V."""
     effect, limits, size, m = book.effects[j], loop.actuator, len(loop.B), len(book.change)
     if loop.now[0]["steps"] == 0:
         assign(book.plain_actions[j], loop.action)
@@ -208,7 +211,7 @@ def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
         here = book.reference_action[k] - (limits.rest[k] + base.asked[0, k])
         there = book.plain_actions[j, k] - (limits.rest[k] + asked)
         effect[size + k], clipping = base.asked[0, k] - asked, here - there
-        # Clipping is one more input to the effect. Where our last action holds the base back, we pay for its aftermath.
+        # Clipping is one more input to the effect. Where our last action holds the base back, we pay for its cost-to-go.
         if abs(here) > abs(there) and limits.lowest[k] < book.reference_action[k] < limits.highest[k]:
             returned -= clipping * (2.0 * dot(book.couplings[j, k], effect) + book.couplings[j, k, size + k] * clipping)
         meant = book.plain_actions[j, k]
@@ -222,7 +225,7 @@ def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
 
 @kernel
 def restart(book: Budget, base: BaseLaw, j: int) -> None:
-    """Puts the base's shadow in world j where the real loop is."""
+    """Puts the base's shadow in candidate j where the real loop is."""
     clear(book.effects[j])
     assign(book.plain_actions[j], book.reference_action)
     assign(base.signals[1 + j], base.signals[0])
@@ -231,7 +234,7 @@ def restart(book: Budget, base: BaseLaw, j: int) -> None:
 
 @kernel
 def advance(book: Budget, j: int, effect: Array) -> None:
-    """Moves an effect in world j on by a step."""
+    """Moves an effect in candidate j on by a step."""
     first, count = book.firsts[j], book.firsts[j + 1] - book.firsts[j]
     multiply(book.following[:count], book.dynamics, effect, first)
     for i in range(count):
@@ -260,7 +263,7 @@ def reserve(book: Budget, loop: Loop) -> float:
 
 @kernel
 def solvent(book: Budget, possible: Indices) -> bool:
-    """Whether every possible world is within its overdraft."""
+    """Whether every possible candidate is within its overdraft."""
     found = True
     for j in range(len(book.slacks)):
         found &= not possible[j] or book.accounts[j] + book.overdrafts[j] >= 0.0
@@ -269,7 +272,7 @@ def solvent(book: Budget, possible: Indices) -> bool:
 
 @kernel
 def affordable(book: Budget, loop: Loop, possible: Indices, offset: Array, investing: bool) -> float:
-    """The largest share of `offset`, up to 1, that every possible world can pay for. All of it makes `change`."""
+    """The largest share of `offset`, up to 1, that every possible candidate can pay for. All of it makes `change`."""
     if book.cautions[0] == 0.0:
         return 1.0
     kept, loan, share, short = reserve(book, loop), book.now[0]["loan"], 1.0, False

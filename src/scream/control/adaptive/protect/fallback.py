@@ -15,8 +15,8 @@ from scream._compile import kernel
 from scream._linalg import flushed
 from scream._state import Constant, Indices, Scalars, scalars
 from scream.control.adaptive.predict.levels import PEAK_DECAY
-from scream.control.adaptive.protect.evidence import BETTER, FORGETTING, REFUTED, Evidence, mirrors, readmit
 from scream.control.adaptive.protect.ledger import Ledger
+from scream.control.adaptive.protect.residuals import BETTER, FORGETTING, REFUTED, ResidualTest, mirrors, readmit
 from scream.control.loop import Loop
 from scream.control.screening import REPEAT_AFTER
 from scream.models.model import Model
@@ -84,7 +84,7 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
 
 
 @kernel
-def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, spliced: bool) -> bool:
+def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, spliced: bool) -> bool:
     """Whether the base is to drive alone. Sets the probe, too."""
     now, paid = guard.now[0], page.now[0]["recent"]
     if guard.unknown:  # with no model to size it by, the probe pauses now and then, for the cost to be seen without it
@@ -111,7 +111,7 @@ def reconsider(guard: Fallback, test: Evidence, page: Ledger, loop: Loop, splice
         now["trial"], now["felt"], now["usual"], now["level"] = 1, 0, max(now["usual"], paid), paid
         now["ceiling"] = max(paid, page.now[0]["plain"])
     # In a direction that holds no disturbance, the data need no help.
-    conclusive = REFUTED * test.now[0]["witnessed"] < 1.0
+    conclusive = REFUTED * test.now[0]["parity"] < 1.0
     down = _judge_actuators(guard, test, sound, conclusive or (now["withdrawn"] != 0 and now["felt"] >= VERDICT))
     if now["trial"] > 0:
         over = sound < BETTER * failing or (now["felt"] >= VERDICT and not damning)
@@ -155,7 +155,7 @@ def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
 
 
 @kernel
-def _judge_actuators(guard: Fallback, test: Evidence, sound: float, settled: bool) -> bool:
+def _judge_actuators(guard: Fallback, test: ResidualTest, sound: float, settled: bool) -> bool:
     """Whether one has failed. One that has is sound again once the model, or a plant like it, fits clearly better."""
     now, first, down = guard.now[0], len(test.possible), False
     each = (len(test.ratios) - first) // 2

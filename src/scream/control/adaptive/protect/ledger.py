@@ -1,4 +1,4 @@
-"""What has been paid, and what the base would have paid in each world: for the saving, and to see harm.
+"""What has been paid, and what the base would have paid in each candidate: for the saving, and to see harm.
 
 The base's shadows have a perfect actuator. So they are set against our loop as it would be if each command had been
 applied, which is the real one plus a `drift`. While another drives, that is what we would have saved.
@@ -24,7 +24,7 @@ BASE, OURS, APPLIED = range(3)  # the last is ours again, but with the actuator 
 
 
 class Ledger(NamedTuple):
-    totals: Array  # (BASE, OURS or APPLIED, world): the whole cost, with violations and bills
+    totals: Array  # (BASE, OURS or APPLIED, candidate): the whole cost, with violations and bills
     pending: Array  # the same, for steps whose reading is still in doubt
     drift: Array  # an effect on the model
     intended: Array  # the last action of the loop with that drift

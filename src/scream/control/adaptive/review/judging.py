@@ -7,7 +7,7 @@ import numpy as np
 
 from scream._stateful import same
 from scream.control.adaptive.assembly import Blueprint
-from scream.control.adaptive.protect.worlds import closed_loop
+from scream.control.adaptive.protect.uncertainty import closed_loop
 from scream.control.adaptive.review import unknown
 from scream.control.adaptive.review.belief import Belief, relative_gains
 from scream.control.adaptive.review.fitting import ITERATIONS, Fit, deviance, fitted, search

@@ -68,7 +68,7 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     line.budget.now["ignored"] |= (line.budget.accounts < 0).any()
     line.record.probes[:], line.record.sensed[:, TOLD] = before.record.probes, before.record.sensed[:, TOLD]
     line.budget.accounts[:], line.now["splice"] = np.maximum(line.budget.accounts, 0.0), before.now["splice"]
-    _carry_totals(before.ledger, line.ledger, int(before.evidence.ratios[: len(before.evidence.possible)].argmin()))
+    _carry_totals(before.ledger, line.ledger, int(before.residuals.ratios[: len(before.residuals.possible)].argmin()))
     line.record.now["hurried"], guard = 0, line.fallback
     guard.failed[:], guard.growth[0], guard.probe[:] = 0, 0, 0.0
     guard.now["runaway"] = guard.now["trial"] = guard.now["withdrawn"] = guard.now["base_failed"] = guard.now[
@@ -77,5 +77,5 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     guard.now["seed"], guard.now["hushed"] = before.fallback.now["seed"], before.fallback.now["hushed"]
 
 
-def _carry_totals(old: Ledger, new: Ledger, world: int) -> None:
-    new.totals[:], new.pending[:] = old.totals[:, world, None], 0.0
+def _carry_totals(old: Ledger, new: Ledger, candidate: int) -> None:
+    new.totals[:], new.pending[:] = old.totals[:, candidate, None], 0.0

@@ -14,7 +14,7 @@ import numpy as np
 from scream._compile import bind
 from scream.control import loop
 from scream.control.adaptive.assembly import Blueprint, Built
-from scream.control.adaptive.protect.evidence import BETTER
+from scream.control.adaptive.protect.residuals import BETTER
 from scream.control.adaptive.review import record
 from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.review.beside import beside
@@ -48,7 +48,7 @@ class Reviewer:
 
     def tend(self, belief: Belief, steps: int, *, wait: bool) -> Finding | None:
         """Call it when the record is due. It begins a review, or ends one."""
-        now, test = self.line.record.now, self.line.evidence
+        now, test = self.line.record.now, self.line.residuals
         if not now["begun"][0]:
             doubts = test.ratios[1 : len(test.possible)]
             if len(doubts) and doubts.min() > CONFIRMED and not belief.suspected:
@@ -95,9 +95,9 @@ class Reviewer:
             return Finding(belief)
         first = max(found.since - REPLAY_LEAD, log.stop - len(log.probes))
         built.line.record.now["first"], built.line.budget.plain_actions[:] = first, built.loop.actuator.rest
-        possible = built.line.evidence.possible.copy()
+        possible = built.line.residuals.possible.copy()
         replay(built.loop, stepper(built), log, first, log.stop)
-        built.line.evidence.possible[:] &= possible  # the steps before the change refute this plant
+        built.line.residuals.possible[:] &= possible  # the steps before the change refute this plant
         return Finding(found, built)
 
 

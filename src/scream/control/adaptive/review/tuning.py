@@ -4,7 +4,7 @@ import numpy as np
 
 from scream._checks import Array
 from scream._stateful import replaced
-from scream.control.adaptive.protect.worlds import closed_loop
+from scream.control.adaptive.protect.uncertainty import closed_loop
 from scream.control.adaptive.review.record import PERIOD, READINGS, REFERENCES, Log
 from scream.models.laws import PID, realised
 from scream.models.model import Model

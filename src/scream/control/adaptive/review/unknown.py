@@ -3,7 +3,7 @@
 import numpy as np
 
 from scream._stateful import replaced
-from scream.control.adaptive.protect.worlds import world
+from scream.control.adaptive.protect.uncertainty import candidate
 from scream.control.adaptive.review.likelihood import MOST_PARAMETERS, Family, Form
 from scream.models.costs import Cost
 from scream.models.laws import Base, realised
@@ -23,7 +23,7 @@ def stand_in(plant: Plant, cost: Cost, base: Base | None) -> Plant:
     direct = -law.output[:, len(law.dynamics) :][:, :p]
     for gain in LOOP_GAINS:
         B = sensors(plant).T @ np.linalg.pinv(direct) * gain
-        if B.any(axis=0).all() and world(Model(guess := with_inputs(plant, plant.A, B, 0), cost), law, guess):
+        if B.any(axis=0).all() and candidate(Model(guess := with_inputs(plant, plant.A, B, 0), cost), law, guess):
             return replaced(guess, known=False)
     raise ValueError(f"base must have a proportional part for each input, and be stable, to start from {plant!r}")
 

@@ -1,7 +1,7 @@
 """The uncertainty set: plants that may be the true one, each in a loop with the base controller.
 
-In such a world, offsets have an effect e on the loop, and the run less e is what the base alone would have done
-there. e stacks the effects on z, on the action and on the base's state, and then on whatever else that world needs.
+In such a candidate, offsets have an effect e on the loop, and the run less e is what the base alone would have done
+there. e stacks the effects on z, on the action and on the base's state, and then on whatever else that candidate needs.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from scipy import sparse
 
 from scream._checks import Array
 from scream._stateful import replaced
-from scream.control.adaptive.protect.aftermath import DENSE, coupling
+from scream.control.adaptive.protect.cost_to_go import DENSE, coupling
 from scream.models.estimation import steady_filter
 from scream.models.laws import Realised
 from scream.models.model import Model
@@ -25,27 +25,29 @@ DOUBTS = ((0.5, 0), (2.0, 0), (1.0, 2))  # the actuator's gain, and further step
 TUNINGS = (0.8, 1.2)  # factors on the modes' frequencies
 LATE_GAINS = (0.5, 0.7, 1.0, 1.4, 2.0)  # each with a step more of delay, which harms most
 UNEVEN = (1.4, 0.7)  # the gain of one input and of the others, a step late
-EDGE = 0.995  # the slowest pole of a world near the edge of stability
-EDGE_LEEWAY = 4.0  # times the budget: any offset rings that world for long, and the usual one would slow the learning
+EDGE = 0.995  # the slowest pole of a candidate near the edge of stability
+EDGE_LEEWAY = (
+    4.0  # times the budget: any offset rings that candidate for long, and the usual one would slow the learning
+)
 FEW_INPUTS = 4  # past this many, the inputs are doubted only together
 MOST_ENTRIES = 8  # past this many channels, they are doubted in groups
 _BISECTIONS = 8  # find its gain to a thousandth
 _FAINT = 1e-6  # of a channel's variance: enough for a filter to exist
 
 
-class World(NamedTuple):
+class Candidate(NamedTuple):
     plant: Plant
     dynamics: Array  # from e to the next e, whose action is the base's own response
     coupling: Array  # the action's rows of the quadratic form that gives what e goes on to cost from the next step
     leeway: float = 1.0  # times the budget
     declared: bool = False  # whether the user listed it
-    estimate: Array | None = None  # how its estimate of the state differs from the model's; see `entry_worlds`
+    estimate: Array | None = None  # how its estimate of the state differs from the model's; see `entry_candidates`
 
 
-def default_worlds(model: Model, base: Realised | None) -> list[World]:
-    """The base is taken to hold the true plant, so a world that it does not hold is not the true one.
+def default_candidates(model: Model, base: Realised | None) -> list[Candidate]:
+    """The base is taken to hold the true plant, so a candidate that it does not hold is not the true one.
 
-    Between a gain that it holds and one that it does not, offsets ring the loop far more than at either. So a world
+    Between a gain that it holds and one that it does not, offsets ring the loop far more than at either. So a candidate
     is put there too.
     """
     plant, m = model.plant, len(model.K)
@@ -56,7 +58,7 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
     def settles(gain: float) -> bool:
         return spectral_radius(closed_loop(model, base, doubted(gain))) < EDGE
 
-    late = {gain: world(model, base, doubted(gain)) for gain in LATE_GAINS}
+    late = {gain: candidate(model, base, doubted(gain)) for gain in LATE_GAINS}
     others = [doubted(gain, delay) for gain, delay in DOUBTS]
     others += [doubted(np.where(row, *UNEVEN)) for row in np.eye(m if 1 < m <= FEW_INPUTS else 0)]
     edges = []
@@ -64,15 +66,15 @@ def default_worlds(model: Model, base: Realised | None) -> list[World]:
         others += [doubted(1.0, 0, A) for each in TUNINGS if not np.array_equal(A := retuned(plant.A, each), plant.A)]
         for held, lost in (*pairwise(LATE_GAINS), *pairwise(LATE_GAINS[::-1])):
             if late[held] and not late[lost] and settles(held):
-                edges.append(world(model, base, doubted(_last(settles, held, lost))))
-    found = filter(None, (*late.values(), *(world(model, base, each) for each in others)))
+                edges.append(candidate(model, base, doubted(_last(settles, held, lost))))
+    found = filter(None, (*late.values(), *(candidate(model, base, each) for each in others)))
     return [*found, *(each._replace(leeway=EDGE_LEEWAY) for each in edges if each)]
 
 
-def most_sensitive(model: Model, worlds: list[World], count: int) -> list[World]:
-    """The `count` in which an offset's aftermath costs most, or with 0 all."""
-    harms = [np.trace(each.coupling[:, model.size :]) / each.leeway for each in worlds]
-    return [worlds[i] for i in sorted(np.argsort(harms)[-count:])]
+def most_sensitive(model: Model, candidates: list[Candidate], count: int) -> list[Candidate]:
+    """The `count` in which an offset's cost-to-go costs most, or with 0 all."""
+    harms = [np.trace(each.coupling[:, model.size :]) / each.leeway for each in candidates]
+    return [candidates[i] for i in sorted(np.argsort(harms)[-count:])]
 
 
 def _last(holds: Callable[[float], bool], inside: float, outside: float) -> float:
@@ -82,10 +84,10 @@ def _last(holds: Callable[[float], bool], inside: float, outside: float) -> floa
     return inside
 
 
-def entry_worlds(model: Model, own: World) -> list[World]:
+def entry_candidates(model: Model, own: Candidate) -> list[Candidate]:
     """The model again, for each channel that the whole disturbance may come through, if the readings cannot tell which.
 
-    That matters only if the cost weighs what is not read. With f the gap between that world's filter and the model's,
+    That matters only if the cost weighs what is not read. With f the gap between that candidate's filter and the model's,
     and e the innovation, `estimate @ [f; e]` gives the next f, and then the gap between the states that are costed.
     """
     plant, C, channels = model.plant, model.plant.C, model.plant.E.shape[1]
@@ -113,12 +115,12 @@ def check_plants(plant: Plant, others: Sequence[Plant]) -> None:
             raise ValueError(f"possible_plants[{i}] is {other!r}; it needs the inputs, readings and dt of {plant!r}")
 
 
-def world(model: Model, base: Realised | None, plant: Plant) -> World | None:
+def candidate(model: Model, base: Realised | None, plant: Plant) -> Candidate | None:
     """None if the base does not hold this plant."""
     dynamics = closed_loop(model, base, plant)
     weights = np.pad(model.joint, (0, len(dynamics) - len(model.joint)))
     rows = coupling(dynamics, weights, slice(model.size, len(model.joint)))
-    return None if rows is None else World(plant, dynamics, rows)
+    return None if rows is None else Candidate(plant, dynamics, rows)
 
 
 def closed_loop(model: Model, base: Realised | None, true: Plant) -> Array:

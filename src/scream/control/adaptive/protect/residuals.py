@@ -18,7 +18,7 @@ from scream._linalg import TINY, assign, dot, flushed
 from scream._sparse import Sparse, multiply, row_dot
 from scream._state import ByPrecision, Constant, Indices, Scalars, Scratch, scalars
 from scream._stateful import replaced
-from scream.control.adaptive.protect.worlds import FEW_INPUTS, World
+from scream.control.adaptive.protect.uncertainty import FEW_INPUTS, Candidate
 from scream.control.loop import Loop
 from scream.control.sensing import PRESENT
 from scream.models.estimation import steady_filter
@@ -38,8 +38,8 @@ WHITENED = 1e-9  # of the model's residual: to leave less of a steady load is no
 ROUND_OFF = ByPrecision(1e-20, 1e-10)  # of the readings' energy
 
 
-class Evidence(NamedTuple):
-    """The plants are the worlds', the failures, and last the model with a further lag, which can look dead.
+class ResidualTest(NamedTuple):
+    """The plants are the candidates', the failures, and last the model with a further lag, which can look dead.
 
     A lane is one direction of one plant's residual.
     """
@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
     predictors: Sparse  # from `seen` to the next of all plants' predictions
     predicted: Sparse  # from those to the lanes
     directions: Constant  # (direction, reading); the first `undisturbed` hold no disturbance
-    bars: Constant  # (world): the ratio that rules it out
+    bars: Constant  # (candidate): the ratio that rules it out
     seen: Array  # the predictions, the last readings, and the last actions, newest first
     backward: Array  # (stage, lane), as are the next two
     correlations: Array
@@ -56,7 +56,7 @@ class Evidence(NamedTuple):
     agreements: Array  # with the preview
     told: Array  # (direction): the preview's energy
     ratios: Array  # (plant): its misfit over the model's
-    possible: Indices  # (world)
+    possible: Indices  # (candidate)
     errors: Scratch
     delayed: Scratch
     following: Scratch
@@ -71,27 +71,27 @@ def failures(plant: Plant) -> list[Plant]:
     return [replaced(plant, B=np.where(row, gain, 1.0) * plant.B) for gain in FAILURES for row in each]
 
 
-def evidence(model: Model, worlds: Sequence[World], *, lean: bool) -> Evidence:
-    plants, (directions, undisturbed) = [each.plant for each in worlds] + failures(model.plant), _directions(model)
+def residual_test(model: Model, candidates: Sequence[Candidate], *, lean: bool) -> ResidualTest:
+    plants, (directions, undisturbed) = [each.plant for each in candidates] + failures(model.plant), _directions(model)
     slots = max(model.plant.delay + len(SLUGGISH), *(1 + plant.delay for plant in plants))
     parts = [_predictor(model, plant, directions, slots, (1.0,)) for plant in plants]
     plants.append(model.plant)
     own, inputs, outputs = zip(*parts, _predictor(model, model.plant, directions, slots, SLUGGISH), strict=True)
     predictors = sparse_arrays.hstack([sparse_arrays.block_diag(own), sparse_arrays.csr_array(np.vstack(inputs))])
     lanes = len(plants) * len(directions)
-    return Evidence(
+    return ResidualTest(
         predictors=_sparse(predictors),
         predicted=_sparse(sparse_arrays.block_diag(outputs)),
         directions=directions,
-        bars=np.array([DECLARED_OUT if each.declared else RULED_OUT for each in worlds]),
+        bars=np.array([DECLARED_OUT if each.declared else RULED_OUT for each in candidates]),
         seen=np.zeros(predictors.shape[1]),
         **{name: np.zeros((LEAN_ORDER if lean else ORDER, lanes)) for name in ("backward", "correlations", "energies")},
         **{name: np.zeros(lanes) for name in ("misfits", "agreements", "errors", "delayed")},
         told=np.zeros(len(directions)),
         ratios=np.ones(len(plants)),
-        possible=np.ones(len(worlds), np.int64),
+        possible=np.ones(len(candidates), np.int64),
         following=np.zeros(predictors.shape[0]),
-        now=scalars(floor=0.0, witnessed=1.0, clean=0, counted=0),
+        now=scalars(floor=0.0, parity=1.0, clean=0, counted=0),
         undisturbed=undisturbed,
     )
 
@@ -134,8 +134,8 @@ def _predictor(
 
 
 @kernel
-def weigh(test: Evidence, loop: Loop, previewed: Array, probed: bool, hurried: bool) -> None:
-    """Updates each plant's ratio, and which worlds are possible. `witnessed` is the least ratio where undisturbed.
+def weigh(test: ResidualTest, loop: Loop, previewed: Array, probed: bool, hurried: bool) -> None:
+    """Updates each plant's ratio, and which candidates are possible. `parity` is the least ratio where undisturbed.
 
     An action that knows the disturbance in advance hides it, and so makes a weaker plant fit better. So each plant may
     use the `previewed` innovation too. Measured signals tell of it in a way that only the pool knows: with those, only
@@ -172,7 +172,7 @@ def weigh(test: Evidence, loop: Loop, previewed: Array, probed: bool, hurried: b
 
 
 @kernel
-def _predict(test: Evidence, loop: Loop) -> None:
+def _predict(test: ResidualTest, loop: Loop) -> None:
     """Sets `errors` to what each lane expects."""
     seen, first, p, m = test.seen, len(test.following), len(loop.sensing.readings), len(loop.action)
     for j in range(len(seen) - 1, first + p + m - 1, -1):
@@ -187,7 +187,7 @@ def _predict(test: Evidence, loop: Loop) -> None:
 
 
 @kernel
-def _whiten(test: Evidence) -> None:
+def _whiten(test: ResidualTest) -> None:
     """Burg's lattice, over all lanes at once."""
     errors, carried = test.errors, test.delayed
     assign(carried, errors)
@@ -202,15 +202,15 @@ def _whiten(test: Evidence) -> None:
 
 
 @kernel
-def _judge(test: Evidence, heard: int) -> None:
+def _judge(test: ResidualTest, heard: int) -> None:
     now, count, floor = test.now[0], len(test.directions), test.now[0]["floor"] + TINY
-    now["witnessed"], refuted = 1.0, False
+    now["parity"], refuted = 1.0, False
     for j in range(len(test.ratios)):
         ratio = 1.0
         for i in range(heard):
             least = floor + WHITENED * test.energies[0, i]
             ratio = min(max(ratio * ((test.misfits[j * count + i] + least) / (test.misfits[i] + least)), 1e-15), 1e15)
-            now["witnessed"] = min(now["witnessed"], ratio) if i + 1 == test.undisturbed else now["witnessed"]
+            now["parity"] = min(now["parity"], ratio) if i + 1 == test.undisturbed else now["undisturbed_ratio"]
         test.ratios[j] = ratio
         refuted |= j < len(test.possible) and ratio < BETTER
     for j in range(len(test.possible)):
@@ -219,14 +219,14 @@ def _judge(test: Evidence, heard: int) -> None:
 
 
 @kernel
-def readmit(test: Evidence) -> None:
+def readmit(test: ResidualTest) -> None:
     """While the disturbance grows, the model may be the cause. A plant is then out only if it is far worse."""
     for j in range(len(test.possible)):
         test.possible[j] |= test.ratios[j] < DECLARED_OUT
 
 
 @kernel
-def mirrors(test: Evidence) -> bool:
+def mirrors(test: ResidualTest) -> bool:
     """Whether the disturbance mostly mirrors an input, as it does if it is cancelled, or if that input is dead."""
     count, raw, found = len(test.directions), test.energies[0], False
     for j in range(len(test.possible), len(test.ratios) - 1):
