@@ -211,7 +211,7 @@ def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
         here = book.reference_action[k] - (limits.rest[k] + base.asked[0, k])
         there = book.plain_actions[j, k] - (limits.rest[k] + asked)
         effect[size + k], clipping = base.asked[0, k] - asked, here - there
-        # Clipping is one more input to the effect. Where our last action holds the base back, we pay for its cost-to-go.
+        # Clipping is one more input to the effect. Where our last action holds the base back, we pay its cost-to-go.
         if abs(here) > abs(there) and limits.lowest[k] < book.reference_action[k] < limits.highest[k]:
             returned -= clipping * (2.0 * dot(book.couplings[j, k], effect) + book.couplings[j, k, size + k] * clipping)
         meant = book.plain_actions[j, k]

@@ -135,7 +135,7 @@ def _predictor(
 
 @kernel
 def weigh(test: ResidualTest, loop: Loop, previewed: Array, probed: bool, hurried: bool) -> None:
-    """Updates each plant's ratio, and which candidates are possible. `parity` is the least ratio where undisturbed.
+    """Updates each plant's ratio, and which candidates are possible.
 
     An action that knows the disturbance in advance hides it, and so makes a weaker plant fit better. So each plant may
     use the `previewed` innovation too. Measured signals tell of it in a way that only the pool knows: with those, only
@@ -204,13 +204,13 @@ def _whiten(test: ResidualTest) -> None:
 @kernel
 def _judge(test: ResidualTest, heard: int) -> None:
     now, count, floor = test.now[0], len(test.directions), test.now[0]["floor"] + TINY
-    now["parity"], refuted = 1.0, False
+    now["parity"], refuted = 1.0, False  # the least ratio in the parity space, which holds no disturbance
     for j in range(len(test.ratios)):
         ratio = 1.0
         for i in range(heard):
             least = floor + WHITENED * test.energies[0, i]
             ratio = min(max(ratio * ((test.misfits[j * count + i] + least) / (test.misfits[i] + least)), 1e-15), 1e15)
-            now["parity"] = min(now["parity"], ratio) if i + 1 == test.undisturbed else now["undisturbed_ratio"]
+            now["parity"] = min(now["parity"], ratio) if i + 1 == test.undisturbed else now["parity"]
         test.ratios[j] = ratio
         refuted |= j < len(test.possible) and ratio < BETTER
     for j in range(len(test.possible)):

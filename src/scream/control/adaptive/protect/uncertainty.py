@@ -87,7 +87,7 @@ def _last(holds: Callable[[float], bool], inside: float, outside: float) -> floa
 def entry_candidates(model: Model, own: Candidate) -> list[Candidate]:
     """The model again, for each channel that the whole disturbance may come through, if the readings cannot tell which.
 
-    That matters only if the cost weighs what is not read. With f the gap between that candidate's filter and the model's,
+    That matters only if the cost weighs what is not read. With f the gap between that plant's filter and the model's,
     and e the innovation, `estimate @ [f; e]` gives the next f, and then the gap between the states that are costed.
     """
     plant, C, channels = model.plant, model.plant.C, model.plant.E.shape[1]
