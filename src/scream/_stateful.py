@@ -50,10 +50,18 @@ class Stateful(Described, ABC):
 
     _state: Any
     _kernel: Callable[..., int]
+    _kernels: Any  # the others, where they are gathered in one object
 
     @abstractmethod
     def _bind(self) -> None:
         """Sets `_kernel`, compiling it if need be."""
+
+    def _is_compiled(self) -> bool:
+        """Whether `_kernel` runs no Python of the user's."""
+        return True
+
+    def _tell(self) -> None:
+        """Issues the warnings for which `_kernel` returned news."""
 
     def _revisions(self) -> dict[str, int]:
         return {"algorithm": self._REVISION}
@@ -123,6 +131,18 @@ def state_of(thing: Stateful) -> Any:
 
 def kernel_of(thing: Stateful) -> Callable[..., int]:
     return thing._kernel
+
+
+def kernels_of(thing: Stateful) -> Any:
+    return thing._kernels
+
+
+def runs_compiled(thing: Stateful) -> bool:
+    return thing._is_compiled()
+
+
+def tell_news(thing: Stateful) -> None:
+    thing._tell()
 
 
 def revisions_of(thing: Stateful) -> dict[str, int]:

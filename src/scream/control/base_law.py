@@ -51,7 +51,7 @@ def ask(base: BaseLaw, loop: Loop) -> None:
             base.asked[0, k] = law(loop, k) + guessed - loop.actuator.rest[k]
         return
     for k in range(len(loop.action)):
-        base.excess[k] = loop.action[k] + (0.0 if loop.driver[0]["ignored"] else loop.shortfall[k])
+        base.excess[k] = loop.action[k] + (0.0 if loop.override[0]["active"] else loop.shortfall[k])
     _advance(base, loop, 0, base.excess)
     assign(base.signals[0, len(base.following) :][: len(sensing.readings)], sensing.readings)
     _respond(base, loop, 0)

@@ -11,10 +11,10 @@ from scream._compile import call, kernel
 from scream._linalg import assign, dot, in_range
 from scream._sparse import Sparse, add_multiplied, multiply, row_dot, sparse
 from scream._state import Constant, Indices, Scalars, Scratch, scalars
-from scream.control import outlook
-from scream.control.driver import driver, watch
-from scream.control.outlook import REFERENCE, Outlook
-from scream.control.probes import Probes, add_moves, price
+from scream.control import preview
+from scream.control.override import override, watch
+from scream.control.preview import REFERENCE, PreviewBuffer
+from scream.control.queries import Queries, add_moves, price
 from scream.control.sensing import Sensing, nearest_turn, sense
 from scream.control.shaping import Shaping, arrive, command, shaping
 from scream.models.actuators import Actuators, mechanics
@@ -23,19 +23,19 @@ from scream.models.model import Model
 
 FINE, REFUSED, NEWS = range(3)
 REVISION = 3  # of this state; `migrations.py` upgrades the earlier ones
-HANDOVER_STEPS = 20
+HANDOVER_STEPS = 20  # of a bumpless transfer: no move is over a twentieth of the bump, and it is soon gone
 LOADED, AFTER_A_PAUSE = 1, 2  # values of `resumed`: the plant may have moved on, or has
 STALE = 4.0  # times the largest recent surprise: a checkpoint that is so far from what it meets is an old one
 PATH_STEPS = 5  # for which a reference must move at the speeds that it holds, before it is called a path
 
 
 class Given(NamedTuple):
-    """What the caller has for the next step, besides the readings and what it offers the outlook. A step clears it."""
+    """What the caller has for the next step, besides the readings and the preview. A step clears it."""
 
     applied: Scratch  # the last action
     forecast: Scratch
     absent: Indices  # 1 for each reading that did not come
-    has: Scalars  # whether `applied` and `forecast` were set, and whether the probes were `priced` with another cost
+    has: Scalars  # whether `applied` and `forecast` were set, and whether the queries were `priced` with another cost
 
 
 class Loop(NamedTuple):
@@ -46,11 +46,11 @@ class Loop(NamedTuple):
     coasting: Sparse  # from [r; last r] to the motion that no input causes: as it was, then as r's speeds foretold
     actuator: Actuator
     sensing: Sensing
-    outlook: Outlook
-    probes: Probes
+    preview: PreviewBuffer
+    queries: Queries
     shaping: Shaping
     given: Given
-    driver: Scalars
+    override: Scalars
     targets: Array  # this step's reference, then the last step's, less the operating point
     reference: Array  # this step's, for the state
     feedforward: Array
@@ -63,13 +63,13 @@ class Loop(NamedTuple):
     no_weights: Constant
     now: Scalars
     queue: int  # where the actions on their way start, in z
-    reprices: int  # whether the policy wants its probes priced under the nominal cost too
+    reprices: int  # whether the policy wants its queries priced under the nominal cost too
 
 
 def loop(
     model: Model,
     limits: Actuator,
-    parts: tuple[Sensing, Outlook, Probes],
+    parts: tuple[Sensing, PreviewBuffer, Queries],
     forecasts: int,
     *,
     reprices: bool,
@@ -88,7 +88,7 @@ def loop(
         *parts,
         shaping(mechanics(model.plant, limits, actuators), limits),
         Given(np.zeros(m), np.zeros(forecasts), np.zeros(p, np.int64), scalars(applied=0, forecast=0, priced=0)),
-        driver(),
+        override(),
         targets=np.zeros(2 * p),
         reference=np.zeros(n),
         feedforward=np.zeros(m),
@@ -128,7 +128,7 @@ def _coasting(model: Model) -> Array:
 def step(loop: Loop, respond: Any, measured: Array) -> int:
     """One step. `measured` is empty if the sample was lost.
 
-    `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the probes, and
+    `respond` is the policy's kernel: it learns from the last round, sets `loop.offset` and the queries, and
     returns FINE or NEWS.
     """
     catch_up(loop, respond)
@@ -185,7 +185,7 @@ def _swap_actions(loop: Loop) -> None:
 def begin(loop: Loop, measured: Array) -> int:
     """Takes what was given, and senses. A refusal changes nothing, but for dropping what was given."""
     given, has, now, status = loop.given, loop.given.has[0], loop.now[0], REFUSED
-    fine = in_range(measured) and outlook.acceptable(loop.outlook)
+    fine = in_range(measured) and preview.acceptable(loop.preview)
     if fine and (not has["applied"] or in_range(given.applied)) and (not has["forecast"] or in_range(given.forecast)):
         applied = given.applied[: len(given.applied) if has["applied"] else 0]
         loop.sensing.now[0]["strained"] = 0
@@ -198,22 +198,22 @@ def begin(loop: Loop, measured: Array) -> int:
             now["resumed"] = 0
         if has["forecast"]:
             assign(loop.forecast, given.forecast)
-        outlook.move_on(loop.outlook)
+        preview.move_on(loop.preview)
         sense(loop.sensing, now["steps"], measured, given.absent)
         status = _aim(loop)
-        if now["steps"] == 0 and len(loop.probes.moves) > 0:  # the first move is from where the actuator stands
+        if now["steps"] == 0 and len(loop.queries.moves) > 0:  # the first move is from where the actuator stands
             _start_moves(loop)
         now["priced"] = has["priced"]
         if loop.reprices:
             if not has["priced"]:
-                price(loop.probes, loop.no_weights)
-            add_moves(loop.probes)
+                price(loop.queries, loop.no_weights)
+            add_moves(loop.queries)
         status = NEWS if loop.sensing.now[0]["news"] else status
     has["applied"] = has["forecast"] = has["priced"] = 0
     for i in range(len(given.absent)):
         given.absent[i] = 0
-    for part in range(outlook.PARTS):
-        loop.outlook.columns[part] = 0
+    for part in range(preview.PARTS):
+        loop.preview.columns[part] = 0
     return status
 
 
@@ -222,7 +222,7 @@ def _take_action(loop: Loop, applied: Array) -> None:
     """`applied` is empty if the last command was."""
     point, rest, begun = loop.sensing.point[len(loop.B) :], loop.actuator.rest, loop.now[0]["steps"] > 0
     if begun:
-        watch(loop.driver, loop.actuator, point, loop.action, applied)
+        watch(loop.override, loop.actuator, point, loop.action, applied)
     for k in range(len(point)):
         action = applied[k] if len(applied) > 0 else loop.action[k]
         if len(loop.shaping.stems) > 0:
@@ -280,7 +280,7 @@ def _start_moves(loop: Loop) -> None:
 @kernel
 def _aim(loop: Loop) -> int:
     """Takes the reference. It is news, once, if it is a path for a policy that takes it for a set point."""
-    now, view, p, moved = loop.now[0], loop.outlook, len(loop.targets) // 2, False
+    now, view, p, moved = loop.now[0], loop.preview, len(loop.targets) // 2, False
     if view.known[REFERENCE] == 0 and now["aimed"]:
         return FINE
     for i in range(p):

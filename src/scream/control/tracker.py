@@ -10,7 +10,7 @@ from scream._compile import kernel
 from scream._linalg import clear, flushed
 from scream._sparse import Sparse, add_multiplied, multiply, row_dot, sparse
 from scream._state import Constant, Scratch
-from scream.control.outlook import DISTURBANCE, REFERENCE, Lookup, Outlook, anticipate, lookup, no_lookup
+from scream.control.preview import DISTURBANCE, REFERENCE, Lookup, PreviewBuffer, anticipate, lookup, no_lookup
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
@@ -46,7 +46,7 @@ def tracker(model: Model, lookahead: int, K: Array) -> Tracker:
 
 
 @kernel
-def add_part(track: Tracker, view: Outlook, part: int, step: int, offset: Array) -> None:
+def add_part(track: Tracker, view: PreviewBuffer, part: int, step: int, offset: Array) -> None:
     """Adds what one part of the preview calls for, `step` steps from now."""
     if len(track.steady) == 0 or (view.changing[part] if part == REFERENCE else view.known[part]) == 0:
         return
@@ -57,7 +57,7 @@ def add_part(track: Tracker, view: Outlook, part: int, step: int, offset: Array)
 
 
 @kernel
-def meet_disturbance(track: Tracker, view: Outlook, offset: Array) -> None:
+def meet_disturbance(track: Tracker, view: PreviewBuffer, offset: Array) -> None:
     """Sets the offset for the previewed disturbance. Call it once a step."""
     clear(offset)
     if view.known[DISTURBANCE] == 0 or len(track.d) == 0:
@@ -69,7 +69,7 @@ def meet_disturbance(track: Tracker, view: Outlook, offset: Array) -> None:
 
 
 @kernel
-def carry_error(track: Tracker, view: Outlook, step: int, error: Array) -> None:
+def carry_error(track: Tracker, view: PreviewBuffer, step: int, error: Array) -> None:
     """Moves an error of the filter's prediction past the previewed disturbance of `step`."""
     for c in range(len(track.d)):
         track.d[c] = view.ahead[c, min(step, view.ahead.shape[1] - 1)]

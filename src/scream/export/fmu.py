@@ -148,7 +148,7 @@ def _variables(controller: Controller, *, health: bool) -> dict[str, list[_Varia
         "Resume": switch("resume", "the plant has moved on since the last sample, and the actuator is at applied"),
         "Forecast": vector("forecast", ["a measured disturbance or a forecast"] * len(loop.forecast), loop.forecast),
     }
-    for part, width in zip(PARTS, np.diff(loop.outlook.firsts).tolist(), strict=True):
+    for part, width in zip(PARTS, np.diff(loop.preview.firsts).tolist(), strict=True):
         if width and controller.lookahead:
             about = "how many rows of this preview are given; with 0, the last preview moves on"
             groups[f"{_group(part)}Rows"] = [_Variable(f"preview_rows.{part}", about, "Integer", 0)]

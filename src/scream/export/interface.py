@@ -9,13 +9,13 @@ from scream._checks import LARGEST, Array
 from scream._compile import binding_of, call, kernel
 from scream._compiler.kinds import INT
 from scream._linalg import assign, in_range
-from scream._stateful import kernel_of, state_of
+from scream._stateful import kernel_of, kernels_of, state_of
 from scream.control import loop as control
 from scream.control.adaptive import health
 from scream.control.adaptive.stages import Stages
-from scream.control.controller import Controller, frame_of, halves_of
+from scream.control.controller import Controller, frame_of
 from scream.control.loop import Loop
-from scream.control.outlook import REFERENCE, X_MAX, X_MIN, Y_MIN, Outlook
+from scream.control.preview import REFERENCE, X_MAX, X_MIN, Y_MIN, PreviewBuffer
 from scream.export.c99.program import Entry, Reals
 from scream.models.limits import Actuator
 from scream.models.preview import PARTS
@@ -38,7 +38,7 @@ def entries(controller: Controller) -> list[Entry]:
     """The public functions that this controller has a use for."""
     loop, policy = frame_of(controller), state_of(controller).policy
     readings, inputs = Reals(controller.plant.y_op.shape), Reals(loop.action.shape)
-    urgent, later = halves_of(controller)
+    urgent, later = kernels_of(controller).halves
     found = [
         Entry(
             "step",
@@ -60,7 +60,7 @@ def entries(controller: Controller) -> list[Entry]:
             (binding_of(later),),
             "The later half: it learns, and gets the next action ready. No call on this instance may interrupt it.",
         ),
-        Entry("set_reference", set_reference, (loop.outlook, readings), "The set point for x, from the next step on."),
+        Entry("set_reference", set_reference, (loop.preview, readings), "The set point for x, from the next step on."),
         Entry(
             "set_applied",
             set_applied,
@@ -93,18 +93,18 @@ def entries(controller: Controller) -> list[Entry]:
     if len(loop.forecast):
         about = "Measured disturbances or forecasts, which hold until others are given."
         found.append(Entry("set_forecast", set_forecast, (loop, Reals(loop.forecast.shape)), about))
-    for part, width in enumerate(np.diff(loop.outlook.firsts).tolist() if controller.lookahead else []):
+    for part, width in enumerate(np.diff(loop.preview.firsts).tolist() if controller.lookahead else []):
         about = (
             f"What is known of {_PREVIEWS[PARTS[part]]}: 1 to {controller.lookahead} rows of {width}. Row 0 is for the "
             "next step, and the last row holds for ever. Steps without a new preview move along this one."
         )
         if width:
-            found.append(Entry(f"preview_{PARTS[part]}", preview, (loop.outlook, part, Reals((None, width))), about))
+            found.append(Entry(f"preview_{PARTS[part]}", preview, (loop.preview, part, Reals((None, width))), about))
     for part, letter in ((X_MIN, "x"), (Y_MIN, "y")):
-        if width := int(np.diff(loop.outlook.firsts)[part]):
+        if width := int(np.diff(loop.preview.firsts)[part]):
             about = f"The soft limits on {letter}, {width} of each, from the next step on. INFINITY is no limit."
             band = Reals((width,))
-            found.append(Entry(f"set_{letter}_limits", set_soft_limits, (loop.outlook, part, band, band), about))
+            found.append(Entry(f"set_{letter}_limits", set_soft_limits, (loop.preview, part, band, band), about))
     if isinstance(policy, Stages):
         about = "Writes the controller's account of itself to `out`, in the order of the HEALTH names above."
         found.append(Entry("health", health.assess, (loop, policy, Reals((len(health.FIGURES),))), about))
@@ -130,8 +130,8 @@ def prepare(later: Any) -> int:
 
 
 @kernel
-def preview(view: Outlook, part: int, rows: Array) -> int:
-    if not 1 <= len(rows) <= view.offered.shape[1]:
+def preview(view: PreviewBuffer, part: int, rows: Array) -> int:
+    if not 1 <= len(rows) <= view.incoming.shape[1]:
         return STATUS_REFUSED
     for t in range(len(rows)):
         for value in rows[t]:
@@ -139,13 +139,13 @@ def preview(view: Outlook, part: int, rows: Array) -> int:
                 return STATUS_REFUSED
     for t in range(len(rows)):
         for i in range(rows.shape[1]):
-            view.offered[view.firsts[part] + i, t] = rows[t, i]
+            view.incoming[view.firsts[part] + i, t] = rows[t, i]
     view.columns[part] = len(rows)
     return STATUS_DONE
 
 
 @kernel
-def set_reference(view: Outlook, reference: Array) -> int:
+def set_reference(view: PreviewBuffer, reference: Array) -> int:
     return preview(view, REFERENCE, reference.reshape(1, len(reference)))
 
 
@@ -171,7 +171,7 @@ def set_limits(limits: Actuator, u_min: Array, u_max: Array, du_max: Array) -> i
 
 
 @kernel
-def set_soft_limits(view: Outlook, part: int, lowest: Array, highest: Array) -> int:
+def set_soft_limits(view: PreviewBuffer, part: int, lowest: Array, highest: Array) -> int:
     if not _ordered(lowest, highest):
         return STATUS_REFUSED
     preview(view, part, lowest.reshape(1, len(lowest)))

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
-from scream._stateful import kernel_of
-from scream.control import loop, offers
-from scream.control.controller import Controller, frame_of, is_compiled, tell_news
-from scream.control.outlook import PARTS, REFERENCE
+from scream._stateful import kernel_of, tell_news
+from scream.control import arguments, loop
+from scream.control.controller import Controller, frame_of, is_compiled
+from scream.control.preview import PARTS, REFERENCE
 from scream.models.actuators import Actuators
 from scream.models.costs import Cost, QuadraticCost, move_weights, nominal_cost
 from scream.models.limits import HARD, SOFT
@@ -233,7 +233,7 @@ def _taken_up(books: Account, controller: Controller) -> Account:
 
 def _check_briefing(stage: ClosedLoop, controller: Controller) -> None:
     if stage.forecast.size:
-        offers.checked_forecast(frame_of(controller), stage.forecast[0])
+        arguments.checked_forecast(frame_of(controller), stage.forecast[0])
     m = len(controller.plant.u_op)
     if any(not np.array_equal(move_weights(each, m), move_weights(controller.cost, m)) for each in stage.account.costs):
         raise ValueError("cost must charge for moves as the controller's cost does; make the controller with that cost")
@@ -248,7 +248,7 @@ def _actions_on_their_way(controller: Controller, delay: int) -> Array:
 
 def _compiled(stage: ClosedLoop, controller: Controller) -> Stepper:
     books, frame, lookahead = stage.account, frame_of(controller), controller.lookahead
-    shown = offers.previewed(stage.signals, frame, lookahead) if lookahead else {}
+    shown = arguments.previewed(stage.signals, frame, lookahead) if lookahead else {}
     columns = np.array([lookahead * (part in shown) for part in range(PARTS)], np.int64)
     if books.reference.size and REFERENCE not in shown:
         shown[REFERENCE], columns[REFERENCE] = books.reference, 1

@@ -11,8 +11,8 @@ from scream._linalg import add_product, assign, dot, flushed, in_range
 from scream._sparse import Sparse, multiply
 from scream._state import Indices, Scalars
 from scream.control.loop import FINE, REFUSED, Loop
-from scream.control.outlook import DISTURBANCE, PARTS
-from scream.control.probes import price
+from scream.control.preview import DISTURBANCE, PARTS
+from scream.control.queries import price
 from scream.control.sensing import nearest_turn
 from scream.models.actuators import Mechanics, move, reached
 from scream.models.limits import Actuator
@@ -56,7 +56,7 @@ class Briefing(NamedTuple):
 
     missing: NDArray[np.bool_]  # (step, reading)
     forecast: Array
-    signals: Array  # (row of the outlook, step)
+    signals: Array  # (row of the preview, step)
     firsts: Indices  # where each part starts in `signals`
     columns: Indices  # how many steps of each part are shown
     issued: Array  # (step, channel, step ahead): forecasts of the disturbance that change as their time nears
@@ -118,22 +118,22 @@ def run(world: World, briefing: Briefing, loop: Loop, step: Any, start: int, sto
 
 @kernel
 def _brief(briefing: Briefing, loop: Loop, t: int) -> None:
-    given, view, last = loop.given, loop.outlook, briefing.signals.shape[1] - 1
+    given, view, last = loop.given, loop.preview, briefing.signals.shape[1] - 1
     for i in range(briefing.missing.shape[1]):
         given.absent[i] = briefing.missing[t, i]
     if briefing.forecast.shape[1] > 0:
         assign(given.forecast, briefing.forecast[t])
         given.has[0]["forecast"] = 1
     if briefing.weights_at[t] >= 0:
-        price(loop.probes, briefing.weights[briefing.weights_at[t]])
+        price(loop.queries, briefing.weights[briefing.weights_at[t]])
         given.has[0]["priced"] = 1
     for part in range(PARTS):
         view.columns[part] = briefing.columns[part]
         for i in range(briefing.firsts[part + 1] - briefing.firsts[part]):
             for ahead in range(briefing.columns[part]):
-                view.offered[view.firsts[part] + i, ahead] = briefing.signals[
+                view.incoming[view.firsts[part] + i, ahead] = briefing.signals[
                     briefing.firsts[part] + i, min(t + ahead, last)
                 ]
     for c in range(briefing.issued.shape[1]):
         view.columns[DISTURBANCE] = briefing.issued.shape[2]
-        assign(view.offered[c, : briefing.issued.shape[2]], briefing.issued[t, c])
+        assign(view.incoming[c, : briefing.issued.shape[2]], briefing.issued[t, c])

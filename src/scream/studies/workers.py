@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
+from multiprocessing.context import SpawnContext, SpawnProcess
 from typing import Any, Self, TypeVar
 
 from scream import _checks
@@ -57,16 +58,28 @@ class Workers:
                     yield key, LostError(f"its worker was lost {_TRIES} times")
 
 
+class _Spawner(SpawnContext):
+    """Remembers the processes that it makes, since before Python 3.14 a pool has no way to stop its workers."""
+
+    def __init__(self) -> None:
+        self.made: list[SpawnProcess] = []
+
+    def Process(self, *args: Any, **named: Any) -> SpawnProcess:  # type: ignore[override]
+        self.made.append(SpawnProcess(*args, **named))
+        return self.made[-1]
+
+
 class _Processes:
     losses: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)  # how a worker's death shows
 
     def __init__(self, workers: int | None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.workers = cores if workers is None else _checks.count("workers", workers, most=1024)
+        self.spawner = _Spawner()
         self.pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"), _start_worker)
+        return ProcessPoolExecutor(self.workers, self.spawner, _start_worker)
 
     def capacity(self) -> int:
         return self.workers
@@ -79,9 +92,9 @@ class _Processes:
             return self.submit(task)
 
     def close(self) -> None:
-        # Python 3.11 has no public way to stop them.
-        for process in (self.pool._processes or {}).values():  # noqa: SLF001
-            process.terminate()
+        for process in self.spawner.made:
+            if process.is_alive():
+                process.terminate()
         self.pool.shutdown(cancel_futures=True)
 
 

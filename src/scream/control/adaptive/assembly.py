@@ -32,8 +32,8 @@ from scream.control.adaptive.review.record import record
 from scream.control.adaptive.stages import Stages, counters
 from scream.control.base_law import base_law
 from scream.control.loop import Loop, loop
-from scream.control.outlook import outlook
-from scream.control.probes import probes
+from scream.control.preview import preview_buffer
+from scream.control.queries import queries
 from scream.control.sensing import sensing
 from scream.control.shaping import shaping
 from scream.control.tracker import tracker
@@ -125,12 +125,12 @@ class Blueprint:
     def _built(self, model: Model, law: Realised | None, candidates: list[Candidate], *, holds: bool) -> Built:
         candidates = [*candidates, *entry_candidates(model, candidates[0])]
         vigilant = not self.certified_memory or self.budget is not None  # the regret theorem needs it to look away
-        parts = sensing(model, vigilant=vigilant, guesses=True), outlook(model.plant, self.lookahead, self.soft)
+        parts = sensing(model, vigilant=vigilant, guesses=True), preview_buffer(model.plant, self.lookahead, self.soft)
         limits = Actuator(*(each.copy() for each in self.limits))
         frame = loop(
             model,
             limits,
-            (*parts, probes(model, 2)),
+            (*parts, queries(model, 2)),
             self.forecasts,
             reprices=False,
             lags=False,

@@ -11,7 +11,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._compile import bind
 from scream._stateful import Snapshot, restore, same, state_of
-from scream.control import offers
+from scream.control import arguments
 from scream.control.adaptive import carrying, halves, linear
 from scream.control.adaptive.assembly import Blueprint, Built
 from scream.control.adaptive.efforts import EFFORTS, FULL
@@ -34,9 +34,11 @@ from scream.control.adaptive.review.learnt import Learnt
 from scream.control.adaptive.review.reviewer import Reviewer, catch_up, stepper
 from scream.control.adaptive.review.unknown import stand_in
 from scream.control.adaptive.stages import Stages, respond
-from scream.control.controller import Controller, ControllerState, jump
-from scream.control.outlook import DISTURBANCE
+from scream.control.controller import Controller
+from scream.control.preview import DISTURBANCE
 from scream.control.screening import REPEAT_AFTER
+from scream.control.stepping import ControllerState
+from scream.control.transfer import bump
 from scream.errors import warn
 from scream.models.actuators import Actuators, listed
 from scream.models.costs import Cost, QuadraticCost
@@ -254,7 +256,7 @@ class AutoScreamControl(Controller):
             self._belief = belief
         else:
             catch_up(built, *self._state)
-            built.line.bump[:] = jump(self._state, ControllerState(*built[:2]), (self._kernel, stepper(built)))
+            built.line.bump[:] = bump(self._state, ControllerState(*built[:2]), (self._kernel, stepper(built)))
             self._install(belief, built)
         self._kernel_reviewer.schedule(belief, self.steps)
         for fault in self._plant_faults()[: not known]:
@@ -266,7 +268,7 @@ class AutoScreamControl(Controller):
         frame = self._state.loop
         if self.forecaster is not None and frame.sensing.now["measured"][0]:
             rows = preview_rows(Preview(disturbance=self.forecaster(self.disturbance)), self.plant)["disturbance"]
-            offers.hold(frame.outlook, DISTURBANCE, rows)
+            arguments.hold(frame.preview, DISTURBANCE, rows)
 
     def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
         if self._belief.changes and "plant" not in changes:

@@ -14,7 +14,7 @@ from scream.control.adaptive.protect import budget
 from scream.control.adaptive.stages import Stages
 from scream.control.base_law import ask
 from scream.control.loop import Loop
-from scream.control.outlook import DISTURBANCE, PARTS, PRICE
+from scream.control.preview import DISTURBANCE, PARTS, PRICE
 from scream.models.limits import limited
 
 FIRST_WINDOWS = 4.0  # at the start each reading changes the pool much, so what it knew a step ago will not do
@@ -70,8 +70,8 @@ def react(loop: Loop, line: Stages) -> bool:
 
 @kernel
 def _is_ordinary(loop: Loop) -> bool:
-    now, sensed, view = loop.now[0], loop.sensing.now[0], loop.outlook
-    ordinary = sensed["measured"] != 0 and not (sensed["strained"] or sensed["faulty"] or loop.driver[0]["ignored"])
+    now, sensed, view = loop.now[0], loop.sensing.now[0], loop.preview
+    ordinary = sensed["measured"] != 0 and not (sensed["strained"] or sensed["faulty"] or loop.override[0]["active"])
     ordinary &= not (now["moving"] or now["handover_left"] or now["priced"])
     for part in range(PARTS if view.ahead.shape[1] > 1 else 0):
         ordinary &= view.changing[part] == 0

@@ -182,7 +182,7 @@ def restrain(plan: Restraint, loop: Loop, learning: bool, ideal: Array) -> None:
         _count(plan, loop, 0, k, plan.ideal[k], begun)
         lower, upper = plan.now[0]["lower"], plan.now[0]["upper"]
         # While another drives, the saving is reckoned on the loop as we would have run it, which is the shadow.
-        if loop.driver[0]["ignored"] and loop.now[0]["handover_left"] == 0:
+        if loop.override[0]["active"] and loop.now[0]["handover_left"] == 0:
             ideal[k] += 0.5 * ((plan.misses[lower, k] if lower else 0.0) + (plan.misses[upper, k] if upper else 0.0))
         else:
             both = _departure(plan, lower, k, real) + _departure(plan, upper, k, real)

@@ -29,7 +29,7 @@ from scream.control.adaptive.restraint import Restraint, choose, restrain
 from scream.control.adaptive.review.record import Record, is_due, keep
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
-from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
+from scream.control.preview import DISTURBANCE, PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, meet_disturbance
 from scream.models.limits import limited
 
@@ -117,7 +117,7 @@ def _is_short_of_time(line: Stages, loop: Loop) -> bool:
 @kernel
 def _predict(line: Stages, loop: Loop, learning: bool) -> None:
     """Sets the ideal action."""
-    pool, view, m, learnt = line.pool, loop.outlook, len(loop.action), line.offset
+    pool, view, m, learnt = line.pool, loop.preview, len(loop.action), line.offset
     for k in range(m):
         line.feedforward[k] = dot(line.per_reference[k], loop.targets)
     add_part(line.tracker, view, REFERENCE, 0, line.feedforward)
@@ -217,7 +217,7 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
         _plan(line, loop, share if planned else now["authority"], allowed)
     if planning:
         _note_plan(line)
-    if loop.driver[0]["ignored"]:
+    if loop.override[0]["active"]:
         _imagine(line, loop, planning and not line.lean and (now["authority"] == 1.0 or not guarding))
 
 
@@ -264,7 +264,7 @@ def _imagine(line: Stages, loop: Loop, planning: bool) -> None:
 @kernel
 def _foresee(line: Stages, loop: Loop, learning: bool) -> None:
     """Sets the disturbances that the plan expects."""
-    planner, pool, view = line.planner, line.pool, loop.outlook
+    planner, pool, view = line.planner, line.pool, loop.preview
     trace(pool, planner.paths)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         heard = loop.sensing.d[: len(pool.d) if learning else 0]
@@ -282,12 +282,12 @@ def _foresee(line: Stages, loop: Loop, learning: bool) -> None:
 def _plan(line: Stages, loop: Loop, share: float, applied: bool) -> None:
     """Plans from the action that is wanted, with a `share` of all that is foreseen."""
     planner = line.planner
-    idealise(planner, line.tracker, loop.outlook)
+    idealise(planner, line.tracker, loop.preview)
     if share < 1.0:
         add_scaled(planner.offsets.ravel(), share - 1.0, planner.offsets.ravel())
         add_scaled(planner.bias, share - 1.0, planner.bias)
         # Limits are kept against all of a preview, unless it has been seen to miss.
-        if line.forecasting or not loop.outlook.known[DISTURBANCE] or line.now[0]["foretold"] < 0.0:
+        if line.forecasting or not loop.preview.known[DISTURBANCE] or line.now[0]["foretold"] < 0.0:
             add_scaled(planner.paths.ravel(), share - 1.0, planner.paths.ravel())
     _anchor(line, loop, share)
     plan(planner, loop, line.offset[:0], loop.action)

@@ -39,7 +39,7 @@ def _respond(loop: Loop, policy: Perturbed) -> int:
         estimate = policy.estimates[(t - 1) % memory]
         clear(estimate)
         for i in range(memory):
-            add_scaled(estimate, len(estimate) / policy.exploration * loop.probes.values[0], policy.directions[i])
+            add_scaled(estimate, len(estimate) / policy.exploration * loop.queries.values[0], policy.directions[i])
         assign(policy.gradient, policy.estimates[t % memory])  # the oldest, so that M does not depend on the others
         if descents.learn(policy.pool, policy.gradient):
             status = NEWS
@@ -59,12 +59,12 @@ def _respond(loop: Loop, policy: Perturbed) -> int:
 
 @kernel
 def _ask_the_cost(loop: Loop) -> None:
-    point, n, m = loop.probes.points[0], len(loop.reference), len(loop.action)
+    point, n, m = loop.queries.points[0], len(loop.reference), len(loop.action)
     for i in range(n):
         point[i] = loop.sensing.point[i] - loop.reference[i]
     for k in range(m):
         point[n + k] = limited(loop.actuator, k, law(loop, k) + loop.offset[k], loop.action[k]) - loop.actuator.rest[k]
-    assign(point[n + m :], loop.sensing.point[len(loop.B) - len(loop.probes.moves) :])
+    assign(point[n + m :], loop.sensing.point[len(loop.B) - len(loop.queries.moves) :])
 
 
 class BanditGPC(GradientController):
@@ -120,4 +120,4 @@ class BanditGPC(GradientController):
             gradient=np.zeros(dim),
             exploration=self.exploration,
         )
-        self._start(model, policy, probed=1)
+        self._start(model, policy, queried=1)

@@ -15,7 +15,7 @@ from scream._stateful import restore
 from scream.control.base_law import BaseLaw, ask, base_law
 from scream.control.controller import Controller
 from scream.control.loop import FINE, Loop, law
-from scream.control.outlook import PRICE, REFERENCE
+from scream.control.preview import PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, meet_disturbance, tracker
 from scream.models.costs import Cost
 from scream.models.laws import Base
@@ -40,9 +40,9 @@ def _observe(loop: Loop, policy: LowPass) -> int:
 
 @kernel
 def _track(loop: Loop, policy: Tracker) -> int:
-    meet_disturbance(policy, loop.outlook, loop.offset)
-    add_part(policy, loop.outlook, REFERENCE, 0, loop.offset)
-    add_part(policy, loop.outlook, PRICE, 0, loop.offset)
+    meet_disturbance(policy, loop.preview, loop.offset)
+    add_part(policy, loop.preview, REFERENCE, 0, loop.offset)
+    add_part(policy, loop.preview, PRICE, 0, loop.offset)
     return FINE
 
 

@@ -41,7 +41,7 @@ def _respond(loop: Loop, policy: Experts) -> int:
     if t > 0:
         status = _descend(policy, loop)
         if status == FINE:
-            _reweigh(policy, loop.probes.values[1:], t)
+            _reweigh(policy, loop.queries.values[1:], t)
             _choose(policy)
         hear(learning, loop)
     for i in range(len(policy.weights)):
@@ -160,7 +160,7 @@ class MARC(GradientController):
         learning = reduction(model, pool, self.memory, truncated=self.truncated)
         weights, source, now = np.eye(1, count)[0], generator(self.seed), scalars(driver=0)
         experts = Experts(learning, source, weights, np.zeros(count), now, self.meta_rate, self.share, self.spacing)
-        self._start(model, experts, probed=1 + count)
+        self._start(model, experts, queried=1 + count)
 
     def _descent(self) -> Any:
         return self._state.policy.learning

@@ -16,7 +16,7 @@ from scream.control.adaptive.plan.planner import Planner, idealise, plan, planne
 from scream.control.controller import Controller
 from scream.control.loop import FINE, Loop
 from scream.control.migrations import take_what_fits
-from scream.control.outlook import DISTURBANCE, PRICE, REFERENCE
+from scream.control.preview import DISTURBANCE, PRICE, REFERENCE
 from scream.control.tracker import Tracker, add_part, carry_error, meet_disturbance, tracker
 from scream.models.costs import Cost
 from scream.models.plant import Plant, sensors
@@ -34,7 +34,7 @@ class Receding(NamedTuple):
 
 @kernel
 def _respond(loop: Loop, mpc: Receding) -> int:
-    sensing, view, plans = loop.sensing, loop.outlook, mpc.planner
+    sensing, view, plans = loop.sensing, loop.preview, mpc.planner
     previewed = view.known[DISTURBANCE] != 0 and len(mpc.error) > 0
     for i in range(len(mpc.estimate)):
         foreseen = row_dot(sensing.C, i, mpc.tracker.error) if previewed else 0.0

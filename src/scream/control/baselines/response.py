@@ -85,7 +85,7 @@ class DisturbanceResponseControl(GradientController):
         (size, m), readings = model.B.shape, len(plant.y_op)
         pool = self._pool(model, memory, radii, readings, np.array([self.step_size]))
         learning = reduction(model, pool, self.memory, truncated=False)
-        self._start(model, Response(learning, *map(np.zeros, (size, m, readings, size))), probed=1)
+        self._start(model, Response(learning, *map(np.zeros, (size, m, readings, size))), queried=1)
 
     def _descent(self) -> Any:
         return self._state.policy.learning

@@ -12,10 +12,11 @@ from scream._compile import bind, call, kernel
 from scream._linalg import assign
 from scream._stateful import Snapshot, resume, revisions_of, snapshot, state_of
 from scream.control import loop as loops
-from scream.control.controller import LOST, Controller, ControllerState
+from scream.control.controller import Controller
 from scream.control.loop import FINE, NEWS, Loop
 from scream.control.paper.gradient import warn_of_overflow
 from scream.control.paper.reduction import Reduction, follow, gradient_at, linearised, reduction
+from scream.control.stepping import NO_READING, ControllerState
 from scream.learning.domains import PolicySet
 from scream.learning.learner import Learner, check_learner, compiled_round, engine, queries
 from scream.models.costs import ConvexCost, Cost, QuadraticCost, gradients_at, values_at
@@ -89,7 +90,7 @@ class LearnerControl(Controller):
         _checks.affordable(f"a policy of memory {self.memory}", entries, "Lower memory")
         self._overflowed, self._last_cost = False, cost
         held = Held(_checks.vector("the learner's decision", self.learner.decision, self.learner.domain.dim))
-        self._start(model, reduction(model, held, self.memory, truncated=self.truncated), probed=1)
+        self._start(model, reduction(model, held, self.memory, truncated=self.truncated), queried=1)
 
     @property
     def policy(self) -> Array:
@@ -106,7 +107,7 @@ class LearnerControl(Controller):
         self._kernel_gradient = bind(gradient_at, policy, frame, 0)
         if inside and learn:
             respond = bind(_respond_with, frame, policy, Held(_whole(inside.members.decision)), learn)
-            self._kernel = bind(loops.step, frame, respond, LOST)
+            self._kernel = self._kernels.step = bind(loops.step, frame, respond, NO_READING)
 
     def _price(self, cost: Cost) -> bool:
         self._last_cost = cost
@@ -173,11 +174,11 @@ def _fitted(given: Any, memory: int | None, radii: ArrayLike | None, inputs: int
 
 
 class _UnaryLoss:
-    """The last round's loss, at any policy: a quadratic form in the probe, and the cost itself if that is none."""
+    """The last round's loss, at any policy: a quadratic form in the query point, plus any cost that is not one."""
 
     def __init__(self, cost: Cost, frame: Loop, policy: Reduction) -> None:
         self.origin, self.slopes = linearised(policy, frame)
-        self.n, self.both, moves = len(frame.reference), len(frame.reference) + len(frame.action), frame.probes.moves
+        self.n, self.both, moves = len(frame.reference), len(frame.reference) + len(frame.action), frame.queries.moves
         self.form, self.convex = np.zeros((len(self.origin),) * 2), cost if isinstance(cost, ConvexCost) else None
         if isinstance(cost, QuadraticCost):
             self.form[: self.both, : self.both] = cost.joint

@@ -90,13 +90,13 @@ def hear(policy: Reduction, loop: Loop) -> None:
 
 
 @kernel
-def gradient_at(policy: Reduction, loop: Loop, probe: int) -> None:
-    """The gradient of the last round's unary loss, from the cost's gradient at that probe's (y, v)."""
+def gradient_at(policy: Reduction, loop: Loop, query: int) -> None:
+    """The gradient of the last round's unary loss, from the cost's gradient at that query point's (y, v)."""
     n, m, size = len(loop.reference), len(loop.action), len(policy.gradient)
-    in_action, in_state = loop.probes.gradients[probe, n : n + m], policy.y
+    in_action, in_state = loop.queries.gradients[query, n : n + m], policy.y
     clear(in_state)
-    assign(in_state[:n], loop.probes.gradients[probe])
-    assign(in_state[len(in_state) - len(loop.probes.moves) :], loop.probes.gradients[probe, n + m :])
+    assign(in_state[:n], loop.queries.gradients[query])
+    assign(in_state[len(in_state) - len(loop.queries.moves) :], loop.queries.gradients[query, n + m :])
     add_rows(in_state, -1.0, in_action, loop.K)
     channels, at = len(policy.history), np.uint64(0)
     for _ in range(policy.memory):
@@ -137,7 +137,7 @@ def advance(policy: Reduction, loop: Loop, signal: Array) -> None:
 
 @kernel
 def act(policy: Reduction, loop: Loop) -> None:
-    """Sets the offset and the first probe, for the policy now held."""
+    """Sets the offset and the first query point, for the policy now held."""
     foresee(policy, loop, policy.pool.decision, 0)
     product(policy.y, policy.closed_loop, policy.untruncated)
     add_product(policy.y, 1.0, loop.B, loop.feedforward)
@@ -146,8 +146,8 @@ def act(policy: Reduction, loop: Loop) -> None:
 
 
 @kernel
-def foresee(policy: Reduction, loop: Loop, M: Array, probe: int) -> None:
-    """Sets the offset of M, and a probe to the (y, v) that Definition 2 gives it."""
+def foresee(policy: Reduction, loop: Loop, M: Array, query: int) -> None:
+    """Sets the offset of M, and a query point to the (y, v) that Definition 2 gives it."""
     now, y, history = policy.now[0], policy.y, policy.history
     n, m, at = len(loop.reference), len(loop.action), np.uint64(0)
     clear(loop.offset)
@@ -165,19 +165,19 @@ def foresee(policy: Reduction, loop: Loop, M: Array, probe: int) -> None:
         if policy.powers.shape[2]:
             for c in range(len(y)):
                 y[i] += dot(policy.powers[i, c], history[c, now["newest"] :])
-    point = loop.probes.points[probe]
+    point = loop.queries.points[query]
     for i in range(n):
         point[i] = y[i] - loop.reference[i]
     for k in range(m):
         point[n + k] = loop.feedforward[k] + loop.offset[k] - dot(loop.K[k], y)
-    assign(point[n + m :], y[len(y) - len(loop.probes.moves) :])
+    assign(point[n + m :], y[len(y) - len(loop.queries.moves) :])
 
 
 def linearised(policy: Reduction, loop: Loop) -> tuple[Array, Array]:
-    """The last round's probe for any M, as origin + slopes @ M."""
+    """The last round's query point for any M, as origin + slopes @ M."""
     n, m, start = len(loop.reference), len(loop.action), policy.now["newest_block"][0]
     states = policy.sensitivity[:, start : start + len(policy.gradient)]
     offsets = np.eye(m)[:, None, :, None] * policy.regressor.reshape(policy.memory, m, -1)
     actions = offsets.reshape(m, -1) - loop.K @ states
-    slopes = np.vstack([states[:n], actions, states[len(states) - len(loop.probes.moves) :]])
-    return loop.probes.points[0] - slopes @ policy.pool.decision, slopes
+    slopes = np.vstack([states[:n], actions, states[len(states) - len(loop.queries.moves) :]])
+    return loop.queries.points[0] - slopes @ policy.pool.decision, slopes

@@ -25,7 +25,7 @@ class _DisturbanceAction(GradientController):
     ) -> None:
         channels = model.size if truncated else len(model.channels[0])
         pool = self._pool(model, memory, radii, channels, step_sizes, **settings)
-        self._start(model, self._around(reduction(model, pool, self.memory, truncated=truncated)), probed=1)
+        self._start(model, self._around(reduction(model, pool, self.memory, truncated=truncated)), queried=1)
 
     def _around(self, learning: Reduction) -> Any:
         """The policy's whole state."""

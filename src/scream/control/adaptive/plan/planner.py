@@ -21,7 +21,7 @@ from scream.control.adaptive.plan.ascent import Ascent, ascend, ascent
 from scream.control.adaptive.plan.solver import Solver, solve, solver
 from scream.control.adaptive.plan.splitting import Splitting, split, splitting
 from scream.control.loop import Loop
-from scream.control.outlook import PRICE, REFERENCE, X_MAX, X_MIN, Lookup, Outlook, anticipate, lookup, no_lookup
+from scream.control.preview import PRICE, REFERENCE, X_MAX, X_MIN, Lookup, PreviewBuffer, anticipate, lookup, no_lookup
 from scream.control.tracker import Tracker, add_part
 from scream.models.anticipation import Anticipation
 from scream.models.limits import Actuator, Band
@@ -41,7 +41,7 @@ class Watched(NamedTuple):
     """The states and outputs that have soft limits."""
 
     readouts: Sparse  # from z
-    rows: ConstantIndices  # of each one's limits in the outlook, counted from the first limit
+    rows: ConstantIndices  # of each one's limits in the preview, counted from the first limit
     prices: Constant
 
 
@@ -172,7 +172,7 @@ def _effects(
 
 
 @kernel
-def idealise(planner: Planner, tracker: Tracker, view: Outlook) -> None:
+def idealise(planner: Planner, tracker: Tracker, view: PreviewBuffer) -> None:
     """Sets the offsets that the paths, and the references and prices in view, call for."""
     for step in range(len(planner.offsets)):
         offset = planner.offsets[step]
@@ -239,7 +239,7 @@ def _follow_stages(planner: Planner, loop: Loop) -> None:
         assign(point[:size], planner.following)
         _act(planner, planner.held)
         _limit_actions(planner, loop, stage, planner.stride)
-        _limit_states(planner, loop, stage, loop.outlook.ahead.shape[1])
+        _limit_states(planner, loop, stage, loop.preview.ahead.shape[1])
         multiply(planner.following, loop.sensing.dynamics, point)
         for i in range(size):
             point[i] = planner.following[i] + row_dot(planner.kick, i, planner.d) + planner.bias[i]
@@ -297,6 +297,6 @@ def violation(watched: Watched, loop: Loop, error: Array, effect: Array) -> floa
 @kernel
 def band(watched: Watched, loop: Loop, i: int, step: int) -> tuple[float, float]:
     """The limits of watched quantity i, `step` steps from now."""
-    view = loop.outlook
+    view = loop.preview
     row, column = watched.rows[i], min(step, view.ahead.shape[1] - 1)
     return view.ahead[view.firsts[X_MIN] + row, column], view.ahead[view.firsts[X_MAX] + row, column]

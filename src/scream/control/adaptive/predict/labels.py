@@ -19,7 +19,7 @@ _ALL_STATES = 64  # past this many, another cost than the nominal one is felt on
 class Labels(NamedTuple):
     from_innovation: Constant  # (input, reading, step ahead)
     from_gradient: Constant  # (input, entry, step ahead): for the part of the cost's gradient that is not nominal
-    entries: ConstantIndices  # of a probe
+    entries: ConstantIndices  # of a query point
     pending: Array  # (input, age): column j gathers the label of j + 1 steps ago
     ripe: Scratch  # the oldest one
     shifted: Scratch

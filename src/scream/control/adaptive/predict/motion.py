@@ -12,7 +12,7 @@ from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control.adaptive.predict.forecasts import Forecasts, forecasts, hear
 from scream.control.adaptive.predict.lattices import Design
 from scream.control.loop import Loop
-from scream.control.outlook import REFERENCE
+from scream.control.preview import REFERENCE
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
@@ -58,13 +58,13 @@ def motion(model: Model) -> Motion:
 @kernel
 def is_moving(loop: Loop) -> bool:
     """One change is a new set point; changes in a row are a path."""
-    return bool(loop.now[0]["moving"] > 1 and loop.outlook.changing[REFERENCE] == 0)
+    return bool(loop.now[0]["moving"] > 1 and loop.preview.changing[REFERENCE] == 0)
 
 
 @kernel
 def is_smooth(path: Motion, loop: Loop) -> bool:
     """Whether the reference has moved smoothly, or is previewed to. Call it once a step."""
-    now, p, view, pace, bend = path.now[0], len(path.paces), loop.outlook, 0.0, 0.0
+    now, p, view, pace, bend = path.now[0], len(path.paces), loop.preview, 0.0, 0.0
     for i in range(p):
         move, weight = loop.targets[i] - loop.targets[p + i], path.weights[i]
         pace, bend = pace + weight * move * move, bend + weight * (move - path.paces[i]) ** 2

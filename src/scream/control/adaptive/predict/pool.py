@@ -254,7 +254,7 @@ def _price(pool: Pool, loop: Loop, surplus: Array) -> None:
     size = level["peak"]
     if len(surplus) > 0:
         true_cost.compare(cost, loop)
-        size += abs(loop.probes.values[true_cost.PLAIN]) / cost.now[0]["curvature"]
+        size += abs(loop.queries.values[true_cost.PLAIN]) / cost.now[0]["curvature"]
         for j in range(len(surplus)):
             add_scaled(pool.losses, surplus[j], pool.shadows.effects[cost.costed[j]])
     now["unit"] = flushed(max(levels.PEAK_DECAY * level["fade"] * now["unit"], size))

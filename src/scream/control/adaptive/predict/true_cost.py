@@ -12,13 +12,13 @@ from scream._state import ConstantIndices, Scalars, Scratch, scalars
 from scream.control.loop import Loop
 from scream.models.model import Model
 
-PLAIN, MIXED = range(2)  # the probes
+PLAIN, MIXED = range(2)  # the queries
 CURVATURE_MEMORY = 0.98
 
 
 class TrueCost(NamedTuple):
     feedback: Sparse  # -K
-    costed: ConstantIndices  # where a probe's x and u stand in [z; u]
+    costed: ConstantIndices  # where a query point's x and u stand in [z; u]
     plain: Array  # [z; u] in LQR's own loop
     surplus: Scratch  # the gradient, in units of the nominal cost, less the nominal one
     following: Scratch
@@ -35,25 +35,27 @@ def true_cost(model: Model) -> TrueCost:
 
 @kernel
 def compare(cost: TrueCost, loop: Loop) -> None:
-    """Sets `surplus`. The true cost is first divided by how many times more curved it is between the probes."""
-    now, probes, gap, bend, nominal_bend = cost.now[0], loop.probes, cost.surplus, 0.0, 0.0
+    """Sets `surplus`. The true cost is first divided by how many times more curved it is between the queries."""
+    now, queries, gap, bend, nominal_bend = cost.now[0], loop.queries, cost.surplus, 0.0, 0.0
     for j in range(len(gap)):
-        gap[j] = probes.points[MIXED, j] - probes.points[PLAIN, j]
+        gap[j] = queries.points[MIXED, j] - queries.points[PLAIN, j]
     for j in range(len(gap)):
-        bend += gap[j] * (probes.gradients[MIXED, j] - probes.gradients[PLAIN, j])
-        nominal_bend += 2.0 * gap[j] * row_dot(probes.nominal, j, gap)
-    if bend > 0.0 and nominal_bend > 1e-12 * abs(probes.values[PLAIN]) / now["curvature"]:
+        bend += gap[j] * (queries.gradients[MIXED, j] - queries.gradients[PLAIN, j])
+        nominal_bend += 2.0 * gap[j] * row_dot(queries.nominal, j, gap)
+    if bend > 0.0 and nominal_bend > 1e-12 * abs(queries.values[PLAIN]) / now["curvature"]:
         now["bend"] = CURVATURE_MEMORY * now["bend"] + bend
         now["nominal_bend"] = CURVATURE_MEMORY * now["nominal_bend"] + nominal_bend
         now["curvature"] = min(max(now["bend"] / now["nominal_bend"], 1e-15), 1e15)
     for j in range(len(gap)):
-        gap[j] = probes.gradients[MIXED, j] / now["curvature"] - 2.0 * row_dot(probes.nominal, j, probes.points[MIXED])
+        gap[j] = queries.gradients[MIXED, j] / now["curvature"] - 2.0 * row_dot(
+            queries.nominal, j, queries.points[MIXED]
+        )
 
 
 @kernel
 def saving(cost: TrueCost, loop: Loop) -> float:
     """What the mixture saved in the last round, in units of the nominal cost."""
-    return float((loop.probes.values[PLAIN] - loop.probes.values[MIXED]) / cost.now[0]["curvature"])
+    return float((loop.queries.values[PLAIN] - loop.queries.values[MIXED]) / cost.now[0]["curvature"])
 
 
 @kernel
@@ -70,8 +72,8 @@ def follow(cost: TrueCost, loop: Loop, innovation: Array, feedforward: Array) ->
 
 @kernel
 def place(cost: TrueCost, loop: Loop, effects: Array) -> None:
-    """Sets the probes. The mixture's effects are the last column of `effects`."""
-    points, last = loop.probes.points, effects.shape[1] - 1
+    """Sets the queries. The mixture's effects are the last column of `effects`."""
+    points, last = loop.queries.points, effects.shape[1] - 1
     for j in range(len(cost.costed)):
         points[PLAIN, j] = cost.plain[cost.costed[j]] - (loop.reference[j] if j < len(loop.reference) else 0.0)
         points[MIXED, j] = points[PLAIN, j] + effects[cost.costed[j], last]

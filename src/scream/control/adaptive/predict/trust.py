@@ -9,7 +9,7 @@ from scream._compile import kernel
 from scream._linalg import assign, dot, flushed
 from scream._sparse import Sparse, row_dot, sparse
 from scream._state import Constant, Scalars, Scratch, scalars
-from scream.control.outlook import Outlook
+from scream.control.preview import PreviewBuffer
 from scream.control.tracker import Tracker, carry_error
 from scream.models.model import Model
 from scream.models.plant import sensors
@@ -94,7 +94,9 @@ def _search(sums: Scalars, pool: float, preview: float) -> None:
 
 
 @kernel
-def merge(trust: PathTrust, track: Tracker, view: Outlook, step: int, d: Array, share: float, paths: Array) -> None:
+def merge(
+    trust: PathTrust, track: Tracker, view: PreviewBuffer, step: int, d: Array, share: float, paths: Array
+) -> None:
     """Learns from `d` unless it is empty. Turns the pool's `paths`, of which `share` is used, toward the preview's."""
     leads = len(trust.own)
     for c in range(len(d)):

@@ -26,7 +26,7 @@ from scream.control.adaptive.plan.planner import Watched, violation
 from scream.control.adaptive.protect.uncertainty import Candidate
 from scream.control.base_law import BaseLaw, shadow
 from scream.control.loop import Loop
-from scream.control.outlook import PRICE
+from scream.control.preview import PRICE
 from scream.control.shaping import Shaping, drive, wear
 from scream.models.limits import limited
 from scream.models.model import Model
@@ -118,7 +118,7 @@ def settle(book: Budget, loop: Loop, possible: Indices) -> None:
         book.change[k] = loop.action[k] - book.reference_action[k]
         book.point[size + k] += book.change[k]
     now["paid"] = sparse_form(book.joint, book.point)
-    ignored, counters = loop.driver[0]["ignored"] > 0, loop.now[0]
+    ignored, counters = loop.override[0]["active"] > 0, loop.now[0]
     now["restarted"] = counters["handover_left"] == counters["handover"] > 0 or (now["ignored"] and not ignored)
     for j in range(len(book.slacks)):
         if not now["doubted"]:
@@ -148,7 +148,7 @@ def earn(book: Budget, loop: Loop, base: BaseLaw, watched: Watched) -> None:
 
     A reading that is in doubt earns nothing. The step has no offset, so leaving it out keeps slack below the margin.
     """
-    now, limits, size, view = book.now[0], loop.actuator, len(loop.B), loop.outlook
+    now, limits, size, view = book.now[0], loop.actuator, len(loop.B), loop.preview
     for i in range(size):
         book.point[i] = loop.sensing.point[i] - (loop.reference[i] if i < len(loop.reference) else 0.0)
     for k in range(len(book.change)):

@@ -96,7 +96,7 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
     _watch_growth(guard, page, loop)
     if guard.growth[0]["rises"] >= STEEPEST:
         readmit(test)
-    starting = loop.now[0]["steps"] < 4.0 * page.window or spliced or loop.driver[0]["ignored"] > 0
+    starting = loop.now[0]["steps"] < 4.0 * page.window or spliced or loop.override[0]["active"] > 0
     surged = paid > SURGE * now["usual"] and not starting
     if guard.felt[0] == 0.0 or paid < now["usual"]:  # a probe that is sized by its own cost could run away
         now["usual"] = flushed(now["usual"] + (paid - now["usual"]) * (1.0 if starting else CALMING) / page.window)
@@ -143,7 +143,7 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
 @kernel
 def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
     """A probe counts only if it reaches the plant. If the offsets leave it no budget, they give way."""
-    felt = guard.probe[0] != 0.0 and share > FAILED and not loop.driver[0]["ignored"]
+    felt = guard.probe[0] != 0.0 and share > FAILED and not loop.override[0]["active"]
     for k in range(len(guard.probe)):
         felt &= abs(loop.shortfall[k]) < abs(guard.probe[k])
         felt &= loop.actuator.lowest[k] < loop.action[k] < loop.actuator.highest[k]

@@ -51,11 +51,11 @@ def enter(page: Ledger, book: Budget, loop: Loop, sound: bool) -> None:
     for j in range(page.totals.shape[1] if sound else 0):
         base, ours = book.plain_costs[j], book.costs[j] + unreal
         if priced:
-            base = book.plain_costs[0] - book.now[0]["plain"] + loop.probes.values[PLAIN]
-            ours = book.costs[0] - book.now[0]["paid"] + loop.probes.values[MIXED]
+            base = book.plain_costs[0] - book.now[0]["plain"] + loop.queries.values[PLAIN]
+            ours = book.costs[0] - book.now[0]["paid"] + loop.queries.values[MIXED]
         page.pending[BASE, j] += base
         page.pending[OURS, j] += ours
-        page.pending[APPLIED, j] += ours if loop.driver[0]["ignored"] or priced else ours - unreal
+        page.pending[APPLIED, j] += ours if loop.override[0]["active"] or priced else ours - unreal
     if not loop.sensing.now[0]["doubting"] or not book.now[0]["doubted"]:
         totals = page.totals.ravel()
         add_scaled(totals, LASTING - 1.0, totals)
@@ -68,7 +68,7 @@ def _drift(page: Ledger, book: Budget, loop: Loop) -> float:
     """Moves the drift past the last action, and returns what it added to that step's cost."""
     now, size, drift, unreal = page.now[0], len(loop.B), page.drift, 0.0
     for k in range(len(page.intended)):
-        if not loop.driver[0]["ignored"]:
+        if not loop.override[0]["active"]:
             page.intended[k] = loop.action[k] + loop.shortfall[k] + drift[size + k]
         drift[size + k] = page.intended[k] - loop.action[k]
         now["drifting"] |= drift[size + k] != 0.0

@@ -12,7 +12,7 @@ from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.adaptive.review.record import PRESENCE, READINGS, REFERENCES, TOLD, Log
 from scream.control.adaptive.stages import Stages
 from scream.control.loop import Loop
-from scream.control.outlook import REFERENCE
+from scream.control.preview import REFERENCE
 
 PIECE = 100  # steps in one call: the loop's own thread cannot run meanwhile
 
@@ -31,7 +31,7 @@ def replay(loop: Loop, step: Any, log: Log, first: int, stop: int) -> None:
 
 @kernel
 def _run(loop: Loop, step: Any, log: Log, reading: Array, first: int, stop: int) -> None:
-    view, y_op = loop.outlook, loop.sensing.y_op
+    view, y_op = loop.preview, loop.sensing.y_op
     for t in range(first, stop):
         for k in range(len(loop.action)):
             loop.action[k] = loop.actuator.rest[k] + log.actions[t, k]
@@ -39,7 +39,7 @@ def _run(loop: Loop, step: Any, log: Log, reading: Array, first: int, stop: int)
                 loop.shaping.stems[0, k]["position"] = loop.action[k]
         for i in range(len(reading)):
             reading[i], loop.given.absent[i] = y_op[i] + log.sensed[t, READINGS, i], log.sensed[t, PRESENCE, i] == 0.0
-            view.offered[view.firsts[REFERENCE] + i, 0] = y_op[i] + log.sensed[t, REFERENCES, i]
+            view.incoming[view.firsts[REFERENCE] + i, 0] = y_op[i] + log.sensed[t, REFERENCES, i]
         view.columns[REFERENCE] = 1
         assign(loop.forecast, log.signals[t])
         call(step, reading)
@@ -49,7 +49,7 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     """What the record does not hold comes from the stages that really ran."""
     (was, before), (loop, line) = old, new
     for source, target in (
-        (was.outlook, loop.outlook),
+        (was.preview, loop.preview),
         (was.shaping, loop.shaping),
         (was.sensing.screen, loop.sensing.screen),
         (before.offset_trust, line.offset_trust),
@@ -59,7 +59,7 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
         for name, part in leaves(target, "persistent"):
             if kept[name].shape == part.shape:
                 part[...] = kept[name]
-    for name in ("action", "shortfall", "bump", "driver", "now"):
+    for name in ("action", "shortfall", "bump", "override", "now"):
         getattr(loop, name)[...] = getattr(was, name)
     loop.now["aimed"] = 0
     if line.base.signals.shape[1] == before.base.signals.shape[1]:

@@ -16,7 +16,7 @@ from scream.models.plant import Plant
 DISTURBANCE, REFERENCE, PRICE, X_MIN, Y_MIN, X_MAX, Y_MAX, PARTS = range(8)  # in the order of a Preview's parts
 
 
-class Outlook(NamedTuple):
+class PreviewBuffer(NamedTuple):
     """Each signal is a row, less its operating point, and column 0 is this step. Part i starts at row `firsts[i]`."""
 
     firsts: ConstantIndices
@@ -24,7 +24,7 @@ class Outlook(NamedTuple):
     ahead: Array
     changing: Indices  # for each part, the columns that may differ from the last
     known: Indices  # whether it has ever been given
-    offered: Scratch  # the caller's new columns, in the user's units
+    incoming: Scratch  # the caller's new columns, in the user's units
     columns: Indices  # how many of them each part has; 0 between steps
 
 
@@ -35,7 +35,7 @@ class Lookup(NamedTuple):
     tails: Constant
 
 
-def outlook(plant: Plant, lookahead: int, soft: tuple[Band, Band] | None) -> Outlook:
+def preview_buffer(plant: Plant, lookahead: int, soft: tuple[Band, Band] | None) -> PreviewBuffer:
     """A part that the controller cannot use has no rows."""
     previewed, nothing = lookahead > 0, np.zeros(0)
     starts = [np.zeros(plant.E.shape[1] * previewed), plant.y_op, np.zeros(len(plant.u_op) * previewed)]
@@ -49,7 +49,7 @@ def outlook(plant: Plant, lookahead: int, soft: tuple[Band, Band] | None) -> Out
     ahead = np.repeat((np.concatenate(starts) - origin)[:, None], max(lookahead, 1), axis=1)
     firsts = np.cumsum([0, *map(len, origins)], dtype=np.int64)
     changing, known, columns = (np.zeros(PARTS, np.int64) for _ in range(3))
-    return Outlook(firsts, origin, ahead, changing, known, np.zeros_like(ahead), columns)
+    return PreviewBuffer(firsts, origin, ahead, changing, known, np.zeros_like(ahead), columns)
 
 
 def lookup(anticipation: Anticipation, steps: int) -> Lookup:
@@ -62,20 +62,20 @@ def no_lookup() -> Lookup:
 
 
 @kernel
-def upcoming(view: Outlook, part: int, row: int, step: int) -> float:
-    """What a row will hold at `step` once the offer is taken."""
+def upcoming(view: PreviewBuffer, part: int, row: int, step: int) -> float:
+    """What a row will hold at `step` once the incoming columns are taken."""
     if view.columns[part] > 0:
-        return float(view.offered[row, min(step, view.columns[part] - 1)] - view.origins[row])
+        return float(view.incoming[row, min(step, view.columns[part] - 1)] - view.origins[row])
     return float(view.ahead[row, min(step + 1, view.ahead.shape[1] - 1)])
 
 
 @kernel
-def acceptable(view: Outlook) -> bool:
-    """Whether the offer is finite, and leaves no limits crossed."""
+def acceptable(view: PreviewBuffer) -> bool:
+    """Whether the incoming columns are finite, and leave no limits crossed."""
     for part in range(X_MIN):
         for row in range(view.firsts[part], view.firsts[part + 1]):
             for step in range(view.columns[part]):
-                if not abs(view.offered[row, step]) <= LARGEST:
+                if not abs(view.incoming[row, step]) <= LARGEST:
                     return False
     for part in range(X_MIN, X_MAX):
         if view.columns[part] + view.columns[part + 2] > 0:
@@ -89,8 +89,8 @@ def acceptable(view: Outlook) -> bool:
 
 
 @kernel
-def move_on(view: Outlook) -> None:
-    """Takes the offer; a part that it leaves out moves on by a step."""
+def move_on(view: PreviewBuffer) -> None:
+    """Takes the incoming columns; a part that has none moves on by a step."""
     for part in range(PARTS):
         if view.columns[part] + view.changing[part] > 0:
             for row in range(view.firsts[part], view.firsts[part + 1]):

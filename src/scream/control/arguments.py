@@ -1,5 +1,6 @@
-"""Checks what a step is given in Python, and hands it to the loop."""
+"""Checks the arguments of a step in Python, and hands them to the loop."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 from scream import _checks
 from scream._checks import Array
 from scream.control.loop import Loop
-from scream.control.outlook import REFERENCE, X_MAX, X_MIN, Outlook
+from scream.control.preview import REFERENCE, X_MAX, X_MIN, PreviewBuffer
+from scream.models.costs import Cost, QuadraticCost, check_cost, gradients_at, move_weights, values_at
 from scream.models.limits import check_order
 from scream.models.plant import Plant
 from scream.models.preview import PARTS, Preview, preview_rows
 
 
-class Offer(NamedTuple):
+class Arguments(NamedTuple):
     measured: Array
     absent: NDArray[np.bool_] | None
     applied: Array | None
     forecast: Array | None
-    ahead: dict[int, Array]  # rows, by part of the outlook
+    ahead: dict[int, Array]  # rows, by part of the preview
 
 
 def checked(
@@ -31,27 +33,29 @@ def checked(
     reference: ArrayLike | None,
     forecast: ArrayLike | None,
     preview: Preview | None,
-) -> Offer:
+) -> Arguments:
     ahead = {} if preview is None else previewed(preview_rows(preview, plant), loop, lookahead)
     for part, rows in ahead.items():
         if len(rows) > lookahead:
             raise ValueError(
                 f"the preview's {PARTS[part]} has {len(rows)} rows, but lookahead = {lookahead}; raise it or give fewer"
             )
-    _check_room(loop.outlook, ahead)
+    _check_room(loop.preview, ahead)
     if reference is not None:
         if REFERENCE in ahead:
             raise ValueError("reference is given twice; row 0 of the preview's reference is this step's")
         ahead[REFERENCE] = _finite("reference", reference, plant.outputs)[None]
     applied = None if last_action is None else _finite("last_action", last_action, plant.inputs)
-    return Offer(*_reading(plant, x), applied, None if forecast is None else checked_forecast(loop, forecast), ahead)
+    return Arguments(
+        *_reading(plant, x), applied, None if forecast is None else checked_forecast(loop, forecast), ahead
+    )
 
 
 def previewed(parts: dict[str, Array], loop: Loop, lookahead: int) -> dict[int, Array]:
     """The parts of a preview that the controller can use, by their number."""
     if not lookahead:
         raise ValueError("this controller takes no preview; make an AutoScreamControl or LQR with lookahead=<rows>")
-    widths, ahead = np.diff(loop.outlook.firsts), {}
+    widths, ahead = np.diff(loop.preview.firsts), {}
     for name, rows in parts.items():
         if widths[PARTS.index(name)]:
             ahead[PARTS.index(name)] = rows
@@ -67,6 +71,19 @@ def checked_forecast(loop: Loop, forecast: ArrayLike) -> Array:
     return _checks.vector("forecast", forecast, len(loop.forecast))
 
 
+def price(loop: Loop, plant: Plant, own: Cost, cost: Cost, quadratic: Callable[[Array], None]) -> None:
+    """Evaluates a `last_cost` at the policy's query points. `quadratic` is the kernel that does so from weights."""
+    (n, m), queries = plant.B.shape, loop.queries
+    check_cost("last_cost", cost, n, m)
+    if not np.array_equal(move_weights(cost, m), move_weights(own, m)):
+        raise ValueError("last_cost must charge for moves as the controller's cost does; use update(cost=...)")
+    if isinstance(cost, QuadraticCost):
+        quadratic(cost.joint.copy())
+    elif len(queries.points) and loop.now["steps"][0]:
+        points = queries.points[:, : n + m]
+        queries.values[...], queries.gradients[:, : n + m] = values_at(cost, points, n), gradients_at(cost, points, n)
+
+
 def check_reading(measured: Array) -> None:
     try:
         _checks.array("x", measured)
@@ -74,52 +91,28 @@ def check_reading(measured: Array) -> None:
         raise ValueError(f"{error}, or pass None for a missing sample") from None
 
 
-def hand_in(loop: Loop, offer: Offer, *, priced: bool) -> Array:
+def hand_in(loop: Loop, step: Arguments, *, priced: bool) -> Array:
     """Returns the readings for the kernel."""
-    given, view = loop.given, loop.outlook
-    given.has[0] = offer.applied is not None, offer.forecast is not None, priced
-    for slot, value in ((given.applied, offer.applied), (given.forecast, offer.forecast), (given.absent, offer.absent)):
+    given, view = loop.given, loop.preview
+    given.has[0] = step.applied is not None, step.forecast is not None, priced
+    for slot, value in ((given.applied, step.applied), (given.forecast, step.forecast), (given.absent, step.absent)):
         if value is not None:
             slot[:] = value
-    for part, rows in offer.ahead.items():
-        view.offered[view.firsts[part] : view.firsts[part + 1], : len(rows)] = rows.T
+    for part, rows in step.ahead.items():
+        view.incoming[view.firsts[part] : view.firsts[part + 1], : len(rows)] = rows.T
         view.columns[part] = len(rows)
-    return offer.measured
+    return step.measured
 
 
-def hold(view: Outlook, part: int, rows: Array) -> None:
-    """Puts `rows` into the outlook in the middle of a step. Those that do not fit are dropped."""
+def hold(view: PreviewBuffer, part: int, rows: Array) -> None:
+    """Puts `rows` into the preview in the middle of a step. Those that do not fit are dropped."""
     steps = np.minimum(np.arange(view.ahead.shape[1]), len(rows) - 1)
     view.ahead[view.firsts[part] : view.firsts[part + 1]] = rows[steps].T
     view.known[part], view.changing[part] = 1, steps[-1]
 
 
 def withdraw(loop: Loop) -> None:
-    loop.given.has[0], loop.given.absent[:], loop.outlook.columns[:] = (0, 0, 0), 0, 0
-
-
-def carry_over(old: Loop, new: Loop, before: Plant, after: Plant) -> None:
-    """Restates, for a new model, what the loop holds of the world: the state, the actions on their way, the outlook."""
-    n, m = before.B.shape
-    queue = n + (0 if before.C is None else len(before.C))
-    point, size = new.sensing.point, len(new.B)
-    point[:queue] = old.sensing.point[:queue]
-    point[:n] += before.x_op - after.x_op
-    actions = (
-        old.sensing.point[queue:].reshape(-1, m) + before.u_op - after.u_op
-    )  # the newest is the one before the last
-    slots = (size - queue) // m
-    point[queue:size] = actions[np.maximum(np.arange(-slots, 0) + len(actions) - 1, 0)].ravel()
-    if not old.now["steps"][0]:
-        point[:], new.action[:] = 0.0, np.clip(after.u_op, new.actuator.lowest, new.actuator.highest)
-    was, view = old.outlook, new.outlook
-    steps = np.minimum(np.arange(view.ahead.shape[1]), was.ahead.shape[1] - 1)
-    for part in range(len(PARTS)):
-        source, rows = slice(*was.firsts[part : part + 2]), slice(*view.firsts[part : part + 2])
-        if source.stop - source.start == rows.stop - rows.start and (was.known[part] or part >= X_MIN):
-            view.ahead[rows] = was.ahead[source][:, steps] + (was.origins[source] - view.origins[rows])[:, None]
-    new.targets[:] = np.tile(view.ahead[slice(*view.firsts[REFERENCE : REFERENCE + 2]), 0], 2)
-    new.now["moving"], new.now["aimed"] = 0, 0
+    loop.given.has[0], loop.given.absent[:], loop.preview.columns[:] = (0, 0, 0), 0, 0
 
 
 def _finite(name: str, value: ArrayLike, names: tuple[str, ...]) -> Array:
@@ -142,7 +135,7 @@ def _reading(plant: Plant, x: Any) -> tuple[Array, NDArray[np.bool_] | None]:
     return measured, absent if absent is not None and absent.any() else None
 
 
-def _check_room(view: Outlook, ahead: dict[int, Array]) -> None:
+def _check_room(view: PreviewBuffer, ahead: dict[int, Array]) -> None:
     """The new limits against each other, or against those that carry on."""
     steps = np.arange(view.ahead.shape[1])
 

@@ -1,4 +1,4 @@
-"""Whether the actions that are reported as applied come from our commands, or from another driver.
+"""Whether the actions that are reported as applied are our commands, or are overridden.
 
 A relay, a dead band or a coarse converter applies something else too, but it only ever moves toward the command. An
 operator or another controller moves away from it, or rests for far longer than the actuator ever has.
@@ -9,13 +9,13 @@ from scream._compile import kernel
 from scream._state import Scalars, scalars
 from scream.models.limits import Actuator
 
-ANOTHER_DRIVES = 200  # steps, after a move away from the command
+HOLD = 200  # steps after a move away from the command: in between, another controller often moves our way by chance
 PATIENCE = (40, 2)  # an actuator may rest for this many steps, plus this many times its longest rest so far
 
 
-def driver() -> Scalars:
-    """`ignored` is above 0 while another drives."""
-    return scalars(ignored=0, resting=0, longest=0)
+def override() -> Scalars:
+    """`active` is above 0 while an operator or another controller drives."""
+    return scalars(active=0, resting=0, longest=0)
 
 
 @kernel
@@ -30,10 +30,10 @@ def watch(state: Scalars, limits: Actuator, before: Array, command: Array, appli
         if move != 0.0 and applied[k] != command[k] and limits.lowest[k] < command[k] < limits.highest[k]:
             away |= move * (command[k] - last) <= 0.0
     if obeyed:
-        now["ignored"] = now["resting"] = 0
+        now["active"] = now["resting"] = 0
     elif moved:
         now["longest"], now["resting"] = now["longest"] if away else max(now["longest"], now["resting"]), 0
-        now["ignored"] = ANOTHER_DRIVES if away else max(now["ignored"] - 1, 0)
+        now["active"] = HOLD if away else max(now["active"] - 1, 0)
     else:
         now["resting"] += 1
-        now["ignored"] = max(now["ignored"] - 1, now["resting"] > PATIENCE[0] + PATIENCE[1] * now["longest"])
+        now["active"] = max(now["active"] - 1, now["resting"] > PATIENCE[0] + PATIENCE[1] * now["longest"])
