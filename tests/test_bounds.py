@@ -150,6 +150,13 @@ def sampled(plant, cost, W, rng):
     return c, scream.lqr(plant, cost)[0], M, W * w / np.linalg.norm(w, axis=1, keepdims=True)
 
 
+def truncated(policy, w):
+    """Definition 2's state and action: the point at which the truncated loss asks for the cost."""
+    asked = []
+    policy.truncated_loss(scream.ConvexCost(lambda *point: asked.append(point) or 0.0, lambda x, u: (x, u)), w)
+    return asked[-1]
+
+
 @pytest.mark.parametrize(("seed", "W", "input_unit"), [(0, 1, 1), (1, 1e4, 1), (2, 1e-3, 1), (3, 1, 1e-4), (4, 5, 30)])
 def test_the_corrected_constants_bound_sampled_values(seed, W, input_unit):
     rng = np.random.default_rng(seed)
@@ -162,7 +169,7 @@ def test_the_corrected_constants_bound_sampled_values(seed, W, input_unit):
     gap = 0.0
     for t in range(60):
         policy = Policy(plant, K, M[: t + 1])
-        y, v = policy._truncated(policy._recent(w[:t]))  # noqa: SLF001
+        y, v = truncated(policy, w[:t])
         assert max(map(np.linalg.norm, (states[t], actions[t], y, v))) <= size
         assert np.linalg.norm(states[t] - y) <= state_gap
         assert np.linalg.norm(actions[t] - v) <= action_gap

@@ -235,12 +235,12 @@ sys.modules.update(dict.fromkeys("control cvxpy distributed gymnasium pyarrow py
 import scream
 from scream.interop import *
 from scream.files.tables import Table
-from scream.studies.workers import _Cluster
+from scream.studies.workers import Workers
 for name in ("a.xlsx", "a.parquet"):
     pathlib.Path(name).touch()
 for feature in (
     lambda: scream.interop.to_io_system(None), lambda: scream.hindsight.best_fixed(scream.LinearLoss([1])),
-    lambda: _Cluster("127.0.0.1:1"), lambda: Table("a.xlsx"), lambda: scream.interop.ScenarioEnv,
+    lambda: Workers(None, "127.0.0.1:1"), lambda: Table("a.xlsx"), lambda: scream.interop.ScenarioEnv,
     lambda: Table("a.parquet"), lambda: scream.interop.ScreamRegressor,
 ):
     try:

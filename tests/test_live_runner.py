@@ -174,7 +174,7 @@ def test_a_controller_that_fails_is_not_saved_and_comes_back_from_its_checkpoint
 def test_a_jump_of_the_clock_renames_the_periods_and_skips_none(process, monkeypatch):
     runner, wall, jump = Runner(read_loops("loop.toml")), time.time, [0]
     monkeypatch.setattr(time, "time", lambda: wall() + jump[0])
-    ticks = runner.crews()[0]._ticks(runner.stop)  # noqa: SLF001
+    ticks = runner.crews()[0].ticks(runner.stop)
     _, _, before, _ = next(ticks)
     jump[0] = 3600
     missed, _, after, deadline = next(ticks)

@@ -11,7 +11,7 @@ _SEAL = hashlib.sha256().digest_size
 
 def folders() -> list[Path]:
     """Where entries may lie. The first that can be written takes new ones."""
-    if chosen := os.environ.get("SCREAM_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR"):  # its name in version 1.0
+    if chosen := os.environ.get("SCREAM_CACHE_DIR"):
         return [Path(chosen) / "scream-kernels"]
     found = [Path(__file__).parent / "__pycache__" / "kernels"]
     with contextlib.suppress(RuntimeError):  # there is no home

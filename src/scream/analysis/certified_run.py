@@ -46,7 +46,7 @@ class Evidence:
     stage: Certified
     plain: Simulation  # LQR's run, with delay and moves folded into the state
     K: Array
-    offered: Array  # (step, rung, input)
+    proposed: Array  # (step, rung, input)
 
     def whitened(self, M: Array) -> Array:
         """U of the theorem, one flattened row a policy."""
@@ -74,7 +74,7 @@ class Evidence:
             rungs.gradients,
             rungs.lateness,
             peak * (reached * (2 * U[-1] - reached)).sum(axis=1) / (2 * rungs.rates),
-            -np.square(self.offered - theirs[:, None]).sum(axis=(0, 2)),
+            -np.square(self.proposed - theirs[:, None]).sum(axis=(0, 2)),
             path * (peak * rungs.reach / rungs.rates + 2 * math.sqrt(peak) * (self._lag() if path else 0.0)),
             last @ self.stage.P @ last,
         )
@@ -146,15 +146,15 @@ def certified_run(
     M = best_policy(whole, weights, d, memory=memory, acts_on="w").M[0, ..., : len(plant.A)]
     stage = state_of(controller).policy.certified
     _checks.affordable("the certificate", len(d) * stage.offsets.size, "Use a shorter record")
-    offered = np.empty((len(d), len(stage.ladder.rates), len(plant.u_op)))
+    proposed = np.empty((len(d), len(stage.ladder.rates), len(plant.u_op)))
 
     def note(t: int) -> None:
-        offered[t] = stage.offsets[: offered.shape[1]]
+        proposed[t] = stage.offsets[: proposed.shape[1]]
 
     run = simulate(plant, controller, d, progress=progress, recorder=note)
     controller.step(run.final_state)  # shows it the last disturbance, which closes its sums
     lqr = LQR(whole, weights)
-    evidence = Evidence(stage, simulate(whole, lqr, d), lqr.K, offered)
+    evidence = Evidence(stage, simulate(whole, lqr, d), lqr.K, proposed)
     most = _INSIDE * evidence.stage.ladder.radius
     M = M * (most / max(most, float(np.linalg.norm(evidence.whitened(M)))))
     best = evidence.replay(M).total_cost

@@ -88,7 +88,7 @@ class Crew:
             started(loop.plan.name, loop.start, stop)
         while not all(loop.tried.is_set() for loop in self.loops) and not stop.wait(0.005):
             continue
-        for timing in itertools.islice(self._ticks(stop), steps):
+        for timing in itertools.islice(self.ticks(stop), steps):
             if loops := [loop for loop in self.loops if loop.ready]:
                 self._step(loops, *timing, stop)
             for loop in loops:
@@ -127,7 +127,7 @@ class Crew:
             if link in commands:
                 loop.pilot.conclude(commands[link], failures.get(link))
 
-    def _ticks(self, stop: threading.Event) -> Iterator[tuple[int, int, float, float]]:
+    def ticks(self, stop: threading.Event) -> Iterator[tuple[int, int, float, float]]:
         """Waits for each period. Yields how many were missed before it, its number, its time and its deadline.
 
         Periods are paced by the monotonic clock, and named by the wall clock, so that restarts keep to one grid.
