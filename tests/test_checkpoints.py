@@ -46,6 +46,20 @@ def test_a_version_2_checkpoint_keeps_its_plan_its_base_and_its_doubts():
         assert_allclose(run.actions, expected["planning/actions"], atol=1e-7)
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("version-2-trained/[A-Z]*.npz")), ids=lambda path: path.stem)
+def test_long_trained_version_2_checkpoints_carry_on(path):
+    thing = scream.load(path)
+    with np.load(path.with_name("continuations.npz")) as stored:
+        rows = stored["inputs"]
+        if isinstance(thing, scream.Learner):
+            found = scream.play(thing, scream.SquaredLoss(rows, rows[:, 0])).decisions
+        else:
+            d, x = rows[:, : thing.plant.E.shape[1]], stored[f"{path.stem}/state"]
+            forecast = rows[:, :1] if getattr(thing, "forecasts", 0) else None
+            found = scream.simulate(thing.plant, thing, d, initial_state=x, forecast=forecast).actions
+        assert_allclose(found, stored[path.stem], atol=1e-7)
+
+
 @pytest.mark.parametrize("setting", ["plain", "limits", "reference", "sensors", "all"])
 @pytest.mark.parametrize("name", CONTROLLERS)
 def test_long_trained_version_1_checkpoints_carry_on(name, setting):

@@ -42,6 +42,7 @@ def from_revision_2(line: Stages, stored: Mapping[str, Any]) -> None:
     take_what_fits(line, stored, "policy/")
     line.pool.peaks[:], line.planner.solver.now["size"] = abs(line.pool.history).max(axis=0), 0
     line.ledger.now["plain"] = old["ledger/recent"][0]
+    line.fallback.now["usual"] = old["ledger/now/recent"]  # or any cost would be a surge, and start a probe
     totals = np.array([old["ledger/totals"][0], *old["ledger/now/total"].repeat(2)])
     if old["base/signals"].size or old["budget/effects"].shape != line.budget.effects.shape:
         _reopen(line, old["budget/slacks"].min(), totals, old["base/signals"], old["base/asked"])

@@ -113,7 +113,8 @@ class Baseline(Controller):
         self._start(self._prepare(plant, cost, None, u_min, u_max, du_max), base_law(base, plant))
 
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
-        restore(self._state, stored | {name: stored[name][None] for name in ("policy/signals", "policy/asked")})
+        copies = {name: stored[name][None] for name in ("policy/signals", "policy/asked")}
+        restore(self._state, stored | copies | {"policy/settling": self._state.policy.settling})
 
 
 class DisturbanceObserver(Controller):
