@@ -90,3 +90,15 @@ def test_results_display_in_a_notebook(comparison):
     assert "auto saves" in comparison._repr_html_()
     assert "&lt;b&gt;" in comparison.controllers["auto"].simulation._repr_html_()
     assert comparison.to_frame().loc["lqr", "share_of_lqr"] == 1
+
+
+@pytest.mark.parametrize(("R", "shown"), [(1e-4, True), (1e-9, False)])
+def test_a_curve_in_the_legend_is_drawn_or_said_to_be_below_the_axis(R, shown):
+    scenario = scream.Scenario(
+        scream.Plant(0.9, 1, delay=1), scream.QuadraticCost(1, R), tones(5000, [0.1], noise=0.01)
+    )
+    scenario.disturbance[:2] = 0
+    panel = charts.costs(scream.compare(scenario, ["auto"])).axes[0]
+    line = next(line for line in panel.lines if line.get_label().startswith("clairvoyant"))
+    assert (line.get_ydata()[-1] > panel.get_ylim()[0]) == shown
+    assert line.get_label().endswith("(below the axis)") != shown

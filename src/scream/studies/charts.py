@@ -167,9 +167,13 @@ def _draw_costs(panel: Axes, results: Outcomes, against: str = "") -> None:
     top = max((curves[name].max() for name in featured), default=0.0)
     least = min((curves[name][-1] for name in featured), default=0.0)
     if not against and 0 < _DWARFED * least < top:
-        panel.set(yscale="log", ylim=(least / _DWARFED, _OFF_SCALE * top))
+        lowest = min(least / _DWARFED, *(curve[-1] / _OFF_SCALE for curve in curves.values()))
+        panel.set(yscale="log", ylim=(max(lowest, least / _DWARFED**2), _OFF_SCALE * top))
     elif 0 < _OFF_SCALE * top < panel.get_ylim()[1]:
         panel.set_ylim(min(curve.min() for curve in curves.values()) - 0.03 * top, 1.5 * top)
+    for line, curve in zip(panel.lines, curves.values(), strict=True):
+        if curve.max() < panel.get_ylim()[0]:
+            line.set_label(f"{line.get_label()} (below the axis)")
     legend(panel)
 
 
