@@ -112,7 +112,7 @@ def lock_step(monkeypatch, scan):
             yield 0, (tick := next(ticks)), tick * 0.02, math.inf
 
     monkeypatch.setattr("scream.live.resuming.REALTIME", False)
-    monkeypatch.setattr(Crew, "_ticks", paced)
+    monkeypatch.setattr(Crew, "ticks", paced)
 
 
 def files(loop, scenario=SCENARIO):
