@@ -29,16 +29,15 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - Start: index.md
-  - For control engineers:
+  - For process engineers:
       - identification.md
-      - deployment.md
-      - live.md
-      - actuators.md
-      - guarantees.md
       - uncertainty.md
-      - export.md
-  - Worked examples:
+      - actuators.md
+      - live.md
       - heating.md
+  - For embedded engineers:
+      - deployment.md
+      - export.md
       - stage.md
       - duct.md
   - For researchers:
@@ -46,15 +45,18 @@ nav:
       - new-algorithm.md
       - rivals.md
       - experiments.md
-      - theory.md
-      - regret.md
   - Figures:
       - choosing.md
       - benchmarks.md
       - speed.md
+  - Proofs:
+      - guarantees.md
+      - regret.md
+      - theory.md
   - Reference:
       - api.md
       - reference.md
+      - cli.md
       - formats.md
       - interop.md
   - Inside:

@@ -346,7 +346,7 @@ def test_a_second_runner_is_refused_until_the_first_is_killed_and_little_is_lost
 
 
 def test_the_manual_lists_every_event():
-    manual = (Path(__file__).parents[1] / "docs/live.md").read_text()
+    manual = (Path(__file__).parents[1] / "docs/cli.md").read_text()
     assert [code for code in LEVELS if f"`{code}`" not in manual] == []
 
 

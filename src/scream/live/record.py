@@ -1,4 +1,4 @@
-"""A loop's record: a CSV file with a row for each period, and its events beside it. docs/live.md has the format."""
+"""A loop's record: a CSV file with a row for each period, and its events beside it. docs/cli.md has the format."""
 
 import csv
 import io

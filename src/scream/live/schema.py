@@ -1,4 +1,4 @@
-"""What a loop file may say. docs/live.md describes each key."""
+"""What a loop file may say. docs/cli.md describes each key."""
 
 from typing import Annotated, Any, Literal
 
