@@ -178,7 +178,7 @@ def in_lock_step(process, steps, first_tick=0, held=0, **options):
 
     with (
         mock.patch.object(plcs.Direct, "process", process),
-        mock.patch.object(Crew, "_ticks", ticks),
+        mock.patch.object(Crew, "ticks", ticks),
         mock.patch("scream.live.resuming.REALTIME", False),
     ):
         Runner(read_loops("loop.toml"), **options).run(steps)
