@@ -27,6 +27,8 @@ _MODULES = {
     "learning.play": ("Run", "play"),
     "learning.scream": ("Ader", "Scream"),
     "control.adaptive.controller": ("AutoScreamControl",),
+    "control.nonlinear.controller": ("NonlinearScreamControl",),
+    "models.nonlinear": ("NonlinearPlant",),
     "control.baselines.feedback": ("LQR", "Baseline", "DisturbanceObserver"),
     "control.adaptive.review.learnt": ("Learnt",),
     "control.adaptive.health": ("Health",),

@@ -22,6 +22,7 @@ from scream.control.baselines.prodr import ProDR as ProDR
 from scream.control.baselines.response import DisturbanceResponseControl as DisturbanceResponseControl
 from scream.control.controller import Controller as Controller
 from scream.control.custom import CustomController as CustomController
+from scream.control.nonlinear.controller import NonlinearScreamControl as NonlinearScreamControl
 from scream.control.paper.any_learner import LearnerControl as LearnerControl
 from scream.control.paper.policies import DisturbanceActionPolicy as DisturbanceActionPolicy
 from scream.control.paper.scream import GPC as GPC
@@ -76,6 +77,7 @@ from scream.models.costs import QuadraticCost as QuadraticCost
 from scream.models.laws import PID as PID
 from scream.models.laws import LinearController as LinearController
 from scream.models.margins import Margins as Margins
+from scream.models.nonlinear import NonlinearPlant as NonlinearPlant
 from scream.models.plant import Plant as Plant
 from scream.models.preview import Preview as Preview
 from scream.models.riccati import lqr as lqr

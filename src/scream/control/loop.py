@@ -185,12 +185,11 @@ def _swap_actions(loop: Loop) -> None:
 def begin(loop: Loop, measured: Array) -> int:
     """Takes what was given, and senses. A refusal changes nothing, but for dropping what was given."""
     given, has, now, status = loop.given, loop.given.has[0], loop.now[0], REFUSED
-    fine = in_range(measured) and preview.acceptable(loop.preview)
-    if fine and (not has["applied"] or in_range(given.applied)) and (not has["forecast"] or in_range(given.forecast)):
+    if acceptable(loop, measured):
         applied = given.applied[: len(given.applied) if has["applied"] else 0]
         loop.sensing.now[0]["strained"] = 0
         stale = now["resumed"] != 0 and _is_stale(loop, measured, applied)
-        _take_action(loop, applied)
+        take_action(loop, applied)
         if stale:
             loop.sensing.now[0]["strained"] = 1
             _start_anew(loop, measured)
@@ -200,7 +199,7 @@ def begin(loop: Loop, measured: Array) -> int:
             assign(loop.forecast, given.forecast)
         preview.move_on(loop.preview)
         sense(loop.sensing, now["steps"], measured, given.absent)
-        status = _aim(loop)
+        status = aim(loop)
         if now["steps"] == 0 and len(loop.queries.moves) > 0:  # the first move is from where the actuator stands
             _start_moves(loop)
         now["priced"] = has["priced"]
@@ -209,16 +208,29 @@ def begin(loop: Loop, measured: Array) -> int:
                 price(loop.queries, loop.no_weights)
             add_moves(loop.queries)
         status = NEWS if loop.sensing.now[0]["news"] else status
-    has["applied"] = has["forecast"] = has["priced"] = 0
-    for i in range(len(given.absent)):
-        given.absent[i] = 0
-    for part in range(preview.PARTS):
-        loop.preview.columns[part] = 0
+    drop_given(loop)
     return status
 
 
 @kernel
-def _take_action(loop: Loop, applied: Array) -> None:
+def acceptable(loop: Loop, measured: Array) -> bool:
+    given, has = loop.given, loop.given.has[0]
+    fine = in_range(measured) and preview.acceptable(loop.preview) and (not has["applied"] or in_range(given.applied))
+    return bool(fine and (not has["forecast"] or in_range(given.forecast)))
+
+
+@kernel
+def drop_given(loop: Loop) -> None:
+    has = loop.given.has[0]
+    has["applied"] = has["forecast"] = has["priced"] = 0
+    for i in range(len(loop.given.absent)):
+        loop.given.absent[i] = 0
+    for part in range(preview.PARTS):
+        loop.preview.columns[part] = 0
+
+
+@kernel
+def take_action(loop: Loop, applied: Array) -> None:
     """`applied` is empty if the last command was."""
     point, rest, begun = loop.sensing.point[len(loop.B) :], loop.actuator.rest, loop.now[0]["steps"] > 0
     if begun:
@@ -278,7 +290,7 @@ def _start_moves(loop: Loop) -> None:
 
 
 @kernel
-def _aim(loop: Loop) -> int:
+def aim(loop: Loop) -> int:
     """Takes the reference. It is news, once, if it is a path for a policy that takes it for a set point."""
     now, view, p, moved = loop.now[0], loop.preview, len(loop.targets) // 2, False
     if view.known[REFERENCE] == 0 and now["aimed"]:

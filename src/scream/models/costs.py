@@ -44,7 +44,7 @@ class QuadraticCost(Described):
         array([[1., 2.],
                [2., 4.]])
         """
-        check_plant(plant)
+        check_plant(plant, nonlinear=True)
         C = sensors(plant)
         weights = _checks.full_or_diagonal("Qy", Qy, len(C))
         return cls(C.T @ weights @ C, _checks.full_or_diagonal("R", R, len(plant.inputs)), moves=moves)

@@ -237,8 +237,17 @@ class Plant(Described):
         return f"Plant({sizes}, dt={self.dt:g}{f', delay={self.delay}' if self.delay else ''})"
 
 
-def check_plant(plant: Plant) -> None:
+def is_linear(plant: Plant) -> bool:
+    return not hasattr(plant, "linearised")
+
+
+def check_plant(plant: Plant, *, nonlinear: bool = False) -> None:
+    """A plant's matrices stand for it only if it is linear, so a `nonlinear` one must be asked for."""
     _checks.instance("plant", plant, Plant, "scream.Plant(A, B) or scream.interop.to_plant(system)")
+    if not (nonlinear or is_linear(plant)):
+        raise ValueError(
+            "plant is nonlinear, and this needs a linear one; use NonlinearScreamControl, or plant.linearised"
+        )
 
 
 def sensors(plant: Plant) -> Array:

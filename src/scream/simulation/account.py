@@ -13,7 +13,8 @@ from scream.models import limits as limiting
 from scream.models.actuators import Mechanics, mechanics, wear
 from scream.models.costs import Cost, check_cost, move_weights, values_at
 from scream.models.model import target_states
-from scream.models.plant import Plant, sensors
+from scream.models.nonlinear import is_curved, states_for
+from scream.models.plant import Plant, is_linear, sensors
 from scream.models.preview import Preview, preview_rows
 
 
@@ -55,7 +56,7 @@ class Account:
         """For the steps from `start` on, in the user's units. `before` is the action that came before them."""
         model, (n, m), rows = self.model, self.model.B.shape, slice(start, start + len(states))
         points = np.hstack([states[:, :n] - model.x_op - self.targets[rows], actions - model.u_op])
-        if model.sensor_wrap is not None:  # an angle's error is the shortest way round
+        if model.sensor_wrap is not None and not is_curved(model):  # an angle's error is the shortest way round
             points[:, :n] -= state_targets(
                 model, model.y_op + whole_turns(points[:, :n] @ sensors(model).T, model.sensor_wrap)
             )
@@ -89,6 +90,7 @@ def account(
 
     A preview's disturbance is no cost, and is left out.
     """
+    model = plant if is_curved(plant) and is_linear(model) and model.A.shape == plant.A.shape else model
     (n, m), given = model.B.shape, limits or {}
     signals = {} if preview is None else whole_run(replace(preview, disturbance=None), model, steps)
     if reference is not None and "reference" in signals:
@@ -99,6 +101,8 @@ def account(
     readouts = (np.eye(n, len(plant.A)), plant.x_op[:n]), (sensors(plant), plant.y_op)
     for letter, band, readout in zip("xy", limiting.bands(model, given), readouts, strict=True):
         names = f"{letter}_min", f"{letter}_max"
+        if band.weights.any() and letter == "y" and is_curved(plant):
+            raise ValueError("y_min and y_max need readings that are linear in x; use x_min and x_max")
         if band.weights.any():
             bounds = [signals.get(name, bound) for name, bound in zip(names, band, strict=False)]
             limiting.check_order(letter, *bounds)
@@ -150,6 +154,8 @@ def state_targets(plant: Plant, targets: Array) -> Array:
     """References for the sensors, as references for the state less its operating point."""
     if plant.C is None:
         return targets - plant.y_op
+    if is_curved(plant):
+        return states_for(plant, np.atleast_2d(targets)).reshape(*targets.shape[:-1], -1)
     return (targets - plant.y_op) @ target_states(plant, plant.C).T
 
 

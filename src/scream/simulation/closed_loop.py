@@ -14,7 +14,8 @@ from scream._state import Indices
 from scream.errors import DivergenceError
 from scream.models.actuators import stems
 from scream.models.limits import Actuator, limited
-from scream.models.plant import Plant
+from scream.models.nonlinear import is_curved, model_of
+from scream.models.plant import Plant, is_linear
 from scream.models.preview import Preview
 from scream.simulation import world
 from scream.simulation.account import Account, whole_run
@@ -63,12 +64,14 @@ class ClosedLoop:
                 mechanics=account.mechanics,
                 limits=account.limits,
                 stems=stems(account.first_action[: len(account.mechanics.play)]),
+                argument=np.zeros(0 if is_linear(plant) else sum(plant.B.shape) + plant.E.shape[1]),
+                curved=int(is_curved(plant)),
             )
         )
 
     def _take(self, stage: World) -> None:
-        self.world = stage
-        self._measure, self._advance = bind(world.measure, stage, 0), bind(world.advance, stage, 0)
+        self.world, model = stage, model_of(self.account.plant)
+        self._measure, self._advance = bind(world.measure, stage, model, 0), bind(world.advance, stage, model, 0)
 
     def change_plant(self, plant: Plant) -> None:
         """From this step on, in a loop that was made with one plant. The state and the actions on their way stay."""

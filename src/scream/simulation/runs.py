@@ -17,6 +17,7 @@ from scream.control.preview import PARTS, REFERENCE
 from scream.models.actuators import Actuators
 from scream.models.costs import Cost, QuadraticCost, move_weights, nominal_cost
 from scream.models.limits import HARD, SOFT
+from scream.models.nonlinear import model_of
 from scream.models.plant import Plant, check_plant, sensors
 from scream.models.preview import Preview
 from scream.simulation import world
@@ -97,7 +98,8 @@ def simulate(
 
     Args:
         plant: the true plant; or one for each step, or a function that gives it for step t. The controller is not
-            told of a change. The result's `plant` is then such a function too, and comparators take it.
+            told of a change. The result's `plant` is then such a function too, and comparators take it. A
+            NonlinearPlant cannot change; let its disturbance carry what varies.
         controller: a built-in one, an object with `step(x)`, or a function of x. Yours is passed
             `last_cost`, `reference`, `forecast` and `preview` only if this run has them.
         disturbance: d, one row a step. A data frame's columns are matched to the plant's names if they can be.
@@ -128,7 +130,7 @@ def simulate(
     """
     asked = plant if callable(plant) and not isinstance(plant, Plant) else None  # at each step, as it comes
     true = asked(0) if asked else in_time("plant", plant, steps or _checks.rows("disturbance", disturbance))
-    check_plant(true)
+    check_plant(true, nonlinear=not asked)
     believed = controller.plant if isinstance(controller, Controller) else true
     check_match(true, believed)
     every, d = _checks.count("every", every), _record(true, disturbance, steps)
@@ -269,7 +271,7 @@ def _compiled(stage: ClosedLoop, controller: Controller) -> Stepper:
         weights=np.array([each.joint for each in books.costs if isinstance(each, QuadraticCost)]),
         weights_at=np.where(own[last], -1, last),
     )
-    run = bind(world.run, stage.world, briefing, frame, kernel_of(controller), 0, 0)
+    run = bind(world.run, stage.world, model_of(books.plant), briefing, frame, kernel_of(controller), 0, 0)
 
     def take_steps(start: int, stop: int) -> int:
         t, status = run(start, stop)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from scream._checks import Array
 from scream._compile import call, kernel
-from scream._linalg import add_product, assign, dot, flushed, in_range
+from scream._linalg import add_product, add_scaled, assign, dot, flushed, in_range
 from scream._sparse import Sparse, multiply
 from scream._state import Indices, Scalars
 from scream.control.loop import FINE, REFUSED, Loop
@@ -16,6 +16,7 @@ from scream.control.queries import price
 from scream.control.sensing import nearest_turn
 from scream.models.actuators import Mechanics, move, reached
 from scream.models.limits import Actuator
+from scream.models.tape import READING, STEP
 
 
 class Stages(NamedTuple):
@@ -49,6 +50,8 @@ class World(NamedTuple):
     mechanics: Mechanics
     limits: Actuator
     stems: Scalars
+    argument: Array  # of a nonlinear plant's model; empty if the plant is linear
+    curved: int  # whether its readings are nonlinear too
 
 
 class Briefing(NamedTuple):
@@ -65,13 +68,15 @@ class Briefing(NamedTuple):
 
 
 @kernel
-def measure(world: World, t: int) -> bool:
+def measure(world: World, model: Any, t: int) -> bool:
     """Records the state of step t and reads the sensors. False if the state has blown up."""
     for i in range(len(world.x)):
         world.states[t, i] = world.x[i] + world.x_op[i]
     C = world.plants.C[world.plants.at[t]]
     for i in range(len(world.reading)):
         world.reading[i] = (dot(C[i], world.x) if len(C) else world.x[i]) + world.y_op[i]
+    if world.curved:
+        call(model, READING, world.states[t], world.reading)
     for i in range(world.noise.shape[1]):
         world.reading[i] += world.noise[t, i]
     for i in range(len(world.wraps)):
@@ -80,7 +85,7 @@ def measure(world: World, t: int) -> bool:
 
 
 @kernel
-def advance(world: World, t: int) -> None:
+def advance(world: World, model: Any, t: int) -> None:
     """Moves the plant under `world.actions[t]`."""
     plants, now = world.plants, world.plants.at[t]
     for k in range(len(world.stems)):
@@ -92,25 +97,34 @@ def advance(world: World, t: int) -> None:
             world.acting[k] = world.actions[sent, k] - world.u_op[k]
         else:
             world.acting[k] = world.earlier[len(world.earlier) + sent, k] if len(world.earlier) >= -sent else 0.0
-    multiply(world.moved, plants.A, world.x, now * len(world.x))
-    add_product(world.moved, 1.0, plants.B[now], world.acting)
-    add_product(world.moved, 1.0, plants.E[now], world.disturbance[t])
+    if len(world.argument) > 0:
+        n, m = len(world.x), len(world.u_op)
+        assign(world.argument[:n], world.x)
+        add_scaled(world.argument[:n], 1.0, world.x_op)
+        assign(world.argument[n : n + m], world.actions[t])
+        assign(world.argument[n + m :], world.disturbance[t])
+        call(model, STEP, world.argument, world.moved)
+        add_scaled(world.moved, -1.0, world.x_op)
+    else:
+        multiply(world.moved, plants.A, world.x, now * len(world.x))
+        add_product(world.moved, 1.0, plants.B[now], world.acting)
+        add_product(world.moved, 1.0, plants.E[now], world.disturbance[t])
     for i in range(len(world.x)):
         world.x[i] = flushed(world.moved[i])
 
 
 @kernel
-def run(world: World, briefing: Briefing, loop: Loop, step: Any, start: int, stop: int) -> tuple[int, int]:
+def run(world: World, model: Any, briefing: Briefing, loop: Loop, step: Any, start: int, stop: int) -> tuple[int, int]:
     """Runs until `stop`, or until there is something to tell. Returns the next step, and the status."""
     for t in range(start, stop):
-        if not measure(world, t):
+        if not measure(world, model, t):
             return t, REFUSED
         _brief(briefing, loop, t)
         status = call(step, world.reading)
         if status == REFUSED:
             return t, REFUSED
         assign(world.actions[t], loop.action)
-        advance(world, t)
+        advance(world, model, t)
         if status != FINE:
             return t + 1, status
     return stop, FINE

@@ -1,6 +1,7 @@
 """A comparator's run: u = -K z + offsets that are known in advance, in the loop and the account of `simulate`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from scream._compile import bind, kernel
 from scream._linalg import assign, dot
 from scream.models.costs import Cost, QuadraticCost, move_weights
 from scream.models.model import Model
+from scream.models.nonlinear import model_of
 from scream.models.plant import Plant
 from scream.simulation.account import Account
 from scream.simulation.closed_loop import ClosedLoop, diverged
@@ -54,7 +56,7 @@ class Replay:
         """The run of u_t = offsets[t] - gains[t] z_t. The last gain holds."""
         world = ClosedLoop(self.books, self.d).world
         arguments = np.array(gains, order="C"), np.array(offsets, order="C"), np.zeros(self.size)
-        if (done := bind(_follow, world, *arguments)(*arguments)) < len(self.d):
+        if (done := bind(_follow, world, model_of(self.books.plant), *arguments)(*arguments)) < len(self.d):
             raise diverged(done)
         return charged_run(self.books, world.states, world.actions, world.x + world.x_op, self.d, self.cost)
 
@@ -82,16 +84,16 @@ class Replay:
 
 
 @kernel
-def _follow(world: World, gains: Array, offsets: Array, z: Array) -> int:
+def _follow(world: World, model: Any, gains: Array, offsets: Array, z: Array) -> int:
     """Returns the number of steps taken."""
     n, m = len(world.x), offsets.shape[1]
     for t in range(len(offsets)):
-        if not measure(world, t):
+        if not measure(world, model, t):
             return t
         assign(z[:n], world.x)
         for k in range(m):
             world.actions[t, k] = world.u_op[k] + offsets[t, k] - dot(gains[min(t, len(gains) - 1), k], z)
         for i in range(n, len(z)):
             z[i] = z[i + m] if i + m < len(z) else world.actions[t, (i - n) % m] - world.u_op[(i - n) % m]
-        advance(world, t)
+        advance(world, model, t)
     return len(offsets)

@@ -1,0 +1,246 @@
+"""The controller for a NonlinearPlant."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scream import _checks
+from scream._compile import bind, kernel
+from scream._stateful import replaced, state_of
+from scream.control import loop
+from scream.control.adaptive.controller import LONGEST_ORDER
+from scream.control.adaptive.health import Health
+from scream.control.adaptive.predict.lattices import refold
+from scream.control.adaptive.predict.pool import NAMES, pool
+from scream.control.adaptive.predict.trust import path_trust
+from scream.control.base_law import base_law
+from scream.control.controller import Controller
+from scream.control.nonlinear import health, stages
+from scream.control.nonlinear.estimator import estimator
+from scream.control.nonlinear.planner import plan, planner
+from scream.control.nonlinear.stages import Shadow, Stages
+from scream.control.preview import lookup, preview_buffer
+from scream.control.queries import queries
+from scream.control.sensing import sensing
+from scream.control.stepping import NO_READING, ControllerState
+from scream.control.tracker import tracker
+from scream.errors import warn
+from scream.models.anticipation import Anticipation
+from scream.models.costs import Cost, QuadraticCost
+from scream.models.laws import Base
+from scream.models.limits import Band
+from scream.models.model import Model
+from scream.models.nonlinear import NonlinearPlant, aiming, evaluated, is_curved, model_of
+from scream.models.plant import Plant
+from scream.models.riccati import spectral_radius
+from scream.models.tape import DISTURBANCE_SLOPES
+
+HORIZON = 20  # steps, unless previews are longer
+MOST_VARIABLES = 400  # steps times inputs
+MOST_ITERATIONS = 1000
+
+
+class NonlinearScreamControl(Controller):
+    """Nonlinear predictive control that learns its own disturbance model.
+
+    Scream's pool forecasts the disturbance, and a real-time iteration plans for that forecast within the limits. The
+    cost-to-go of LQR at the operating point ends the horizon. A ledger against the base scales the forecast down if it
+    does harm; see docs/nonlinear.md for what that does and does not promise.
+
+    Args:
+        horizon: the steps that are planned. By default 20, or as many as a preview shows.
+        iterations: the most Gauss-Newton iterations in a step.
+        budget: the share by which the recent cost may pass the base's, on the model, before the base drives alone.
+            None turns that off.
+        base: your `PID` or `LinearController`. By default it is this same planner with no forecast.
+
+    `AutoScreamControl` describes the other arguments.
+
+    >>> from scream import simulate
+    >>> plant = NonlinearPlant(lambda x, u, d: x - 0.1 * x**3 + u + d, x_op=[0.0], u_op=[0.0])
+    >>> controller = NonlinearScreamControl(plant, QuadraticCost(1.0, 0.1), -2, 2)
+    >>> run = simulate(plant, controller, np.sin(0.1 * np.arange(2000)))
+    >>> controller.saving > 0.8
+    True
+    """
+
+    plant: NonlinearPlant
+    _bandwidth = -1.0
+
+    def __init__(
+        self,
+        plant: NonlinearPlant,
+        cost: QuadraticCost,
+        u_min: ArrayLike | None = None,
+        u_max: ArrayLike | None = None,
+        *,
+        du_max: ArrayLike | None = None,
+        x_min: ArrayLike | None = None,
+        x_max: ArrayLike | None = None,
+        violation_cost: ArrayLike | None = None,
+        y_min: ArrayLike | None = None,
+        y_max: ArrayLike | None = None,
+        y_violation_cost: ArrayLike | None = None,
+        lookahead: int = 0,
+        forecasts: int = 0,
+        horizon: int | None = None,
+        iterations: int = 2,
+        budget: float | None = 0.25,
+        base: Base | None = None,
+        order: int = LONGEST_ORDER,
+    ) -> None:
+        _checks.instance("plant", plant, NonlinearPlant, "scream.NonlinearPlant(step, x_op=x0, u_op=u0)")
+        _checks.instance("cost", cost, QuadraticCost, "scream.QuadraticCost(Q, R)")
+        soft = self._soften(plant.linearised, x_min, x_max, violation_cost, y_min, y_max, y_violation_cost)
+        if is_curved(plant) and (soft[1].weights.any() or base is not None):
+            raise ValueError("y_min, y_max and base need readings that are linear in x; give C, or use x_min and x_max")
+        most = max(MOST_VARIABLES // len(plant.inputs), 1)
+        self.horizon = None if horizon is None else _checks.count("horizon", horizon, most=most)
+        self.iterations = _checks.count("iterations", iterations, most=MOST_ITERATIONS)
+        self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
+        self.order = _checks.count("order", order, least=2, most=LONGEST_ORDER)
+        self.budget, self.base = None if budget is None else _checks.number("budget", budget, most=1e6), base
+        given = None, u_min, u_max, du_max
+        try:
+            model = self._prepare(_stand_in(plant), cost, *given, lookahead=lookahead, soft=soft)
+        except ValueError:  # a wheeled robot at rest has no LQR, but it has one for a future that counts less
+            model = self._prepare(_stand_in(plant, discounted=True), cost, *given, lookahead=lookahead, soft=soft)
+        self.plant = plant
+        self._state = self._assembled(model, soft, self.horizon or min(max(HORIZON, self.lookahead - 1), most))
+        self._bind()
+
+    def _assembled(self, model: Model, soft: tuple[Band, Band], steps: int) -> ControllerState:
+        plant, previewing, m = model.plant, self.lookahead > 0, len(model.K)
+        parts = sensing(model, vigilant=True, guesses=True), preview_buffer(plant, self.lookahead, soft)
+        frame = loop.loop(model, self._limits, (*parts, queries(model, 2)), self.forecasts, reprices=False, lags=False)
+        whole = Model(
+            Plant(plant.A, plant.B, plant.E, x_op=plant.x_op, u_op=plant.u_op), self.cost, None, model.watched
+        )
+        work = planner(whole, self._limits, soft, model, steps, previewing)
+        base, ours = (Shadow(np.zeros(work.trial.shape[1]), plan(work), stages.books()) for _ in range(2))
+        line = Stages(
+            estimator=estimator(model, curved=is_curved(self.plant)),
+            pool=pool(model, self.forecasts, self.order),
+            tracker=tracker(model, self.lookahead, model.K),
+            path_trust=path_trust(model, (steps + 1) * previewing),
+            aiming=aiming(self.plant),
+            planner=work,
+            plan=plan(work),
+            law=base_law(self.base, plant, 1),
+            base=base,
+            ours=ours,
+            ideal=lookup(Anticipation(model, model.G @ model.channels[1]), steps + 1),
+            curvature=np.array(model.curvature, order="C"),
+            held=np.zeros(len(model.channels[0]) * (self._bandwidth >= 0)),
+            goal=np.zeros(len(plant.A)),
+            paths=np.zeros((len(model.channels[0]), steps + 1)),
+            residue=np.zeros(m),
+            before=np.zeros(m),
+            effect=np.zeros(len(plant.A)),
+            now=stages.counters(),
+            budget=self.budget or 0.0,
+            iterations=self.iterations,
+            bandwidth=self._bandwidth,
+        )
+        return ControllerState(frame, line)
+
+    def _bind(self) -> None:
+        self._kernels = _Kernels(self._state, self.plant)  # type: ignore[assignment]
+        self._kernel, self._kernel_action = self._kernels.step, self._state.loop.action
+
+    def _price(self, cost: Cost) -> bool:
+        """It plans for its own cost, whatever the last step was charged."""
+        return False
+
+    def _report(self) -> None:
+        if self._state.policy.now["news"][0]:
+            warn(
+                f"at step {self.steps - 1:,} {health.NOT_FINITE}, at x = {self.state}. While there is no plan, "
+                f"{'LQR for the operating point' if self.base is None else 'the base'} acts; check the model there"
+            )
+
+    def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
+        if "order" in changes and changes["order"] != self.order:
+            raise ValueError("order cannot change, since what was learnt has that length; make a new controller")
+        super()._hand_down(twin, changes)
+        old, new = self._state.policy, state_of(twin).policy
+        if not np.array_equal(new.pool.forecasts.lattices.response, old.pool.forecasts.lattices.response):
+            bind(refold, new.pool.forecasts.lattices)()
+        n, moved = len(new.goal), self.plant.x_op - twin.plant.x_op
+        new.estimator.state[:] += moved * (self.steps > 0)
+        for shadow in (new.base, new.ours):
+            shadow.point[:n] = new.estimator.state
+        if moved.any() or new.plan.points.shape != old.plan.points.shape:
+            for each in (new.plan, new.base.plan, new.ours.plan):
+                each.now["length"] = 0
+
+    @property
+    def health(self) -> Health:
+        """What is suspected, what was saved, and how the budget, the limits and the last plan stand."""
+        figures = np.zeros(len(health.FIGURES))
+        self._kernels.assess(figures)  # type: ignore[attr-defined]
+        return health.health(self._state.loop, self.plant, figures.tolist())
+
+    @property
+    def saving(self) -> float:
+        """The share of the base's cost saved so far, by the model. While another drives, what would have been."""
+        return self.health.saving
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Hedge's weight on each member of the pool, by name."""
+        return dict(zip(NAMES, self._state.policy.pool.meta.weights.tolist(), strict=True))
+
+    @property
+    def plan(self) -> tuple[_checks.Array, _checks.Array]:
+        """The states and the actions that the last step planned, one row a step. The states have one row more."""
+        (n, m), line = self.plant.B.shape, self._state.policy
+        points = line.plan.points[: line.plan.now["length"][0] + 1]
+        return points[:, :n] + self.plant.x_op, points[:-1, -m:] + self.plant.u_op
+
+
+class HeldEstimateMPC(NonlinearScreamControl):
+    """The usual offset-free design, as a rival: the same planner, with a low-pass estimate held over the horizon."""
+
+    def __init__(self, plant: NonlinearPlant, cost: QuadraticCost, *, bandwidth: float = 0.1, **options: Any) -> None:
+        self._bandwidth = _checks.number("bandwidth", bandwidth, zero=True, most=1)
+        options.update(budget=None, order=2)
+        super().__init__(plant, cost, **options)
+
+    def _options(self) -> dict[str, Any]:
+        names = inspect.signature(NonlinearScreamControl).parameters
+        return {name: getattr(self, name) for name in names} | {"bandwidth": self._bandwidth}
+
+
+class _Kernels:
+    """The whole of a step is urgent, so its later half is empty."""
+
+    def __init__(self, state: ControllerState, plant: Plant) -> None:
+        self._state, self.step = state, bind(stages.step, *state, model_of(plant), NO_READING)
+
+    @cached_property
+    def halves(self) -> tuple[Callable[..., int], ...]:
+        return self.step, bind(_nothing, self._state.loop)
+
+    @cached_property
+    def assess(self) -> Callable[..., int]:
+        return bind(health.assess, *self._state, NO_READING)
+
+
+@kernel
+def _nothing(_: loop.Loop) -> int:
+    return loop.FINE
+
+
+def _stand_in(plant: NonlinearPlant, *, discounted: bool = False) -> Plant:
+    """What the pool is priced on. A channel with no effect at the operating point has the one that it has nearby."""
+    A, E, point = plant.A, plant.E, np.concatenate([plant.x_op, plant.u_op, np.zeros(plant.E.shape[1])])
+    point += 0.1 * np.maximum(abs(point), 1.0) * np.cos(np.arange(len(point))) ** 2
+    near = evaluated(plant, DISTURBANCE_SLOPES, point).reshape(-1, len(A)).T
+    vanishes = (abs(E) <= 1e-9 * abs(near)).all(axis=0) & np.isfinite(near).all(axis=0)
+    discount = (1 - 1 / HORIZON) / max(spectral_radius(A), 1.0) if discounted else 1.0
+    return replaced(plant.linearised, A=discount * A, E=np.where(vanishes, near, E))
