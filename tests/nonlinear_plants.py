@@ -1,7 +1,7 @@
 """Generated nonlinear cases. Benchmarks use them too; the design used even seeds.
 
-Each family's rates take `k`, factors on its physical parameters. The true plant reads those from further channels of its
-disturbance, so one compiled model serves every case.
+Each family's rates take `k`, factors on its physical parameters. The true plant reads those from further channels of
+its disturbance, so one compiled model serves every case.
 """
 
 import functools
@@ -45,7 +45,7 @@ def tanks(x, u, d, k):
 
 
 def cart(x, u, d, k):
-    """A pole that is balanced on a cart, in gusts: position, angle and their rates. They are on length, drive and drag."""
+    """A pole on a cart, in gusts: position, angle and their rates. They are on length, drive and drag."""
     pushed = k[1] * u[0] - 0.2 * k[2] * x[2]
     return [x[2], x[3], pushed, (9.81 * sin(x[1]) + (d[0] - pushed) * cos(x[1])) / (0.8 * k[0])]
 
@@ -100,7 +100,7 @@ class Case:
 
 
 def draw(family, seed, steps=1500, wrong=0.0):
-    """Each parameter is too high or too low by the share `wrong`. The disturbance is a cycle that changes, and a drift."""
+    """Each parameter is too high or too low by the share `wrong`. The disturbance cycles and drifts."""
     random, (dt, x_op, *_, sizes) = np.random.default_rng(seed), FAMILIES[family]
     t, pace = dt * np.arange(steps + ROWS), random.uniform(0.8, 1.2)
     reference = np.tile(np.array(x_op, float), (len(t), 1))
