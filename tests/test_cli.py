@@ -169,3 +169,12 @@ def test_compiles_with_notice_where_no_folder_can_hold_a_cache(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
     assert "Compiling kernels" in done.stderr
     assert json.loads(done.stdout)["controllers"]["lqr"]["total_cost"] == pytest.approx(75672.1558146)
+
+
+def test_two_examples_share_a_recording_unless_it_was_edited(cli):
+    assert cli("examples", "building")[0] == cli("examples", "heating")[0] == 0
+    Path("heating.toml").unlink()
+    Path("building.csv").write_text("mine")
+    status, _, errors = cli("examples", "heating")
+    assert (status, Path("building.csv").read_text(), Path("heating.toml").exists()) == (2, "mine", False)
+    assert "building.csv exists already" in errors

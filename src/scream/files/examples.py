@@ -1,5 +1,6 @@
 """The scenarios that ship with the package."""
 
+import filecmp
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ def copy_example(name: str, folder: PathLike) -> list[Path]:
     if name not in (known := [*examples(), *LOGS]):
         raise ValueError(f"there is no example {name!r}; choose one of: {', '.join(known)}")
     files = [f"{name}.csv"] if name in LOGS else [f"{name}.toml", *named_files(examples()[name])]
-    targets = [Path(folder, file) for file in files]
+    first, *recordings = (Path(folder, file) for file in files)  # another example may have brought a recording
+    targets = [first, *(each for each in recordings if not (each.is_file() and filecmp.cmp(each, FOLDER / each.name)))]
     for target in targets:
         if target.exists():
             raise FileExistsError(f"{target} exists already; move it, or choose another folder")
