@@ -55,7 +55,6 @@ def fallback(model: Model, lag: float, share: float) -> Fallback:
             "felt",
             "alarmed",
             "hinted",
-            "starved",
             "withdrawn",
             "on_trial",
             "alone",
@@ -119,15 +118,16 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
     if now["trial"] > 0 and damning and not now["withdrawn"]:  # offsets can hide a load; the base cannot
         now["withdrawn"], now["felt"] = 1, 0
     now["withdrawn"] &= now["trial"] > 0
-    now["level"] = min(RISING * now["level"], now["ceiling"]) if now["trial"] > 0 else min(paid, SURGE * now["usual"])
+    quiet = min(min(paid, page.now[0]["latest"]), SURGE * now["usual"])  # a transient that is over pays for no probe
+    now["level"] = min(RISING * now["level"], now["ceiling"]) if now["trial"] > 0 else quiet
     now["asked"], now["down"] = max(now["asked"] - 1, 0), down
     now["alarmed"], now["hinted"] = (
-        surged or now["runaway"] == 1 or now["starved"] > 0,
+        surged or now["runaway"] == 1,
         down or sound < BETTER or now["runaway"] > 0,
     )
     asked = now["asked"] > 0 and not spliced and not 0 < now["runaway"] < HEARING * page.window
     _draw(guard, loop, page, now["trial"] > 0 or down or asked)
-    alone = bool(down or now["runaway"] or now["starved"] or now["withdrawn"] or (asked and now["on_trial"]))
+    alone = bool(down or now["runaway"] or now["withdrawn"] or (asked and now["on_trial"]))
     now["alone"] = now["alone"] + 1 if alone else 0
     if now["alone"] == int(ECHO * page.window):
         now["handed"], now["risen"] = paid, guard.growth[0]["rises"]
@@ -142,7 +142,7 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
 
 @kernel
 def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
-    """A probe counts only if it reaches the plant. If the offsets leave it no budget, they give way."""
+    """A probe counts only if it reaches the plant."""
     felt = guard.probe[0] != 0.0 and share > FAILED and not loop.override[0]["active"]
     for k in range(len(guard.probe)):
         felt &= abs(loop.shortfall[k]) < abs(guard.probe[k])
@@ -150,7 +150,6 @@ def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
     now = guard.now[0]
     for k in range(len(guard.probe)):
         guard.felt[k] = share * guard.probe[k] if felt else 0.0
-    now["starved"] = guard.probe[0] != 0.0 and now["asked"] > 0 and (now["starved"] != 0 or share < FAILED)
     now["felt"] = min(now["felt"] + 1, 2 * VERDICT) if felt else max(now["felt"] - 1, 0)
 
 

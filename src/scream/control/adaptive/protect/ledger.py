@@ -19,6 +19,7 @@ from scream.control.adaptive.protect.budget import Budget, advance
 from scream.control.loop import Loop
 
 RECENT_STEPS = (20.0, 2.0)  # this many, plus this many lags
+BRIEF = 4.0  # the latest cost is the recent one, with a memory so many times shorter
 LASTING = ByPrecision(1.0, 1 - 2**-17)  # of the totals: in single precision, a sum stops growing after 1e7 steps
 BASE, OURS, APPLIED = range(3)  # the last is ours again, but with the actuator as it really is
 
@@ -33,7 +34,7 @@ class Ledger(NamedTuple):
 
 
 def ledger(book: Budget, lag: float) -> Ledger:
-    totals, now = np.zeros((3, len(book.slacks))), scalars(recent=0.0, plain=0.0, excess=0.0, drifting=0)
+    totals, now = np.zeros((3, len(book.slacks))), scalars(recent=0.0, latest=0.0, plain=0.0, excess=0.0, drifting=0)
     drift, window = np.zeros(book.effects.shape[1]), RECENT_STEPS[0] + RECENT_STEPS[1] * lag
     return Ledger(totals, totals.copy(), drift, np.zeros(len(book.change)), now, window)
 
@@ -47,6 +48,7 @@ def enter(page: Ledger, book: Budget, loop: Loop, sound: bool) -> None:
     now, priced, kept, unreal = page.now[0], loop.now[0]["priced"], 1.0 - 1.0 / page.window, _drift(page, book, loop)
     if not book.now[0]["doubted"]:
         now["recent"] = flushed(kept * now["recent"] + book.now[0]["paid"])
+        now["latest"] = flushed((1.0 - BRIEF / page.window) * now["latest"] + BRIEF * book.now[0]["paid"])
         now["plain"] = flushed(kept * now["plain"] + book.now[0]["plain"])
     for j in range(page.totals.shape[1] if sound else 0):
         base, ours = book.plain_costs[j], book.costs[j] + unreal

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from scream._checks import Array
 from scream.control.adaptive.review.likelihood import Family, Score, Window
@@ -36,8 +37,8 @@ class Fit(NamedTuple):
     @property
     def spread(self) -> Array:
         """Each row is one standard deviation of the parameters, along a principal axis."""
-        values, vectors = np.linalg.eigh(_information(self.score.jacobian))
-        return np.asarray((self.family.basis @ vectors / np.sqrt(np.maximum(values, 1.0))).T)
+        _, values, axes = np.linalg.svd(_root(self.score.jacobian))
+        return np.asarray(axes @ self.family.basis.T / values[:, None])
 
 
 def deviance(window: Window, parameters: Array, delay: int) -> float:
@@ -56,7 +57,7 @@ def fitted(
         rows = len(residuals)
         jacobian = (whitening.T @ slopes.reshape(rows, len(whitening), -1)).reshape(-1, len(start))
         errors = (residuals.reshape(rows, -1) @ whitening).ravel()
-        start = np.asarray(np.linalg.solve(_information(jacobian), jacobian.T @ errors), float)
+        start = _solved(jacobian, jacobian.T @ errors)
 
     def at(coordinates: Array) -> Fit:
         return Fit(family, delay, coordinates, window.score(residuals - slopes @ coordinates, slopes), window.rows)
@@ -64,7 +65,7 @@ def fitted(
     best = at(start)
     for _ in range(iterations):
         slope = best.score.jacobian.T @ best.score.errors - best.coordinates
-        step = np.linalg.solve(_information(best.score.jacobian), slope)
+        step = _solved(best.score.jacobian, slope)
         if not step @ slope > CONVERGED:
             break
         trials = (at(best.coordinates + step / 3**halved) for halved in range(HALVINGS))
@@ -102,6 +103,10 @@ def _nearest(delay: int, delays: range) -> int:
     return min(max(delay, delays[0]), delays[-1])
 
 
-def _information(jacobian: Array) -> Array:
-    data = jacobian.T @ jacobian
-    return np.asarray(data + np.diag(1 + 1e-13 * np.diag(data)))  # the prior, and enough to outweigh round-off
+def _root(jacobian: Array) -> Array:
+    """Of the information, with the prior's. Squared, a direction that is free of noise would drown all the others."""
+    return np.asarray(np.linalg.qr(np.vstack([jacobian, np.eye(jacobian.shape[1])]), mode="r"))
+
+
+def _solved(jacobian: Array, slope: Array) -> Array:
+    return np.asarray(lapack.dpotrs(_root(jacobian), slope)[0])
