@@ -86,7 +86,8 @@ def usable(screen: Screen, i: int, step: int, reading: float, deviation: float, 
             fault = STUCK if screen.vigilant and _stuck(screen, i, reading, innovation) else SOUND
             sensor["surprise"] = flushed(max(PEAK_DECAY * sensor["surprise"], abs(innovation)))
             sensor["peak"] = flushed(max(PEAK_DECAY * sensor["peak"], abs(deviation), abs(innovation)))
-            sensor["heard"] = min(sensor["heard"] + 1, ACQUAINTANCE) if sensor["peak"] > 0.0 else 0
+            moved = sensor["peak"] > 0.0 and sensor["resolution"] < math.inf  # or its first count would seem wild
+            sensor["heard"] = min(sensor["heard"] + 1, ACQUAINTANCE) if moved else 0
         sensor["last"] = reading
     screen.faults[i] = fault
     if fault != SOUND:

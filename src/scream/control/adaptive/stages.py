@@ -209,7 +209,7 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     if not (planned and guarding and most == 1.0 and _needs_rescue(line, loop)):
         share = _ration(line, loop, planned, guarding)
     now["authority"] = most * share
-    note_probe(line.fallback, loop, share)
+    note_probe(line.fallback, line.residuals, loop, share)
     if guarding and (now["authority"] < 1.0 or not planned):
         sensed, unstable = loop.sensing.now[0], len(planner.scatter) > 0
         trusted = not sensed["faulty"] and not sensed["doubting"] and not line.fallback.now[0]["down"]

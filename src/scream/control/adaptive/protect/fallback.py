@@ -16,7 +16,15 @@ from scream._linalg import flushed
 from scream._state import Constant, Indices, Scalars, scalars
 from scream.control.adaptive.predict.levels import PEAK_DECAY
 from scream.control.adaptive.protect.ledger import Ledger
-from scream.control.adaptive.protect.residuals import BETTER, FORGETTING, REFUTED, ResidualTest, mirrors, readmit
+from scream.control.adaptive.protect.residuals import (
+    BETTER,
+    FORGETTING,
+    REFUTED,
+    ResidualTest,
+    is_hearing,
+    mirrors,
+    readmit,
+)
 from scream.control.loop import Loop
 from scream.control.screening import REPEAT_AFTER
 from scream.models.model import Model
@@ -106,7 +114,7 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
         failing = min(failing, test.ratios[j])
     damning = failing < min(FAILED, sound)
     suspect = (surged and (damning or mirrors(test))) or (damning and now["felt"] >= VERDICT and not now["down"])
-    if now["trial"] == 0 and suspect:
+    if now["trial"] == 0 and suspect and is_hearing(test):
         now["trial"], now["felt"], now["usual"], now["level"] = 1, 0, max(now["usual"], paid), paid
         now["ceiling"] = max(paid, page.now[0]["plain"])
     # In a direction that holds no disturbance, the data need no help.
@@ -141,8 +149,8 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
 
 
 @kernel
-def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
-    """A probe counts only if it reaches the plant."""
+def note_probe(guard: Fallback, test: ResidualTest, loop: Loop, share: float) -> None:
+    """A probe counts only if it reaches the plant, and the test hears the answer."""
     felt = guard.probe[0] != 0.0 and share > FAILED and not loop.override[0]["active"]
     for k in range(len(guard.probe)):
         felt &= abs(loop.shortfall[k]) < abs(guard.probe[k])
@@ -150,7 +158,7 @@ def note_probe(guard: Fallback, loop: Loop, share: float) -> None:
     now = guard.now[0]
     for k in range(len(guard.probe)):
         guard.felt[k] = share * guard.probe[k] if felt else 0.0
-    now["felt"] = min(now["felt"] + 1, 2 * VERDICT) if felt else max(now["felt"] - 1, 0)
+    now["felt"] = min(now["felt"] + is_hearing(test), 2 * VERDICT) if felt else max(now["felt"] - 1, 0)
 
 
 @kernel

@@ -5,6 +5,7 @@ autoregression of its own, and its misfit is the energy of errors that were made
 state is read and E does not span it, some directions hold no disturbance, and the true plant fits them to round-off.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -143,9 +144,11 @@ def weigh(test: ResidualTest, loop: Loop, previewed: Array, probed: bool, hurrie
     """
     now, sensing, count = test.now[0], loop.sensing, len(test.directions)
     _predict(test, loop)
-    complete = sensing.now[0]["measured"] != 0 and not hurried
-    for gap in sensing.gaps:
-        complete &= gap == PRESENT
+    complete, moved = sensing.now[0]["measured"] != 0 and not hurried, False
+    for i in range(len(sensing.gaps)):
+        complete &= sensing.gaps[i] == PRESENT
+        moved |= sensing.screen.sensors[i]["resolution"] < math.inf  # until then, the rounding may be of any size
+    complete &= moved
     now["clean"] = min(now["clean"] + 1, SETTLING) if complete else 0
     if not complete:
         return
@@ -216,6 +219,12 @@ def _judge(test: ResidualTest, heard: int) -> None:
     for j in range(len(test.possible)):
         # What the data have ruled out stays so while they say nothing, as they do in a settled loop.
         test.possible[j] = test.ratios[j] < test.bars[j] and (test.possible[j] != 0 or refuted)
+
+
+@kernel
+def is_hearing(test: ResidualTest) -> bool:
+    """Whether this step has entered the ratios."""
+    return bool(test.now[0]["clean"] == SETTLING)
 
 
 @kernel

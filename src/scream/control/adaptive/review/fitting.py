@@ -20,6 +20,7 @@ class Fit(NamedTuple):
     coordinates: Array
     score: Score
     rows: int
+    probed: int  # of those
 
     @property
     def parameters(self) -> Array:
@@ -60,7 +61,8 @@ def fitted(
         start = _solved(jacobian, jacobian.T @ errors)
 
     def at(coordinates: Array) -> Fit:
-        return Fit(family, delay, coordinates, window.score(residuals - slopes @ coordinates, slopes), window.rows)
+        score = window.score(residuals - slopes @ coordinates, slopes)
+        return Fit(family, delay, coordinates, score, window.rows, window.probed)
 
     best = at(start)
     for _ in range(iterations):

@@ -171,14 +171,15 @@ class Review:
         around = [
             self._plant(best.parameters + sign * SIGMAS * axis, best.delay) for axis in best.spread for sign in (1, -1)
         ]
-        if self.declared.known:
-            belief = replace(belief, gains=self._intervals(plant, around, self.declared))
-        if any(max(-low, high) < DEAD for low, high in belief.gains):  # there is nothing to design for
+        gains = self._intervals(plant, around, self.declared) if self.declared.known else ()
+        # A free fit that leaves so little of the user's model is standing in for modes that it lacks. And without a
+        # probe, a load that is being cancelled leaves the same record as a weak input.
+        weak = any(high < REMNANT for _, high in gains)
+        if weak and (best.family is not self.families[0] or best.probed < PROBED):
             return belief
-        # A free fit that leaves so little of the user's model is standing in for modes that it lacks.
-        if best.family is not self.families[0] and any(high < REMNANT for _, high in belief.gains):
-            return belief
-        if any(high - low > 2 * VAGUE for low, high in self._intervals(plant, around, plant)):
+        vague = any(high - low > 2 * VAGUE for low, high in self._intervals(plant, around, plant))
+        belief = replace(belief, gains=gains) if weak or not vague else belief
+        if vague or any(max(-low, high) < DEAD for low, high in gains):  # there is nothing to design for
             return belief
         late = [fit for fit in _distinct(fits) if fit.delay != best.delay and fit.criterion < best.criterion + REFINED]
         allowed, model = around + [self._plant(fit.parameters, fit.delay) for fit in late], self.blueprint.model(plant)

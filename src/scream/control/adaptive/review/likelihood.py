@@ -187,6 +187,8 @@ def windows(form: Form, log: Log, lengths: Sequence[int], since: int) -> Iterato
     table = np.hstack([_lagged(signals, lags, lags), known, probes if probes.any() else probes[:, :0]])
     steps = first + np.arange(lags - 1, len(signals))
     usable = sliding_window_view(log.complete, lags).all(axis=1) & (steps >= max(since, first + LEAD_IN) + lags)
+    # Readings that stand still may only be too coarse to show the motion.
+    usable &= np.ptp(sliding_window_view(log.sensed[:, READINGS], lags, axis=0), axis=2).any(axis=1)
     weights = _weights(log)[lags - 1 :]
     root, stop, rows = np.zeros((0, table.shape[1])), log.stop, 0
     for length in lengths:
