@@ -14,7 +14,7 @@ AXIS, WEIGHTS = scream.Plant([[1, 0.1], [0, 0.9]], [0, 0.2]), scream.QuadraticCo
 T = np.arange(600)
 
 
-@pytest.mark.parametrize("seed", [*range(0, 40, 2), 140, 360, 774])
+@pytest.mark.parametrize("seed", [*range(0, 40, 2), 140, 360, 774, 100_791, 101_045, 102_509, 103_013, 103_709])
 def test_a_generated_case_stays_within_the_budget_and_raises_no_warning(seed):
     _, ratio, said = ORDINARY["judge"](seed)
     assert not ratio > 1.25

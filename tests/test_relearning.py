@@ -1,16 +1,19 @@
 """Learning the plant while it runs: against the true plant's own response, and the controller that is told it."""
 
 import copy
+import runpy
 import threading
 
 import numpy as np
 import pytest
-from cases import tones
+from cases import ROOT, tones
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import scream
 from scream.control.adaptive.review import judging
+from scream.control.adaptive.review.fitting import Fit
+from scream.control.adaptive.review.likelihood import Family, Score
 
 BASE, STEPS, CHANGE = scream.PID(1.5, 0.06), 3000, 800
 RNG = np.random.default_rng(0)
@@ -52,6 +55,21 @@ def test_a_changed_plant_is_learnt_and_costs_what_being_told_would(after, refere
     assert abs(response(learnt.plant) / response(after) - 1) < 0.3
     assert learnt.changes[0].step > CHANGE - 200
     assert controller.plant.delay == 2
+
+
+@pytest.mark.parametrize("seed", [34, 90])
+def test_a_probe_does_not_ring_a_loop_that_the_base_now_barely_holds(seed, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    plain, told, ours, _ = runpy.run_path(str(ROOT / "benchmarks/changing.py"))["judge"](seed)
+    assert ours[0] < 1.25 * plain[0]
+    assert ours[1] < 2 * told[1]
+
+
+def test_a_direction_free_of_noise_does_not_make_the_others_seem_known():
+    """The exact posterior of two parameters: their sum is read without noise, and their difference not at all."""
+    score = Score(0.0, np.zeros(1), np.array([[1e9, 1e9]]), np.eye(1))
+    spread = Fit(Family(np.zeros(2), np.eye(2)), 0, np.zeros(2), score, 100, 100).spread
+    assert_allclose(spread.T @ spread, [[0.5, -0.5], [-0.5, 0.5]], atol=1e-6)
 
 
 def test_the_right_model_is_kept_and_never_probed():

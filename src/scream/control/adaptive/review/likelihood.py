@@ -220,6 +220,7 @@ def _lagged(signals: Array, count: int, lags: int, first: int = 0) -> Array:
 
 def _weights(log: Log) -> Array:
     surprises = log.sensed[:, SURPRISES] ** 2
-    energy = (surprises / np.maximum(np.quantile(surprises, 0.75, axis=0), 1e-200)).mean(axis=1)
+    usual = np.quantile(surprises, 0.75, axis=0) + 0.01 * surprises.mean(axis=0)  # a reading may seldom surprise at all
+    energy = (surprises / (usual + 1e-200)).mean(axis=1)
     level = np.convolve(np.pad(energy, LEVELLING // 2, mode="reflect"), np.ones(LEVELLING) / LEVELLING, "valid")
     return np.asarray(1 / np.sqrt(level + np.quantile(level, 0.25) + 1e-100))
