@@ -1,7 +1,8 @@
 """Sensing on a nonlinear plant: one extended Kalman filter gives the state and the last disturbance.
 
-If the whole state is read, the filter fits d to each step by least squares, and leans on the forecast only where d has
-next to no effect. Behind sensors the disturbance that is learnt is the innovation, as it is on a linear plant.
+If the whole state is read, the filter fits d to each step by least squares. Where a channel has less than its usual
+effect, that would magnify an error of the model, so there the surprise is kept as a plain push on the state instead.
+Behind sensors the disturbance that is learnt is the innovation, as it is on a linear plant.
 """
 
 from typing import Any, NamedTuple
@@ -24,7 +25,8 @@ from scream.models.nonlinear import Inverse, face, inverse, move
 from scream.models.plant import sensors
 from scream.models.tape import DISTURBANCE_SLOPES, READING, READING_SLOPES, SLOPES, STEP
 
-FAINT = 3e-3  # of a channel's usual squared effect: where it has less, a step says little of it
+FAINT = 1e-3  # of a channel's usual squared effect: the variance of what the channels leave out
+WEAK, SPILL_DECAY = 0.4, 0.9  # with less of that effect, part of a surprise spills into a push, which fades so
 USUAL_DECAY = 0.999
 BIAS_BANDWIDTH = 0.05  # of the estimate of what the channels leave out
 UNSEEN = 100.0  # times the steady covariance: that of the state before the first reading
@@ -47,6 +49,7 @@ class Estimator(NamedTuple):
     lean: Array
     usual: Array  # (channel): its squared effect, at its recent peak
     bias: Array
+    spill: Array
     d: Array  # the model's last argument
     leftover: Array  # what the model then left unexplained
     argument: Scratch
@@ -84,6 +87,7 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
         lean=np.array(steady.J[:, :q], order="C"),
         usual=((plant.E * model.scales[:, None]) ** 2).sum(axis=0),
         bias=np.zeros(n),
+        spill=np.zeros(n),
         d=np.zeros(c),
         leftover=np.zeros(n),
         argument=np.zeros(n + m + c),
@@ -140,7 +144,9 @@ def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
     call(model, STEP, ekf.argument, ekf.predicted)
     call(model, SLOPES, ekf.argument, ekf.slopes.ravel())
     call(model, DISTURBANCE_SLOPES, ekf.argument, ekf.slopes[n + m :].ravel())
-    add_scaled(ekf.predicted, -1.0, ekf.x_op)
+    for i in range(n):
+        ekf.spill[i] = flushed(SPILL_DECAY * ekf.spill[i])
+        ekf.predicted[i] += ekf.spill[i] - ekf.x_op[i]
     ekf.now[0]["failed"] = not in_range(ekf.predicted)
     for i in range(ekf.slopes.size):
         ekf.slopes.ravel()[i] = ekf.slopes.ravel()[i] if in_range(ekf.slopes.ravel()[i : i + 1]) else 0.0
@@ -157,10 +163,7 @@ def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
     for c in range(len(E)):
         clear(ekf.carried[c])
         if direct:
-            effect = 0.0
-            for i in range(n):
-                effect += E[c, i] ** 2 / ekf.first[i, i]
-            ekf.usual[c] = flushed(max(USUAL_DECAY * ekf.usual[c], effect))
+            ekf.usual[c] = flushed(max(USUAL_DECAY * ekf.usual[c], _effect(ekf, E[c])))
             add_scaled(ekf.carried[c], 1.0 / ekf.usual[c] if ekf.usual[c] > 0.0 else 0.0, E[c])
         else:
             add_rows(ekf.carried[c], 1.0, ekf.spread[c], E)
@@ -170,6 +173,14 @@ def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
     if vague:
         assign(P.ravel(), ekf.first.ravel())
     return True
+
+
+@kernel
+def _effect(ekf: Estimator, slopes: Array) -> float:
+    total = 0.0
+    for i in range(len(slopes)):
+        total += slopes[i] ** 2 / ekf.first[i, i]
+    return total
 
 
 @kernel
@@ -246,7 +257,11 @@ def _recover(ekf: Estimator, loop: Loop, model: Any) -> None:
     product(ekf.state, ekf.gain, ekf.miss)
     cholesky.solve(ekf.factor, ekf.miss)
     for c in range(len(ekf.d) if measured else 0):
-        ekf.d[c] += dot(ekf.slopes[first + c], ekf.miss) / ekf.usual[c] if ekf.usual[c] > 0.0 else 0.0
+        if ekf.usual[c] > 0.0:
+            E = ekf.slopes[first + c]
+            surprise, share = dot(E, ekf.miss) / ekf.usual[c], min(_effect(ekf, E) / (WEAK * ekf.usual[c]), 1.0)
+            ekf.d[c] += share * surprise
+            add_scaled(ekf.spill, (1.0 - share) * surprise, E)
     assign(sensing.d, ekf.d)
     assign(ekf.argument[first:], ekf.d)
     call(model, STEP, ekf.argument, ekf.leftover)
@@ -257,7 +272,7 @@ def _recover(ekf: Estimator, loop: Loop, model: Any) -> None:
         for j in range(n if read else 0):
             ekf.covariance[i, j] = ekf.covariance[j, i] = 0.0
     for i in range(n if measured and in_range(ekf.leftover) else 0):
-        ekf.bias[i] = flushed(ekf.bias[i] + BIAS_BANDWIDTH * (ekf.leftover[i] - ekf.bias[i]))
+        ekf.bias[i] = flushed(ekf.bias[i] + BIAS_BANDWIDTH * (ekf.leftover[i] - ekf.spill[i] - ekf.bias[i]))
 
 
 @kernel
@@ -302,5 +317,6 @@ def _start_again(ekf: Estimator, loop: Loop) -> None:
     clear(ekf.shift)
     clear(ekf.leftover)
     clear(ekf.d)
+    clear(ekf.spill)
     clear(ekf.kick.ravel())
     clear(ekf.lean.ravel())

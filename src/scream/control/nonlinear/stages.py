@@ -183,6 +183,7 @@ def _expect(loop: Loop, line: Stages, share: float, pulled: bool) -> None:
         if len(ekf.spread) == 0:
             assign(work.disturbances[stage], d)
             add_scaled(work.pushes[stage], share, ekf.bias)
+            add_scaled(work.pushes[stage], share, ekf.spill)
         else:
             product(work.pushes[stage], ekf.kick, d)
         if stage + 1 < len(work.targets):
