@@ -144,6 +144,11 @@ class NonlinearScreamControl(Controller):
             now=stages.counters(),
             budget=self.budget or 0.0,
             iterations=self.iterations,
+            fragile=int(
+                spectral_radius(self.plant.A) > 1 + 1e-6
+                and len(work.bounded) + len(work.slow) > 0
+                and bool(self.budget)
+            ),
             bandwidth=self._bandwidth,
         )
         return ControllerState(frame, line)

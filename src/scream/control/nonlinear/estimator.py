@@ -29,6 +29,7 @@ FAINT = 1e-3  # of a channel's usual squared effect: the variance of what the ch
 WEAK, SPILL_DECAY = 0.4, 0.9  # with less of that effect, part of a surprise spills into a push, which fades so
 USUAL_DECAY = 0.999
 BIAS_BANDWIDTH = 0.05  # of the estimate of what the channels leave out
+MISFIT, MISFIT_MEMORY = 0.01, 0.99  # that much of the disturbance's energy, left out, shows that the model is wrong
 UNSEEN = 100.0  # times the steady covariance: that of the state before the first reading
 VAGUEST = ByPrecision(1e10, 1e4)  # times that: past this, an unstable plant's would overflow
 
@@ -99,7 +100,7 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
         gain=np.zeros((n, p)),
         factor=np.zeros((p, p)),
         miss=np.zeros(p),
-        now=scalars(failed=0, whole=0),
+        now=scalars(failed=0, whole=0, felt=0.0, left=0.0),
     )
 
 
@@ -271,8 +272,29 @@ def _recover(ekf: Estimator, loop: Loop, model: Any) -> None:
         ekf.leftover[i] = ekf.state[i] + ekf.x_op[i] - ekf.leftover[i] if sensing.now[0]["begun"] else 0.0
         for j in range(n if read else 0):
             ekf.covariance[i, j] = ekf.covariance[j, i] = 0.0
-    for i in range(n if measured and in_range(ekf.leftover) else 0):
-        ekf.bias[i] = flushed(ekf.bias[i] + BIAS_BANDWIDTH * (ekf.leftover[i] - ekf.spill[i] - ekf.bias[i]))
+    if measured and in_range(ekf.leftover):
+        _note_misfit(ekf)
+
+
+@kernel
+def _note_misfit(ekf: Estimator) -> None:
+    now, left = ekf.now[0], ekf.predicted
+    for i in range(len(left)):
+        left[i] = ekf.leftover[i] - ekf.spill[i]
+        ekf.bias[i] = flushed(ekf.bias[i] + BIAS_BANDWIDTH * (left[i] - ekf.bias[i]))
+    now["left"], now["felt"] = (
+        flushed(MISFIT_MEMORY * now["left"] + _effect(ekf, left)),
+        flushed(MISFIT_MEMORY * now["felt"]),
+    )
+    for c in range(len(ekf.d)):
+        now["felt"] += ekf.usual[c] * ekf.d[c] ** 2
+
+
+@kernel
+def misfit(ekf: Estimator) -> float:
+    """From 0 to 1, how plainly the plant has lately moved as no disturbance could move the model."""
+    now = ekf.now[0]
+    return float(now["left"] / max(MISFIT * now["felt"], now["left"])) if now["left"] > 0.0 else 0.0
 
 
 @kernel

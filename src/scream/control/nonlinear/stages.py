@@ -16,7 +16,7 @@ from scream.control.adaptive.predict.trust import PathTrust
 from scream.control.adaptive.protect.ledger import LASTING
 from scream.control.base_law import BaseLaw
 from scream.control.loop import AFTER_A_PAUSE, FINE, NEWS, REFUSED, Loop, law
-from scream.control.nonlinear.estimator import Estimator, estimate
+from scream.control.nonlinear.estimator import Estimator, estimate, misfit
 from scream.control.nonlinear.planner import FAILED, Plan, Planner, advance, charge, improve, within
 from scream.control.preview import DISTURBANCE, PRICE, REFERENCE, Lookup, anticipate
 from scream.control.screening import REPEAT_AFTER
@@ -25,6 +25,7 @@ from scream.models.nonlinear import Aiming, aim_at
 
 RECENT = 0.995  # the memory of the costs that the budget compares: about 200 steps
 BINDING_MEMORY = 0.999
+WARY, RECOVERY = 0.3, 60  # the authority when a doubted, unstable plant nears a limit; and the steps to regain the rest
 LOST = 1e4  # times all our recent cost: a shadow that pays this in one step has lost its plant, and starts again
 
 
@@ -58,6 +59,7 @@ class Stages(NamedTuple):
     now: Scalars
     budget: float  # 0 for none
     iterations: int
+    fragile: int  # whether the plant is unstable, and its actuator limited
     bandwidth: float  # of that estimate; below 0, the pool forecasts
 
 
@@ -66,7 +68,7 @@ def books() -> Scalars:
 
 
 def counters() -> Scalars:
-    return scalars(authority=1.0, slack=0.0, binding=0.0, counted=0.0, status=UNNEEDED, news=0, quiet_until=0)
+    return scalars(authority=1.0, slack=0.0, wary=1.0, binding=0.0, counted=0.0, status=UNNEEDED, news=0, quiet_until=0)
 
 
 @kernel
@@ -251,6 +253,9 @@ def _enter(loop: Loop, line: Stages, model: Any) -> None:
 
     That falls to 0 as our recent cost nears 1 + budget times the base's. The cost that the plan foresees is lent to
     us, since a good plan may pay before the base does.
+
+    The ledger cannot see that a wrong model puts our own actions into the disturbance. An unstable plant is lost once
+    that has used up its actuator, so on such evidence the forecast is also scaled down at the start and near a limit.
     """
     now, ours, base = line.now[0], line.ours.now[0], line.base.now[0]
     if loop.override[0]["active"]:
@@ -264,6 +269,9 @@ def _enter(loop: Loop, line: Stages, model: Any) -> None:
     allowed = line.budget * base["size"]
     now["slack"] = base["recent"] + allowed + max(line.plan.now[0]["cost"], 0.0) - ours["recent"]
     now["authority"] = min(max(2.0 * now["slack"] / allowed, 0.0), 1.0) if allowed > 0.0 else 1.0
+    now["wary"] = 1.0 if now["status"] == SOLVED else max(now["wary"] - 1.0 / RECOVERY, 0.0)
+    if line.fragile and line.law.signals.shape[1] == 0:
+        now["authority"] *= 1.0 - (1.0 - WARY) * now["wary"] * misfit(line.estimator)
 
 
 @kernel
