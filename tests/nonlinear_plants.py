@@ -116,3 +116,23 @@ def draw(family, seed, steps=1500, wrong=0.0):
     drift = lfilter([0.05], [1, -0.99], random.normal(size=paces.shape), axis=0)
     disturbance = (np.sin(paces.cumsum(axis=0)) + drift) * sizes
     return Case(family, reference, disturbance, wrong * random.choice([-1, 1], FACTORS))
+
+
+def swing_up(seed, kind=scream.NonlinearScreamControl, steps=600, **options):
+    """Gymnasium's pendulum, with a periodic torque added at its hinge. Returns its angles and the rewards."""
+    import gymnasium
+
+    def step(x, u, d):
+        rate = x[1] + 0.05 * (15 * sin(x[0]) + 3 * (u[0] + d[0]))
+        return [x[0] + 0.05 * rate, rate]
+
+    model = scream.NonlinearPlant(step, 0.05, x_op=[0, 0], u_op=[0], sensor_wrap=[2 * np.pi, 0])
+    controller = kind(model, scream.QuadraticCost([1, 0.1], 0.001), -2, 2, **{"horizon": 40} | options)
+    world, pace = gymnasium.make("Pendulum-v1").unwrapped, np.random.default_rng(seed).uniform(0.15, 0.4)
+    world.max_torque = np.inf  # the controller keeps the limit of 2, and the load must not be clipped with it
+    seen, rows = world.reset(seed=seed)[0], []
+    for t in range(steps):
+        angle = np.arctan2(seen[1], seen[0])
+        seen, reward, *_ = world.step(controller.step([angle, seen[2]]) + 0.7 * np.sin(pace * t))
+        rows.append((angle, reward))
+    return np.array(rows).T

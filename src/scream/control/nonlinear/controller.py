@@ -107,7 +107,9 @@ class NonlinearScreamControl(Controller):
         given = None, u_min, u_max, du_max
         try:
             model = self._prepare(_stand_in(plant), cost, *given, lookahead=lookahead, soft=soft)
-        except ValueError:  # a wheeled robot at rest has no LQR, but it has one for a future that counts less
+        except ValueError as error:  # a wheeled robot at rest has no LQR, but it has one for a future that counts less
+            if "no disturbance drives" in str(error):
+                raise ValueError(f"{error}: that is, a further entry of d") from None
             model = self._prepare(_stand_in(plant, discounted=True), cost, *given, lookahead=lookahead, soft=soft)
         self.plant = plant
         self._state = self._assembled(model, soft, self.horizon or min(max(HORIZON, self.lookahead - 1), most))
@@ -211,10 +213,12 @@ class NonlinearScreamControl(Controller):
 class HeldEstimateMPC(NonlinearScreamControl):
     """The usual offset-free design, as a rival: the same planner, with a low-pass estimate held over the horizon."""
 
-    def __init__(self, plant: NonlinearPlant, cost: QuadraticCost, *, bandwidth: float = 0.1, **options: Any) -> None:
+    def __init__(
+        self, plant: NonlinearPlant, cost: QuadraticCost, *limits: Any, bandwidth: float = 0.1, **options: Any
+    ) -> None:
         self._bandwidth = _checks.number("bandwidth", bandwidth, zero=True, most=1)
         options.update(budget=None, order=2)
-        super().__init__(plant, cost, **options)
+        super().__init__(plant, cost, *limits, **options)
 
     def _options(self) -> dict[str, Any]:
         names = inspect.signature(NonlinearScreamControl).parameters

@@ -100,7 +100,7 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
         gain=np.zeros((n, p)),
         factor=np.zeros((p, p)),
         miss=np.zeros(p),
-        now=scalars(failed=0, whole=0, felt=0.0, left=0.0),
+        now=scalars(failed=0, felt=0.0, left=0.0),
     )
 
 
@@ -112,8 +112,7 @@ def estimate(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> None:
     if not _predict(ekf, loop, model):
         now["begun"] = 0
     present = _read(ekf, loop, model, measured)
-    now["measured"] = present > 0 and now["begun"] and ekf.now[0]["whole"] and not now["doubting"] and not doubted
-    ekf.now[0]["whole"] = present > 0
+    now["measured"] = present > 0 and now["begun"] and not now["doubting"] and not doubted
     _weigh(ekf, sensing.gaps)
     if direct:
         _recover(ekf, loop, model)

@@ -24,6 +24,7 @@ from scream.control.tracker import Tracker, carry_error
 from scream.models.nonlinear import Aiming, aim_at
 
 RECENT = 0.995  # the memory of the costs that the budget compares: about 200 steps
+FORGIVEN = 0.02  # of our excess, in each step that it holds us back: an unlucky transient must not do so for long
 BINDING_MEMORY = 0.999
 WARY, RECOVERY = 0.3, 60  # the authority when a doubted, unstable plant nears a limit; and the steps to regain the rest
 LOST = 1e4  # times all our recent cost: a shadow that pays this in one step has lost its plant, and starts again
@@ -267,6 +268,8 @@ def _enter(loop: Loop, line: Stages, model: Any) -> None:
         _join(loop, line, line.base)
     _charge(loop, line, line.base)
     allowed = line.budget * base["size"]
+    if ours["recent"] > base["recent"] + 0.5 * allowed:
+        ours["recent"] -= FORGIVEN * (1.0 - now["authority"]) * (ours["recent"] - base["recent"])
     now["slack"] = base["recent"] + allowed + max(line.plan.now[0]["cost"], 0.0) - ours["recent"]
     now["authority"] = min(max(2.0 * now["slack"] / allowed, 0.0), 1.0) if allowed > 0.0 else 1.0
     now["wary"] = 1.0 if now["status"] == SOLVED else max(now["wary"] - 1.0 / RECOVERY, 0.0)
