@@ -336,7 +336,7 @@ def test_the_cache_is_reused_follows_edits_and_survives_damage(tmp_path):
             "@kernel\ndef scaled(x: float) -> float:\n    return GAIN * x\n"
             "with on_compiling(lambda: print('compiling')):\n    print(bind(scaled, 0.0)(2.0))\n"
         )
-        environment = os.environ | {"SCREAM_CACHE_DIR": str(cache), "NUMBA_DISABLE_JIT": "1"}
+        environment = os.environ | {"SCREAM_CACHE_DIR": str(cache)}
         return subprocess.check_output([sys.executable, script], env=environment, text=True).split()
 
     assert run(3) == ["compiling", "6.0"]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from scream._checks import MAX_DIMENSION, Array
 from scream.identification.predictor import Log, Predictor, effects, inverse_root, stabilised, whitener
+from scream.models.lyapunov import lyapunov_root
 
 Free = Literal["all", "simulation", "levels"]  # every parameter; all but K; only the offsets and the first states
 
@@ -235,9 +236,6 @@ def _at_rest(predictor: Predictor, inputs: Array | None) -> Predictor:
 
 def _well_scaled(predictor: Predictor) -> Predictor:
     """In states that the outputs see alike. The basis is triangular, so disturbances stay apart from the plant."""
-    seen, power = predictor.C, predictor.F / max(1.0, abs(np.linalg.eigvals(predictor.F)).max())
-    for _ in range(8):
-        seen = np.asarray(np.linalg.qr(np.vstack([seen, seen @ power]), mode="r"))
-        power = power @ power
+    seen = lyapunov_root(predictor.F / max(1.0, abs(np.linalg.eigvals(predictor.F)).max()), predictor.C, 8).total
     seen = np.asarray(np.linalg.qr(np.vstack([seen, 1e-6 * np.diag(np.linalg.norm(seen, axis=0) + 1e-9)]), mode="r"))
     return predictor.in_basis(seen / np.linalg.norm(seen[:, 0]))

@@ -59,12 +59,6 @@ def centre_losses(meta: Hedge) -> None:
 
 
 @kernel
-def reweigh_self_tuned(meta: Hedge, boldness: float, caution: float, share: float) -> None:
-    """`reweigh_by_variance`, with a memory of fixed length."""
-    reweigh_by_variance(meta, boldness, caution, share, FORGETTING)
-
-
-@kernel
 def reweigh_by_variance(meta: Hedge, boldness: float, caution: float, share: float, forgetting: float) -> None:
     """One round on centred losses, at the rate boldness / sqrt(recent variance + recent `caution`).
 

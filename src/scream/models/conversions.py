@@ -9,6 +9,7 @@ from scipy.linalg import block_diag, expm, matrix_balance
 
 from scream import _checks
 from scream._checks import MAX_DIMENSION, Array
+from scream.models.lyapunov import lyapunov_root
 
 _WHOLE = 1e-9  # of a step: a dead time this near to a whole number of steps is that number
 _NEGLIGIBLE = 1e-11  # a Hankel singular value below this share of the system's size is round-off
@@ -96,9 +97,9 @@ def minimal(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array]:
 def _balance(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array]:
     """The Hankel singular values above round-off, and the maps into and out of their states."""
     # Each input and output is scaled to count alike, so that their units decide nothing.
-    seen = _gramian_root(A.T, C.T)
-    reached = _gramian_root(A, B / _lengths(seen.T @ B))
-    seen = _gramian_root(A.T, C.T / _lengths(reached.T @ C.T))
+    seen = lyapunov_root(A, C).total.T
+    reached = lyapunov_root(A.T, (B / _lengths(seen.T @ B)).T).total.T
+    seen = lyapunov_root(A, (C.T / _lengths(reached.T @ C.T)).T).total.T
     left, sizes, right = np.linalg.svd(seen.T @ reached, full_matrices=False)
     kept = sizes > _NEGLIGIBLE * np.linalg.norm(seen, axis=1) @ np.linalg.norm(reached, axis=1)
     root = np.sqrt(sizes[kept])
@@ -108,17 +109,6 @@ def _balance(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array]:
 def _lengths(columns: Array) -> Array:
     lengths = np.linalg.norm(columns, axis=0)
     return np.where(lengths > 0, lengths, 1.0)
-
-
-def _gramian_root(A: Array, B: Array) -> Array:
-    """L with L L' = sum_k A^k B B' A'^k, by doubling. The Gramian itself would lose half of the digits."""
-    root, power = B, A
-    for _ in range(40):  # 2^40 steps outlast the least discount
-        root = np.asarray(np.linalg.qr(np.hstack([root, power @ root]).T, mode="r")).T
-        power = power @ power
-        if abs(power).max() < 1e-18:
-            break
-    return root
 
 
 def _polynomials(name: str, value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,12 +10,11 @@ from scipy.sparse import csgraph
 
 from scream._checks import Array
 from scream.models.costs import Cost, nominal_cost
+from scream.models.lyapunov import DOUBLINGS, lyapunov
 from scream.models.plant import Plant, check_plant
 
 STABLE = 1 - 1e-12  # the largest spectral radius that counts as stable
 _LARGE = 100  # states, past which the QZ method takes seconds
-_THIN = 0.02  # of the entries
-_DOUBLINGS = 50  # enough for a spectral radius of STABLE
 
 
 class RiccatiError(ValueError):
@@ -59,21 +57,9 @@ def spectral_radius(matrix: Array) -> float:
     return float(max([alone, *(abs(np.linalg.eigvals(block)).max() for block in blocks)]))
 
 
-def _thinned(matrix: Any) -> Any:
-    """A large matrix in sparse form while it is mostly zeros, as the powers of a delay line are."""
-    entries = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
-    if matrix.shape[0] > _LARGE and entries < _THIN * matrix.shape[0] ** 2:
-        return sparse.csr_array(matrix)
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-
-
 def gramian(A: Array, weight: Array, steps: int = 0) -> Array:
     """The sum of A'^k weight A^k over at least len(A) and `steps` steps, with A slowed until it is not unstable."""
-    power = A / max(1.0, spectral_radius(A))
-    for _ in range((max(len(A), steps) - 1).bit_length()):
-        power = _thinned(power)
-        weight, power = weight + power.T @ weight @ power, power @ power
-    return weight
+    return lyapunov(A / max(1.0, spectral_radius(A)), weight, (max(len(A), steps) - 1).bit_length()).total
 
 
 def natural_scales(A: Array, B: Array, joint: Array) -> tuple[Array, Array]:
@@ -106,16 +92,6 @@ def solve_riccati(A: Array, B: Array, joint: Array) -> tuple[Array, Array]:
     raise _diagnose(A, B, joint)
 
 
-def lyapunov(A: Array, weight: Array) -> Array:
-    """The sum of A'^k weight A^k over all k, for a stable A."""
-    for _ in range(_DOUBLINGS):
-        weight, A = weight + A.T @ weight @ A, A @ A
-        A[abs(A) < 1e-100] = 0.0
-        if not A.any():
-            break
-    return weight
-
-
 def _balanced(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
     return np.asarray(solve_discrete_are(A, B, Q, R, s=N), dtype=float)
 
@@ -128,7 +104,7 @@ def _doubled(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
     """The structure-preserving doubling algorithm: each pass doubles the horizon. It needs R to be invertible."""
     cross, n = np.linalg.solve(R, N.T), len(A)
     A, reach, P = A - B @ cross, B @ np.linalg.solve(R, B.T), Q - N @ cross
-    for _ in range(_DOUBLINGS):
+    for _ in range(DOUBLINGS):
         damped = np.linalg.solve(np.eye(n) + reach @ P, np.hstack([A, reach]))
         A, reach, P = A @ damped[:, :n], reach + A @ damped[:, n:] @ A.T, P + A.T @ P @ damped[:, :n]
         if not abs(A).max() > 1e-12:
@@ -151,7 +127,7 @@ def _solve(A: Array, B: Array, joint: Array, first_guess: Callable[..., Array]) 
             break
         if spectral_radius(A - B @ K) > STABLE:
             raise ValueError
-        polished = P + lyapunov(A - B @ K, residual)
+        polished = P + lyapunov(A - B @ K, residual).total
         polished = (polished + polished.T) / 2
         if not abs(assess(polished)[1]).max() < abs(residual).max():
             break

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from scream._checks import Array
 from scream.models.costs import QuadraticCost
+from scream.models.lyapunov import lyapunov_root
 from scream.models.model import Model
 from scream.models.plant import Plant, check_plant
 from scream.models.riccati import spectral_radius
@@ -55,14 +56,8 @@ def certify_loop(closed_loop: Array, K: Array) -> StrongStability:
 
 def _at_rate(closed_loop: Array, K: Array, rate: float) -> StrongStability | None:
     """With X = I + (C / rate)' X (C / rate), the loop contracts at `rate` in the norm that X defines."""
-    # Doubling on a triangular root of X keeps the digits that forming X itself would lose.
-    root, power = np.eye(len(closed_loop)), closed_loop / rate
-    for _ in range(64):
-        size = abs(power).max()
-        if size < 1e-18 or size > 1e100:
-            break
-        root, power = np.asarray(np.linalg.qr(np.vstack([root, root @ power]), mode="r")), power @ power
-    if size >= 1e-18:
+    root, converged = lyapunov_root(closed_loop / rate, np.eye(len(closed_loop)), 64)
+    if not converged:
         return None
     inverse = np.linalg.inv(root)
     L = root @ closed_loop @ inverse

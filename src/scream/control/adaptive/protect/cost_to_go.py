@@ -9,6 +9,7 @@ from scream._compile import bind, kernel
 from scream._linalg import assign, clear
 from scream._sparse import Sparse, multiply, sparse
 from scream._state import ConstantIndices, Scratch
+from scream.models.lyapunov import lyapunov
 
 DENSE = 200  # entries of e, up to which the whole Lyapunov equation is quick
 _DOUBLINGS = 36  # enough for a pole at 1 - 1e-9
@@ -36,19 +37,8 @@ def coupling(dynamics: Array, weights: Array, action: slice) -> Array | None:
         endings = set(map(bind(_sum_along, series, rows[0]), rows))
         if RINGING not in endings:
             return None if UNSTABLE in endings else rows
-    with np.errstate(all="ignore"):
-        return _doubled(dynamics, weights, action)
-
-
-def _doubled(dynamics: Array, weights: Array, action: slice) -> Array | None:
-    """From the whole Lyapunov sum, whose horizon doubles with each pass."""
-    power = dynamics
-    for _ in range(_DOUBLINGS):
-        weights, power = weights + power.T @ weights @ power, power @ power
-        power[abs(power) < 1e-100] = 0.0  # subnormal numbers are slow
-        if not 1e-20 < (size := abs(power).max()) < 1e100:
-            return dynamics[:, action].T @ weights @ dynamics if size < 1 else None
-    return None
+    total, converged = lyapunov(dynamics, weights, _DOUBLINGS)
+    return dynamics[:, action].T @ total @ dynamics if converged else None
 
 
 @kernel
