@@ -21,6 +21,7 @@ BENCHMARKS = {
     "alarms": "quality.alarms()",
     "mechanisms": "mechanisms.main()",
     "wrong-models": "quality.wrong()",
+    "margins": "quality.margins()",
     "ordinary": "ordinary.main()",
     "live": "live.main()",
     "changing": "changing.main()",

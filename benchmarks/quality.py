@@ -105,6 +105,26 @@ def wrong():
     require(within_the_budget=not over)
 
 
+def margins():
+    """The phase margin is read halfway between two audits."""
+
+    def outcomes(plant, cost, d, floor):
+        controller, short = scream.AutoScreamControl(plant, cost, phase_margin=floor), []
+        least = min(30, controller.margins(adapted=False).phase) - 0.5
+
+        def look(_):
+            if controller.steps % 200 == 150:
+                short.append(controller.margins().phase < least)
+
+        return scream.simulate(plant, controller, d[:2000], recorder=look).total_cost, np.mean(short)
+
+    found = np.array([[outcomes(*scenario(seed)[1:], floor) for floor in (None, 30)] for seed in UNSEEN[:42]])
+    price, (free, floored) = found[:, 1, 0] / found[:, 0, 0], found[:, :, 1].mean(axis=0)
+    header = ["time under 30 degrees", "with the floor", "its cost: median", "geometric mean", "worst"]
+    show(header, [(free, floored, np.median(price), mean(price), price.max())])
+    require(seldom_under_the_floor=floored < 0.05)
+
+
 def limits():
     found, lost = {}, []
     for name, plant, cost, d, given in map(tight_limits, range(11_001, 11_481, 2)):

@@ -105,6 +105,8 @@ class Scenario:
     costs: Sequence[Cost] | None = None
     learn_plant: bool = _DEFAULTS["learn_plant"].default
     probing: float = _DEFAULTS["probing"].default
+    phase_margin: float | None = None
+    peak_sensitivity: float | None = None
     actuators: Actuators = None
     true_actuators: Actuators = None
     warnings: tuple[str, ...] = ()  # about the files
@@ -193,6 +195,8 @@ def keywords_for(kind: Callable[..., Any], scenario: Scenario, changes: dict[str
         "base": scenario.base,
         "learn_plant": scenario.learn_plant,
         "probing": scenario.probing,
+        "phase_margin": scenario.phase_margin,
+        "peak_sensitivity": scenario.peak_sensitivity,
         "actuators": scenario.actuators,
     }
     parameters = inspect.signature(kind).parameters

@@ -169,7 +169,9 @@ def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
     limits.actuator(plant, given)
     limits.bands(plant, given)
     budget = {"budget": given["budget"] or None} if "budget" in given else {}
-    learning = {name: given[name] for name in ("learn_plant", "probing") if name in given}
+    learning = {
+        name: given[name] for name in ("learn_plant", "probing", "phase_margin", "peak_sensitivity") if name in given
+    }
     return (
         budget
         | learning

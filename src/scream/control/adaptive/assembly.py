@@ -74,6 +74,7 @@ class Blueprint:
     forecasting: bool
     learn_plant: bool
     actuators: Actuators
+    audited: bool
 
     def model(self, plant: Plant, K: Array | None = None) -> Model:
         return Model(plant, self.cost, K, watched(plant, self.soft))
@@ -176,6 +177,7 @@ class Blueprint:
             now=counters(),
             forecasting=int(self.forecasting),
             lean=int(lean),
+            audited=int(self.audited),
         )
 
 

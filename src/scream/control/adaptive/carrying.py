@@ -22,7 +22,7 @@ def hand_down(old: Stages, new: Stages, steps: int, *, new_plant: bool) -> None:
     if not np.array_equal(new.pool.forecasts.lattices.response, old.pool.forecasts.lattices.response):
         for bank in (new.pool.forecasts.lattices, new.motion.forecasts.lattices):
             bind(refold, bank)()
-    new.planner.solver.now["size"] = 0
+    new.planner.solver.now["size"], new.now["ceiling"] = 0, old.now["ceiling"] if new.audited else 1.0
     if new.budget.effects.shape != old.budget.effects.shape or new.base.signals.shape != old.base.signals.shape:
         _reopen(new, old.budget.slacks.min(), old.ledger.totals[:, 0], old.base.signals[0], old.base.asked[0])
     if new.residuals.seen.shape != old.residuals.seen.shape:

@@ -12,7 +12,7 @@ from scream._checks import Array
 from scream._compile import bind
 from scream._stateful import Snapshot, restore, same, state_of
 from scream.control import arguments
-from scream.control.adaptive import carrying, halves, linear
+from scream.control.adaptive import carrying, floor, halves, linear
 from scream.control.adaptive.assembly import Blueprint, Built
 from scream.control.adaptive.efforts import EFFORTS, FULL
 from scream.control.adaptive.health import (
@@ -33,7 +33,7 @@ from scream.control.adaptive.review.belief import Belief, restored, stored
 from scream.control.adaptive.review.learnt import Learnt
 from scream.control.adaptive.review.reviewer import Reviewer, catch_up, stepper
 from scream.control.adaptive.review.unknown import stand_in
-from scream.control.adaptive.stages import Stages, respond
+from scream.control.adaptive.stages import AUDIT, Stages, respond
 from scream.control.controller import Controller
 from scream.control.preview import DISTURBANCE
 from scream.control.screening import REPEAT_AFTER
@@ -81,6 +81,8 @@ class AutoScreamControl(Controller):
             budget=None it looks for no faults, since a disturbance can imitate any. See docs/regret.md.
         learn_plant: whether to refit the plant when the record refutes it. `learnt` tells what was found.
         probing: while the plant is in doubt, a random probe may add this share to the cost. 0 forbids it.
+        phase_margin, peak_sensitivity: a floor in degrees, and a ceiling, for `margins()`, or the base's if that is
+            worse. They are audited every 100 steps, which takes about 0.2 s, and kept by lowering the authority.
         realtime: a refit runs beside the loop, and takes effect 20 steps after it began. If it is late, `realtime` puts
             it off, so that no step waits. Otherwise it is waited for, so that runs repeat exactly.
 
@@ -125,6 +127,8 @@ class AutoScreamControl(Controller):
         effort: int = FULL,
         learn_plant: bool = True,
         probing: float = 0.25,
+        phase_margin: float | None = None,
+        peak_sensitivity: float | None = None,
         realtime: bool = False,
         actuators: Actuators = None,
     ) -> None:
@@ -147,6 +151,10 @@ class AutoScreamControl(Controller):
             warn(f"u_op = {plant.u_op} is outside u_min and u_max. Limits are in u_op's units, not deviations from it")
         self.learn_plant, self.realtime = bool(learn_plant), bool(realtime)
         self.probing = 0.0 if probing == 0 else _checks.number("probing", probing, most=1)
+        self.phase_margin = None if phase_margin is None else _checks.number("phase_margin", phase_margin, most=180)
+        self.peak_sensitivity = (
+            None if peak_sensitivity is None else _checks.number("peak_sensitivity", peak_sensitivity)
+        )
         self.actuators = listed(plant, actuators)
         self._blueprint = Blueprint(
             **{name: getattr(self, name) for name in _AS_GIVEN},
@@ -155,6 +163,7 @@ class AutoScreamControl(Controller):
             soft=soft,
             effort=EFFORTS[self.effort],
             forecasting=self._by_hand,
+            audited=bool(self.phase_margin or self.peak_sensitivity),
         )
         self._install(Belief(model.plant), self._blueprint.declared(model))
         if not plant.known and not len(self._line.record.probes):
@@ -242,6 +251,8 @@ class AutoScreamControl(Controller):
         due = len(self._line.record.probes) and self.steps >= self._line.record.now["due"][0]
         if due and not self._state.loop.now["pending"][0]:
             self._review()
+        if self._line.audited and self.steps % AUDIT == 0 and not self._state.loop.now["pending"][0]:
+            floor.audit(self)
 
     def _review(self) -> None:
         finding = self._kernel_reviewer.tend(self._belief, self.steps, wait=not self.realtime)
@@ -302,6 +313,8 @@ def stop_reviews(controller: AutoScreamControl) -> None:
     if controller.learnt.plant is None:
         raise ValueError("the plant is still unknown, so an export would only be the base; let it learn for longer")
     frame, line = state_of(controller)
+    if line.audited:
+        raise ValueError("an export cannot audit its margins; set phase_margin and peak_sensitivity to None")
     idle = line._replace(record=record.record(0, 0, 0, wanted=False))
     controller.__setstate__(controller.__getstate__() | {"learn_plant": False, "_state": ControllerState(frame, idle)})
 

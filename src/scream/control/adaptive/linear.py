@@ -48,8 +48,9 @@ def open_loop(controller: Any, adapted: bool) -> Callable[[NDArray[np.complex128
     if (plant := controller.learnt.plant) is None:
         raise ValueError("the plant is still unknown, so there are no margins yet; let it learn for longer")
     m, steps = len(plant.inputs), 4 * POLICY_MEMORY
+    authority = adapted * float(state_of(controller).policy.now["ceiling"][0])
     while True:
-        answers = [_response(controller, _load(controller, plant, k, steps), float(adapted))[0] for k in range(m)]
+        answers = [_response(controller, _load(controller, plant, k, steps), authority)[0] for k in range(m)]
         taps = np.stack(answers, axis=2)
         loud = np.flatnonzero((abs(taps) > _SETTLED * abs(taps).max(axis=0)).any(axis=(1, 2)))
         if not len(loud) or loud[-1] < steps - POLICY_MEMORY or steps >= _LONGEST_RESPONSE:

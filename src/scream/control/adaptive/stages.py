@@ -42,6 +42,7 @@ NOTICEABLE = 1e-4  # of the recent cost: a limit at the far end of a plan change
 PREVIEW_MISS, PREVIEW_MEMORY = 0.1, 0.9  # a preview comes true if it lately missed this part of the energy, or less
 BUMP_MEMORY = 0.85  # it has faded within a handover's 20 steps
 LOCKED = 2.0  # times the base's recent cost
+AUDIT = 100  # steps between two looks at the margins
 SPLICE_STEPS = 100  # after a break in the history the forecasters ring. Offsets wait so long, and fade in as long
 
 
@@ -74,11 +75,12 @@ class Stages(NamedTuple):
     now: Scalars
     forecasting: int  # whether a forecaster makes the preview from the readings
     lean: int
+    audited: int  # whether the margins have a floor
 
 
 def counters() -> Scalars:
     sums = dict.fromkeys(("binding", "counted", "residue_energy", "residue_overlap", "foretold"), 0.0)
-    return scalars(frozen=LEARNING, authority=1.0, splice=0, **sums)
+    return scalars(frozen=LEARNING, authority=1.0, ceiling=1.0, splice=0, **sums)
 
 
 @kernel
@@ -105,6 +107,7 @@ def respond(loop: Loop, line: Stages) -> int:
     for k in range(len(loop.action)):
         loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)
     due = recording and is_due(line.record, loop, guard.now[0]["alarmed"] != 0, guard.now[0]["hinted"] != 0)
+    due |= line.audited != 0 and (loop.now[0]["steps"] + 1) % AUDIT == 0
     return NEWS if guard.now[0]["news"] or due else FINE
 
 
@@ -189,7 +192,7 @@ def _most_authority(line: Stages, loop: Loop) -> float:
         alone |= reconsider(guard, line.residuals, line.ledger, loop, now["splice"] > 0)
         if guard.now[0]["runaway"] == 1:
             forget_taps(line.pool)
-    return 0.0 if alone else max(1.0 - now["splice"] / SPLICE_STEPS, 0.0)
+    return 0.0 if alone else float(now["ceiling"]) * max(1.0 - now["splice"] / SPLICE_STEPS, 0.0)
 
 
 @kernel

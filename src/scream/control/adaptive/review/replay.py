@@ -68,6 +68,7 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     line.budget.now["ignored"] |= (line.budget.accounts < 0).any()
     line.record.probes[:], line.record.sensed[:, TOLD] = before.record.probes, before.record.sensed[:, TOLD]
     line.budget.accounts[:], line.now["splice"] = np.maximum(line.budget.accounts, 0.0), before.now["splice"]
+    line.now["ceiling"] = before.now["ceiling"]
     _carry_totals(before.ledger, line.ledger, int(before.residuals.ratios[: len(before.residuals.possible)].argmin()))
     line.record.now["hurried"], guard = 0, line.fallback
     guard.failed[:], guard.growth[0], guard.probe[:] = 0, 0, 0.0
