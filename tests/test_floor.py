@@ -34,7 +34,7 @@ def test_a_floor_that_the_base_misses_is_the_bases_and_can_be_lifted():
 
 def test_a_floor_is_stored_and_an_export_refuses_it(tmp_path):
     controller = after(phase_margin=45)[0]
-    controller.save(tmp_path / "c.npz")
+    scream.save(controller, tmp_path / "c.npz")
     assert scream.load(tmp_path / "c.npz").margins() == controller.margins()
     with pytest.raises(ValueError, match="cannot audit its margins"):
         scream.export_c(controller, tmp_path / "c")
