@@ -13,6 +13,7 @@ from scream.control.adaptive.controller import AutoScreamControl, stop_reviews
 from scream.control.adaptive.efforts import EFFORTS
 from scream.control.adaptive.stages import NO_LEARNING
 from scream.control.controller import Controller, is_compiled
+from scream.control.nonlinear.controller import NonlinearScreamControl
 from scream.errors import ScreamWarning
 from scream.export import interface
 from scream.export.c99.program import Translation
@@ -56,6 +57,9 @@ def fitted(
     best = made()
     if overflows(best) and isinstance(controller, AutoScreamControl):
         best = _richest(controller, made, overflows)
+    if overflows(best) and isinstance(controller, NonlinearScreamControl):
+        count = bisect.bisect(_ORDERS, False, key=lambda order: overflows(made(order=order)))
+        best = made(order=_ORDERS[max(count - 1, 0)])
     if overflows(best):
         raise ValueError(_shortfall(best, memory, instructions, single=precision == "single", frozen=frozen))
     return best
@@ -78,6 +82,7 @@ def _shortfall(least: Fitted, memory: int | None, instructions: int | None, *, s
     needs = {option: (most, need) for option, (most, need) in asked.items() if most and need and need > most}
     remedies = ['precision="single"'] * (not single and "memory" in needs) + ["frozen=True"] * (adaptive and not frozen)
     remedies += ["fewer possible_plants", "a shorter lookahead"] * adaptive
+    remedies += ["a shorter horizon", "fewer iterations"] * isinstance(least.controller, NonlinearScreamControl)
     return (
         f"{' and '.join(f'{option} = {most:,}' for option, (most, _) in needs.items())} is too little: the least that "
         f"this controller fits is {' and '.join(f'{option} = {need:,}' for option, (_, need) in needs.items())}. "

@@ -27,6 +27,7 @@ from scream.export.recording import plant_of
 from scream.export.sources import Sources, check_name
 from scream.files.atomic import PathLike, check_target, replacing
 from scream.files.reading import SECONDS
+from scream.models.plant import is_linear
 from scream.models.preview import PARTS
 
 _SYSTEMS = {
@@ -116,6 +117,8 @@ def _delayed(controller: Controller, name: str, *, single: bool) -> Fitted | Non
     """The same controller, with what it has learnt, for a plant that acts a sample later."""
     twin, plant = copy.deepcopy(controller), plant_of(controller)
     try:
+        if not is_linear(plant):
+            raise ValueError("a nonlinear plant needs further states")
         with warnings.catch_warnings(action="ignore", category=ScreamWarning):
             twin.update(plant=replaced(plant, delay=plant.delay + 1))
         return fitted(twin, name, "single" if single else "double", None, None, frozen=False)

@@ -1,6 +1,7 @@
 """What a C program can ask of an exported controller. These are kernels too, so the C has no hand-written logic."""
 
 import math
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from scream.control.adaptive import health
 from scream.control.adaptive.stages import Stages
 from scream.control.controller import Controller, frame_of
 from scream.control.loop import Loop
+from scream.control.nonlinear import health as nonlinear_health
+from scream.control.nonlinear.controller import NonlinearScreamControl, SelfTuning
 from scream.control.preview import REFERENCE, X_MAX, X_MIN, Y_MIN, PreviewBuffer
 from scream.export.c99.program import Entry, Reals
 from scream.models.limits import Actuator
@@ -32,6 +35,11 @@ _PREVIEWS = {
     "y_min": "the outputs' lower limits",
     "y_max": "the outputs' upper limits",
 }
+
+
+def health_of(controller: Controller) -> ModuleType:
+    """The module of its FIGURES, and of the kernel that writes them."""
+    return nonlinear_health if isinstance(controller, NonlinearScreamControl) else health
 
 
 def entries(controller: Controller) -> list[Entry]:
@@ -105,9 +113,11 @@ def entries(controller: Controller) -> list[Entry]:
             about = f"The soft limits on {letter}, {width} of each, from the next step on. INFINITY is no limit."
             band = Reals((width,))
             found.append(Entry(f"set_{letter}_limits", set_soft_limits, (loop.preview, part, band, band), about))
-    if isinstance(policy, Stages):
+    if isinstance(controller, SelfTuning):
         about = "Writes the controller's account of itself to `out`, in the order of the HEALTH names above."
-        found.append(Entry("health", health.assess, (loop, policy, Reals((len(health.FIGURES),))), about))
+        figures = Reals((len(health.FIGURES),))
+        found.append(Entry("health", health_of(controller).assess, (loop, policy, figures), about))
+    if isinstance(policy, Stages):
         about = "1 while an input seems dead, weak or reversed; else 0."
         found.append(Entry("actuator_failed", actuator_failed, (policy, INT), about))
     return found

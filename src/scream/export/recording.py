@@ -10,7 +10,8 @@ from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import Controller
 from scream.errors import ScreamWarning
-from scream.models.plant import Plant, sensors
+from scream.models.nonlinear import NonlinearPlant, reading
+from scream.models.plant import Plant
 
 STEPS, LOST_AT = 120, 80
 _RUNAWAY = 1e4  # of the state over its first steps: with limits, an unstable plant may escape
@@ -51,11 +52,14 @@ def record(controller: Controller, *, single: bool) -> Recording:
     readings, actions = [], []
     with warnings.catch_warnings(action="ignore", category=ScreamWarning):
         for t in range(STEPS):
-            readings.append((plant.y_op + sensors(plant) @ x).astype(np.float32 if single else float).astype(float))
+            readings.append(reading(plant, x).astype(np.float32 if single else float).astype(float))
             actions.append(twin.step(None if t == LOST_AT else readings[-1]))
             queue.append(actions[-1] - plant.u_op)
-            x = plant.A @ x + plant.B @ queue.pop(0) + plant.E @ disturbance[t]
+            if isinstance(plant, NonlinearPlant):
+                x = plant.step(plant.x_op + x, actions[-1], disturbance[t]) - plant.x_op
+            else:
+                x = plant.A @ x + plant.B @ queue.pop(0) + plant.E @ disturbance[t]
             sizes.append(float(abs(x).max()))
-            if sizes[-1] > _RUNAWAY * max(sizes[:10]):
+            if not sizes[-1] <= _RUNAWAY * max(sizes[:10]):
                 break
     return Recording(np.array(readings), np.array(actions))

@@ -12,10 +12,10 @@ import numpy as np
 import scream
 from scream._stateful import state_of
 from scream.control import screening
-from scream.control.adaptive import health
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.adaptive.efforts import EFFORTS
 from scream.control.controller import Controller, frame_of
+from scream.control.nonlinear.controller import SelfTuning
 from scream.export import interface, recording
 from scream.export.c99 import syntax
 from scream.export.c99.expressions import TAKEN
@@ -68,7 +68,7 @@ class Sources:
             "identity": _identity(self.program, single=single),
             "unstarted": unstarted,
             "interface": interface,
-            "health": health,
+            "health": interface.health_of(controller),
             "faults": {fault: getattr(screening, fault) for fault in ("SOUND", "OUT_OF_RANGE", "WILD", "STUCK")},
         }
 
@@ -110,10 +110,12 @@ def _identity(program: Program, *, single: bool) -> str:
 
 def cuts(controller: Controller) -> list[str]:
     """What its order and effort leave out."""
-    if not isinstance(controller, AutoScreamControl):
+    if not isinstance(controller, SelfTuning):
         return []
-    effort, steps = EFFORTS[controller.effort], len(state_of(controller).policy.planner.offsets)
     said = [f"The longest autoregression has order {controller.order}."]
+    if not isinstance(controller, AutoScreamControl):
+        return said
+    effort, steps = EFFORTS[controller.effort], len(state_of(controller).policy.planner.offsets)
     if effort.lean:
         said.append(
             "It is lean: two autoregressions stand for the pool, a moving reference is followed only with a preview, "

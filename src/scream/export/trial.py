@@ -7,6 +7,7 @@ from scream.control.controller import Controller
 from scream.errors import DivergenceError, ScreamWarning
 from scream.export import recording
 from scream.export.fitting import Fitted
+from scream.models.plant import is_linear
 from scream.simulation.runs import simulate
 
 STEPS, FEWEST_STEPS = 2000, 500
@@ -25,7 +26,8 @@ def trial(full: Controller, chosen: Fitted) -> tuple[float | None, list[str]]:
         record, source = recording.made_up(full, STEPS), "made-up tones in noise"
     try:
         with warnings.catch_warnings(action="ignore", category=ScreamWarning):
-            fresh = (replaced(each, plant=plant, learn_plant=False) for each in (chosen.controller, full))
+            fixed = {"learn_plant": False} if is_linear(plant) else {}
+            fresh = (replaced(each, plant=plant, **fixed) for each in (chosen.controller, full))
             ours, theirs = (simulate(plant, each, record).total_cost for each in fresh)
     except (DivergenceError, ValueError) as error:  # the user's K or base may not suit a plant that was learnt
         return None, [f"A trial on {source} failed: {error}. Try it on a record of your own."]

@@ -10,6 +10,7 @@ from scream import _checks
 from scream._checks import Array
 from scream._stateful import replaced
 from scream.files import arrays
+from scream.files.functions import nonlinear_plant
 from scream.files.schema import DynamicsSection, OtherPlantSection, PlantSection
 from scream.files.signal_schema import Recording
 from scream.files.signals import recorded
@@ -17,11 +18,12 @@ from scream.models.plant import Plant, sensors
 from scream.simulation.closed_loop import check_match
 
 MATRICES, TRANSFER, RESPONSE = "matrices", "a transfer function", "an impulse response"
-UNKNOWN = "unknown"
+UNKNOWN, FUNCTION = "unknown", "a function"
 _FORMS = {
     MATRICES: ("file", *"ABECD"),
     TRANSFER: ("numerator", "denominator", "dead_time"),
     RESPONSE: ("impulse_response",),
+    FUNCTION: ("function", "sensors", "parameters", "substeps"),
 }
 _OF_STATES = ("x_op", "states")
 _OF_SIGNALS = ("u_op", "y_op", "sensor_covariance", "sensor_min", "sensor_max", "sensor_wrap", "inputs", "outputs")
@@ -39,6 +41,8 @@ class Written(NamedTuple):
 
 def form(spec: DynamicsSection) -> str | None:
     found = [name for name, keys in _FORMS.items() if spec.model_fields_set & set(keys)]
+    if FUNCTION in found and not spec.model_fields_set & set("ABED"):  # it shares file and C with matrices
+        found = [name for name in found if name != MATRICES]
     if len(found) > 1:
         raise ValueError(f"it has the keys of {' and of '.join(found)}; keep one form")
     return found[0] if found else None
@@ -55,7 +59,8 @@ class Plants:
             if given := spec.model_fields_set & {*DynamicsSection.model_fields, *_OF_DISTURBANCES}:
                 raise ValueError(f"an unknown plant has no {min(given)}; what is simulated goes in [true_plant]")
             self.form = UNKNOWN
-        if self.form != MATRICES and (given := spec.model_fields_set & set(_OF_STATES)):
+        self.has_states = self.form in (MATRICES, FUNCTION)  # that are the user's own
+        if not self.has_states and (given := spec.model_fields_set & set(_OF_STATES)):
             raise ValueError(f"{min(given)} is about states, and {self.form} has none of yours; use y_op and outputs")
         self._parts = self._read(spec)
         self.model = self._make(self.form, self._parts, spec.delay or 0, self._own(*_OF_STATES, *_OF_DISTURBANCES))
@@ -85,7 +90,21 @@ class Plants:
 
     def possible(self, spec: OtherPlantSection) -> Plant:
         """It has the model's inputs and readings, and any states. No disturbance acts on it."""
+        if form(spec) == FUNCTION:
+            raise ValueError("a possible plant must be linear")
         return self._other(self.written(spec), simulated=False)
+
+    def simulated(self, spec: OtherPlantSection) -> Plant:
+        """The true plant. A nonlinear one keeps each key, and each parameter, that it does not give."""
+        if self.form != FUNCTION:
+            return self.true(self.written(spec))
+        if others := spec.model_fields_set - {"file", "C", *_FORMS[FUNCTION]}:
+            raise ValueError(f"a nonlinear plant takes no {min(others)}; give other parameters, or another function")
+        own = spec.model_dump(exclude_unset=True)
+        parts = self._parts | own | {"parameters": self._parts.get("parameters", {}) | own.get("parameters", {})}
+        true = self._make(FUNCTION, parts, 0, self._own(*_OF_STATES) | {"disturbances": self.model.disturbances})
+        check_match(true, self.model)
+        return true
 
     def true(self, spec: Written) -> Plant:
         """Its first states are the model's, since those are what a cost weighs."""
@@ -105,6 +124,8 @@ class Plants:
 
     def _other(self, spec: Written, *, simulated: bool) -> Plant:
         kind, own, options = spec.form, spec.own, self._own()
+        if kind == FUNCTION:
+            raise ValueError("it is a function, which needs [plant] to be one too")
         if kind == UNKNOWN:
             raise ValueError("[plant] is unknown, so this needs matrices, a transfer function or an impulse response")
         parts = (self._parts if kind == self.form else {}) | own
@@ -132,6 +153,8 @@ class Plants:
     def _read(self, spec: DynamicsSection) -> dict[str, Any]:
         if spec.impulse_response is not None:
             return {"taps": self._taps(spec.impulse_response)}
+        if form(spec) == FUNCTION:
+            return spec.model_dump(include={"file", "C", *_FORMS[FUNCTION]}, exclude_unset=True)
         if form(spec) == TRANSFER:
             return {name: getattr(spec, name) for name in _FORMS[TRANSFER] if name in spec.model_fields_set}
         return _matrices(spec, self._folder)
@@ -154,6 +177,10 @@ class Plants:
             return Plant.unknown(**options)
         if self._spec.time is None:
             raise ValueError('plant.time is missing, so add it: "discrete" or "continuous"')
+        if kind == FUNCTION:
+            if delay or "x_op" not in self._spec.model_fields_set or "y_op" in options:
+                raise ValueError("a nonlinear plant needs x_op, with an entry for each state, and has no delay or y_op")
+            return nonlinear_plant(parts, self._folder, continuous=continuous, **options)
         for name in {MATRICES: "AB", TRANSFER: ("numerator", "denominator")}.get(kind, ()):
             if name not in parts:
                 stored = ", or give a .mat or .npz file that holds it" * (kind == MATRICES)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,17 @@ from scream import _checks
 from scream._checks import Array
 from scream._stateful import replaced
 from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.baselines.mpc import OffsetFreeMPC
+from scream.control.controller import Controller
+from scream.control.nonlinear.controller import HeldEstimateMPC, NonlinearScreamControl
 from scream.files.plants import with_readout
 from scream.files.signals import Noise, Signal
 from scream.models import limits
 from scream.models.actuators import Actuators
 from scream.models.costs import Cost, QuadraticCost, nominal_cost
 from scream.models.laws import Base
-from scream.models.plant import Plant
+from scream.models.nonlinear import stand_in
+from scream.models.plant import Plant, is_linear
 from scream.models.preview import BOUNDS, Preview
 from scream.simulation.account import Account, account
 from scream.simulation.closed_loop import check_match
@@ -29,6 +33,7 @@ from scream.simulation.runs import Simulation, simulate
 from scream.simulation.varying import each_changed, in_time, stages
 
 _DEFAULTS = inspect.signature(AutoScreamControl).parameters
+_NONLINEAR: dict[Any, Any] = {AutoScreamControl: NonlinearScreamControl, OffsetFreeMPC: HeldEstimateMPC}
 DEFAULT_BUDGET: float = _DEFAULTS["budget"].default
 
 
@@ -77,6 +82,7 @@ class Scenario:
             simulated in their place.
         soft_limits: x_min, x_max, violation_cost and their y_ forms. Every controller is charged for them.
         preview: signals for the whole run, of which controllers that can use them see `lookahead` rows.
+        planning: the horizon and the iterations, for a nonlinear plant.
 
     >>> scenario = Scenario(Plant(0.9, 1), QuadraticCost(1, 1), np.ones(9), options={"u_max": 2}, budget=0.1)
     >>> scenario.controller().budget
@@ -109,6 +115,7 @@ class Scenario:
     peak_sensitivity: float | None = None
     actuators: Actuators = None
     true_actuators: Actuators = None
+    planning: Mapping[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # about the files
     _draws: tuple[Draw, ...] = ()
 
@@ -138,9 +145,18 @@ class Scenario:
     def controller(self, kind: Callable[..., Any] = AutoScreamControl, /, **changes: Any) -> Any:
         """`kind(plant, cost, ...)`, with each of this scenario's settings that it names, and with `changes`.
 
-        A function with `**keywords` is given `options` too.
+        A function with `**keywords` is given `options` too. If the plant is nonlinear, NonlinearScreamControl takes
+        the default's place, and a linear controller is made for the plant at its operating point.
         """
-        return kind(self.plant, self.cost, **keywords_for(kind, self, changes))
+        plant = self.plant
+        if not is_linear(plant) and isinstance(kind, type) and issubclass(kind, Controller):
+            kind = _NONLINEAR.get(kind, kind)
+            if issubclass(kind, NonlinearScreamControl):
+                return kind(
+                    plant, self.cost, **keywords_for(NonlinearScreamControl, self, {**self.planning, **changes})
+                )
+            plant = stand_in(plant, self.cost, limits.watched(plant, limits.bands(plant, self.soft_limits)))
+        return kind(plant, self.cost, **keywords_for(kind, self, changes))
 
     def simulate(
         self,

@@ -1,4 +1,4 @@
-"""Reads a scenario from its TOML file. Nothing in one is ever run as code."""
+"""Reads a scenario from its TOML file. Nothing in one is run as code, but for a nonlinear plant's Python file."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from scream.files import changes, schema
 from scream.files.actuators import declared
 from scream.files.atomic import PathLike
 from scream.files.examples import locate
-from scream.files.plants import MATRICES, Plants
+from scream.files.plants import FUNCTION, Plants
 from scream.files.problem import Draw, account_of, with_preview
 from scream.files.problem import Scenario as Scenario
 from scream.files.reading import listed
@@ -28,6 +28,7 @@ from scream.models.actuators import mechanics
 from scream.models.costs import QuadraticCost, check_cost
 from scream.models.laws import PID, Base, LinearController, realised
 from scream.models.model import Model
+from scream.models.nonlinear import stand_in
 from scream.models.plant import MAX_VARIANTS, Plant
 from scream.models.preview import MAX_LOOKAHEAD, PARTS
 
@@ -37,6 +38,8 @@ _STREAMS = ("disturbance", "reference", "forecast", "sensor_noise", *(f"preview.
 
 def load_scenario(scenario: PathLike, *, seed: int | None = None) -> Scenario:
     """Reads a TOML file, or a shipped example by name. `seed` replaces the file's, for generated signals.
+
+    If its plant is nonlinear, this runs the Python file that it names.
 
     >>> load_scenario("building").disturbance.shape
     (8760, 2)
@@ -61,13 +64,15 @@ def _load(path: Path, seed: int | None, *, simulated: bool = True) -> Scenario:
     if spec.plant.unknown and (spec.base is None or (simulated and spec.true_plant is None)):
         lacking = "[base], the controller that runs today" if spec.base is None else "[true_plant] to be simulated"
         raise ValueError(f"{path}: an unknown plant needs {lacking}")
+    if plants.form == FUNCTION and (spec.doubt or spec.possible_plants or spec.actuators or spec.change):
+        raise ValueError(f"{path}: a nonlinear plant takes no [doubt], [[possible_plants]], [actuators] or [[change]]")
     with _section(path, "cost"):
         cost = _cost(spec.cost, plants)
     with _section(path, "controller"):
         settings = _settings(spec, plants)
     with _section(path, "plant" if spec.controller.K is None else "controller"):
         watched = limits.watched(plants.model, limits.bands(plants.model, settings["soft_limits"]))
-        Model(plants.model, cost, spec.controller.K, watched)
+        Model(stand_in(plants.model, cost, watched), cost, spec.controller.K, watched)
     for name in ("actuators", "true_actuators"):
         with _section(path, name):
             settings[name] = declared(getattr(spec, name), plants.model)
@@ -75,7 +80,7 @@ def _load(path: Path, seed: int | None, *, simulated: bool = True) -> Scenario:
     with _section(path, "base"):
         base = None if spec.base is None else _base(spec.base, plants.model)
     with _section(path, "true_plant"):
-        true = None if spec.true_plant is None else plants.true(plants.written(spec.true_plant))
+        true = None if spec.true_plant is None else plants.simulated(spec.true_plant)
     true = _changing_plant(path, spec, plants) or true
     plant, draws = _signals(path, spec, plants.model, true, settings["soft_limits"], seed)
     fields: dict[str, Any] = {"disturbance": np.zeros((0, plant.E.shape[1]))}
@@ -114,7 +119,7 @@ def _cost(spec: schema.CostSection, plants: Plants) -> QuadraticCost:
     plant = plants.model
     if spec.R is None and spec.moves is None:
         raise ValueError("cost.R is missing, so add it; it may be left out only if there are moves")
-    if plants.form != MATRICES and (spec.Qy is None or spec.Q is not None):
+    if not plants.has_states and (spec.Qy is None or spec.Q is not None):
         raise ValueError(f"the plant is {plants.form}, whose states are not yours; weigh its outputs by Qy, with no Q")
     if (spec.Q is None) == (spec.Qy is None) or (spec.Qy is not None and spec.N is not None):
         raise ValueError("expected either Q, and N if you like, to weigh the states, or Qy to weigh the outputs")
@@ -161,7 +166,7 @@ def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
     """The scenario's fields that [controller] holds."""
     plant, given = plants.model, {name: value for name, value in spec.controller if value is not None}
     of_states = {"K", *limits.SOFT[:3]} & given.keys() | {"x_min", "x_max"} & spec.preview.model_fields_set
-    if plants.form != MATRICES and of_states:
+    if not plants.has_states and of_states:
         raise ValueError(f"{min(of_states)} is about states, and {plants.form} has none of yours; use y_min, y_max")
     for name in (*limits.HARD, *limits.SOFT):
         if isinstance(given.get(name), dict):
@@ -172,11 +177,15 @@ def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
     learning = {
         name: given[name] for name in ("learn_plant", "probing", "phase_margin", "peak_sensitivity") if name in given
     }
+    planning = {name: given[name] for name in ("horizon", "iterations") if name in given}
+    if planning and plants.form != FUNCTION:
+        raise ValueError(f"{min(planning)} is for a nonlinear plant; leave it out")
     return (
         budget
         | learning
         | {
             "options": {name: given[name] for name in ("K", *limits.HARD) if name in given},
+            "planning": planning,
             "soft_limits": {name: given[name] for name in limits.SOFT if name in given},
             "lookahead": _checks.count("lookahead", given["lookahead"], least=0, most=MAX_LOOKAHEAD),
         }

@@ -32,7 +32,7 @@ def _written_out(value: Any) -> Any:
 
 
 class DynamicsSection(Section):
-    """One of three forms: matrices, a transfer function, or an impulse response."""
+    """One of four forms: matrices, a transfer function, an impulse response, or a Python function."""
 
     file: str | None = None
     A: Any = None
@@ -45,6 +45,10 @@ class DynamicsSection(Section):
     dead_time: Any = None
     impulse_response: Annotated[Recording | None, BeforeValidator(_written_out)] = None
     delay: int | None = None
+    function: str | None = None
+    sensors: str | None = None
+    parameters: dict[str, Any] | None = None
+    substeps: int | None = None
 
 
 class PlantSection(DynamicsSection):
@@ -110,6 +114,8 @@ class ControllerSection(Section):
     y_max: Any = None
     y_violation_cost: Any = None
     lookahead: Step = 0
+    horizon: Annotated[int, Field(ge=1)] | None = None
+    iterations: Annotated[int, Field(ge=1)] | None = None
     learn_plant: bool | None = None
     probing: Annotated[float, Field(ge=0, le=1)] | None = None
     phase_margin: Annotated[float, Field(gt=0, le=180)] | None = None

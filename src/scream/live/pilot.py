@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.nonlinear.controller import SelfTuning
 from scream.errors import collecting
 from scream.live import trial
 from scream.live.events import Events
@@ -34,7 +34,7 @@ class Pilot:
         self,
         plan: LoopPlan,
         link: Link,
-        controller: AutoScreamControl,
+        controller: SelfTuning,
         events: Events,
         keep: Callable[[str], None],
         *,

@@ -12,6 +12,7 @@ import pandas as pd
 
 from scream._checks import Array
 from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.nonlinear.controller import SelfTuning
 from scream.files.atomic import PathLike, write_text
 from scream.files.problem import Scenario
 from scream.files.reading import SECONDS
@@ -32,7 +33,7 @@ class Report:
         title: str,
         history: History,
         scenario: Scenario | None = None,
-        controller: AutoScreamControl | None = None,
+        controller: SelfTuning | None = None,
         events: Sequence[Event] = (),
     ) -> None:
         if scenario is not None:
@@ -47,7 +48,7 @@ class Report:
         self.measures = dict(evidence.measures(history, scenario, self.design))
         self.measure, self.cost = next(iter(self.measures.items()))
         self.health = None if controller is None else controller.health
-        self._unknown = controller is not None and controller.learnt.plant is None
+        self._unknown = isinstance(controller, AutoScreamControl) and controller.learnt.plant is None
         self.learnt = {} if controller is None else _learnt(controller)
         period, counts = history.period, pd.Series(history.modes).value_counts()
         self.modes = {str(mode or "unknown"): count * period for mode, count in counts.items()}
@@ -165,7 +166,9 @@ def _duration(seconds: float) -> str:
     return f"{seconds / SECONDS[unit]:.3g} {unit}"
 
 
-def _learnt(controller: AutoScreamControl) -> dict[str, str]:
+def _learnt(controller: SelfTuning) -> dict[str, str]:
+    if not isinstance(controller, AutoScreamControl):
+        return {"plant": "as declared", "suspected": "; ".join(controller.health.suspected) or "nothing"}
     learnt, found = controller.learnt, {}
     if (plant := learnt.plant) is None:
         return {"plant": "not learnt yet; it takes moves of the actuator, so drive for a while"}

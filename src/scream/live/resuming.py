@@ -5,28 +5,29 @@ from typing import Any
 import numpy as np
 
 from scream._stateful import Described, options_of
-from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import frame_of
 from scream.control.loop import AFTER_A_PAUSE
+from scream.control.nonlinear.controller import SelfTuning
 from scream.errors import collecting
 from scream.files.atomic import check_target
 from scream.files.checkpoints import load
 from scream.live.events import Events
 from scream.live.loops import LoopPlan
 from scream.models.actuators import Valve
+from scream.models.plant import is_linear
 
 REALTIME = True  # no step waits for a refit of the plant
 
 
-def controller_for(plan: LoopPlan, events: Events) -> AutoScreamControl:
+def controller_for(plan: LoopPlan, events: Events) -> SelfTuning:
     with collecting() as warnings:
-        controller: AutoScreamControl = plan.scenario.controller(
-            forecasts=plan.count("disturbances"),
-            realtime=REALTIME,
-            actuators=plan.scenario.actuators or Valve(),  # a real actuator wears, whether or not the file says so
+        # A real actuator wears, whether or not the file says so.
+        real = {"realtime": REALTIME, "actuators": plan.scenario.actuators or Valve()}
+        controller: SelfTuning = plan.scenario.controller(
+            forecasts=plan.count("disturbances"), **real if is_linear(plan.scenario.plant) else {}
         )
         if check_target(plan.checkpoint).is_file():
-            controller = _resumed(plan, options_of(controller), events)
+            controller = _resumed(plan, controller, events)
     if plan.scenario.preview is not None or plan.scenario.reference is not None:
         warnings.append("the scenario's [reference] and [preview] are for simulation, and are not used here")
     for warning in warnings:
@@ -34,17 +35,18 @@ def controller_for(plan: LoopPlan, events: Events) -> AutoScreamControl:
     return controller
 
 
-def _resumed(plan: LoopPlan, wanted: dict[str, Any], events: Events) -> AutoScreamControl:
+def _resumed(plan: LoopPlan, fresh: SelfTuning, events: Events) -> SelfTuning:
     remedy = "To learn anew, move the checkpoint away"
     try:
         controller = load(plan.checkpoint)
     except ValueError as error:
         raise ValueError(f"{error}. {remedy}") from None
-    if not isinstance(controller, AutoScreamControl):
-        raise ValueError(f"{plan.checkpoint} holds a {type(controller).__name__}, not an AutoScreamControl. {remedy}")
+    if not isinstance(controller, kind := type(fresh)):
+        wanted = "an AutoScreamControl" if is_linear(fresh.plant) else f"a {kind.__name__}"
+        raise ValueError(f"{plan.checkpoint} holds a {type(controller).__name__}, not {wanted}. {remedy}")
     events.tell("resumed", f"from {plan.checkpoint.name}, after {controller.steps:,} steps")
     stored = options_of(controller)
-    if changes := {name: value for name, value in wanted.items() if not _same(value, stored[name])}:
+    if changes := {name: value for name, value in options_of(fresh).items() if not _same(value, stored[name])}:
         try:
             controller.update(**changes)
         except ValueError as error:

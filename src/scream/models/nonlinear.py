@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array, frozen
 from scream._compile import bind, call, kernel
-from scream._linalg import add_rows, assign, clear, dot, in_range
+from scream._linalg import EPSILON, add_rows, assign, clear, dot, in_range
 from scream._state import ByPrecision, Constant, Scratch
-from scream._stateful import options_of
+from scream._stateful import options_of, replaced
 from scream.learning import cholesky
 from scream.models import tape
-from scream.models.model import target_states
-from scream.models.plant import Plant
+from scream.models.costs import Cost
+from scream.models.model import Model, target_states
+from scream.models.plant import Plant, sensors
 from scream.models.riccati import spectral_radius
 from scream.models.symbols import Function, Traced
 from scream.models.tape import DISTURBANCE_SLOPES, READING, READING_SLOPES, SLOPES, STEP
@@ -24,6 +25,7 @@ from scream.models.tape import DISTURBANCE_SLOPES, READING, READING_SLOPES, SLOP
 MOST_STATES, MOST_SUBSTEPS = 100, 64
 SUBSTEP = 0.5  # of the fastest time constant at the operating point
 NEWTON_STEPS = 6  # from one reference's state to the next's
+DISCOUNT = 0.95
 RIDGE = ByPrecision(1e-10, 1e-5)
 _LINEAR_ONLY = ("A", "B", "E", "D", "delay", "y_op", "known")
 
@@ -75,7 +77,7 @@ class NonlinearPlant(Plant):
         point = np.concatenate([x_op, u_op, np.zeros(c)])
         parts = [evaluated(self, part, point) for part in (SLOPES, DISTURBANCE_SLOPES, READING_SLOPES, READING, STEP)]
         if not all(map(in_range, parts)):
-            raise ValueError(f"the model or a derivative is not finite at x_op = {x_op}, u_op = {u_op}; move them")
+            raise ValueError(f"the model is not finite at x_op = {x_op}, u_op = {u_op}; move them")
         A, B = np.split(parts[0].reshape(-1, n).T, [n], axis=1)
         if p:
             options |= {"C": parts[2].reshape(n, p).T, "y_op": parts[3]}
@@ -157,8 +159,22 @@ def model_of(plant: Plant) -> Callable[[int, Array, Array], None]:
 
 def evaluated(plant: Plant, part: int, point: Array) -> Array:
     out = np.zeros(tape.lengths(_tape_of(plant))[part])
-    model_of(plant)(part, point, out)
+    model = model_of(plant)
+    (model if part in (STEP, READING) else bind(differentiate, model, part, point, out))(part, point.copy(), out)
     return out
+
+
+@kernel
+def differentiate(model: Any, part: int, point: Array, out: Array) -> None:
+    """Where a slope is not finite, as that of a norm at 0, `point` is moved on a hair. Failing that, it is 0."""
+    call(model, part, point, out)
+    if in_range(out):
+        return
+    for i in range(len(point)):
+        point[i] += math.sqrt(EPSILON) * (1.0 + abs(point[i])) / (1.0 + i)
+    call(model, part, point, out)
+    for i in range(len(out)):
+        out[i] = out[i] if abs(out[i]) <= _checks.LARGEST else 0.0
 
 
 def is_curved(plant: Plant) -> bool:
@@ -166,8 +182,30 @@ def is_curved(plant: Plant) -> bool:
     return bool(vars(plant).get("_curved"))
 
 
-def linearised(plant: Plant) -> Plant:
-    return plant.linearised if isinstance(plant, NonlinearPlant) else plant
+def reading(plant: Plant, x: Array) -> Array:
+    """What the sensors give for a state less its operating point."""
+    return evaluated(plant, READING, plant.x_op + x) if is_curved(plant) else plant.y_op + sensors(plant) @ x
+
+
+def stand_in(plant: Plant, cost: Cost, watched: Array) -> Plant:
+    """The linear plant on which gains are designed, and the pool is priced.
+
+    A channel with no effect at the operating point has the one that it has nearby. A wheeled robot at rest has no LQR,
+    but it has one for a future that counts less.
+    """
+    if not isinstance(plant, NonlinearPlant):
+        return plant
+    A, E, point = plant.A, plant.E, np.concatenate([plant.x_op, plant.u_op, np.zeros(plant.E.shape[1])])
+    point += 0.1 * np.maximum(abs(point), 1.0) * np.cos(np.arange(len(point))) ** 2
+    near = evaluated(plant, DISTURBANCE_SLOPES, point).reshape(-1, len(A)).T
+    vanishes = (abs(E) <= 1e-9 * abs(near)).all(axis=0) & np.isfinite(near).all(axis=0)
+    linear = replaced(plant.linearised, E=np.where(vanishes, near, E))
+    try:
+        return Model(linear, cost, None, watched).plant
+    except ValueError as error:
+        if "no disturbance drives" in str(error):
+            raise ValueError(f"{error}: that is, a further entry of d") from None
+        return replaced(linear, A=DISCOUNT / max(spectral_radius(A), 1.0) * A)
 
 
 class Inverse(NamedTuple):
@@ -238,7 +276,7 @@ def aim_at(aim: Aiming, model: Any, reading: Array, state: Array) -> None:
         aim.point[i] = aim.x_op[i] + state[i]
     for _ in range(NEWTON_STEPS):
         call(model, READING, aim.point, aim.miss)
-        call(model, READING_SLOPES, aim.point, aim.slopes.ravel())
+        differentiate(model, READING_SLOPES, aim.point, aim.slopes.ravel())
         for i in range(len(reading)):
             aim.miss[i] = aim.y_op[i] + reading[i] - aim.miss[i]
         face(aim.way, aim.slopes)

@@ -82,4 +82,5 @@ def _takes_three(casadi: Any, function: Function) -> bool:
     if isinstance(function, casadi.Function):
         return bool(function.n_in() == 3)
     given = [each for each in inspect.signature(function).parameters.values() if each.kind < each.KEYWORD_ONLY]
-    return len(given) > 2 or any(each.kind is each.VAR_POSITIONAL for each in given)
+    open_ended = any(each.kind is each.VAR_POSITIONAL for each in given)
+    return open_ended or any(each.default is each.empty or each.name == "d" for each in given[2:3])

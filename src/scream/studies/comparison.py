@@ -12,6 +12,7 @@ import pandas as pd
 from scream import _checks
 from scream.files.atomic import PathLike
 from scream.files.problem import Scenario
+from scream.models.plant import is_linear
 from scream.studies import contenders, summaries
 from scream.studies.comparators import comparators
 from scream.studies.contenders import RECIPES, Recipe, yardsticks
@@ -95,7 +96,7 @@ def compare(
             if recipe.role == "yours" or (recipe.role == "lqr" and not scenario.soft_limits):
                 raise
             outcomes[name] = Outcome(None, notes=(f"Not run: {error}.",), role=recipe.role, origin="-")
-    if not hindsight:
+    if not (hindsight and is_linear(scenario.true_plant or scenario.plant)):
         return Comparison(scenario, outcomes, {})
     if progress:
         progress("hindsight", 0)
@@ -109,6 +110,7 @@ def _line_up(scenario: Scenario, controllers: Sequence[str] | Mapping[str, Any] 
     if controllers is None:
         controllers = [name for name, recipe in RECIPES.items() if recipe.usual(scenario)]
         controllers = controllers if scenario.plant.known else ["auto"]
+        controllers = controllers if is_linear(scenario.plant) else ["mpc", "auto"]
     if not isinstance(controllers, Mapping):
         names = [controllers] if isinstance(controllers, str) else list(controllers)
         if not all(isinstance(name, str) for name in names):

@@ -18,6 +18,7 @@ from scream.control.baselines.mpc import OffsetFreeMPC
 from scream.control.baselines.prodr import ProDR
 from scream.control.baselines.response import DisturbanceResponseControl
 from scream.control.controller import Controller
+from scream.control.nonlinear.controller import NonlinearScreamControl
 from scream.control.paper.scream import GPC, ScreamControl
 from scream.files.problem import Scenario, keywords_for, state_weights
 from scream.learning.learner import Learner
@@ -135,7 +136,7 @@ RECIPES = {
     "lazy-scream": Recipe(
         ScreamControl.from_bounds, "paper", "Theorem 4", usual=never, search=partial(searches.paper, lazy=True)
     ),
-    "auto": Recipe(AutoScreamControl, "auto", "itself"),
+    "auto": Recipe(AutoScreamControl, "auto", "itself", also=(NonlinearScreamControl,)),
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scream._checks import Array
 from scream.files.problem import Scenario, account_of, state_weights
 from scream.models import limits
+from scream.models.nonlinear import is_curved
 from scream.models.plant import sensors
 from scream.simulation.account import whole_turns
 from scream.simulation.runs import Simulation
@@ -55,7 +56,7 @@ def watched(scenario: Scenario) -> list[Watched]:
         found.append(Watched(name, readout, origin, *series, weight, band.weights[i], turn))  # type: ignore[arg-type,call-arg]
 
     weights = np.diag(Q)
-    if model.C is not None:
+    if model.C is not None and not is_curved(model):
         inverse = np.linalg.pinv(model.C)
         on_outputs = inverse.T @ Q @ inverse
         explained = np.allclose(model.C.T @ on_outputs @ model.C, Q, rtol=1e-6, atol=1e-9 * abs(Q).max())

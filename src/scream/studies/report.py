@@ -19,6 +19,7 @@ from scream.control.adaptive import linear
 from scream.control.adaptive.health import Health
 from scream.files.atomic import PathLike, write_text
 from scream.models import margins as frequency
+from scream.models.plant import is_linear
 from scream.studies import charts, figures, performance, summaries
 from scream.studies.outcomes import Outcomes, headline, named, runs
 from scream.studies.summaries import Rows
@@ -109,6 +110,8 @@ def _robustness(results: Outcomes) -> Iterator[Part]:
         if outcome.health is None:
             continue
         yield Part("Health", "The controller's own account, at the end of the run.", (("", _health(outcome.health)),))
+        if not is_linear(scenario.plant):
+            continue
         if len(scenario.plant.inputs) > _MOST_INPUTS:
             yield Part(heading, f"Not computed for over {_MOST_INPUTS} inputs; call the controller's margins().")
             continue

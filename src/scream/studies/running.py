@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from scream._checks import Array
-from scream.control.adaptive.controller import AutoScreamControl
+from scream.control.controller import Controller
+from scream.control.nonlinear.controller import HeldEstimateMPC, SelfTuning
 from scream.errors import DivergenceError, collecting
 from scream.files.problem import Scenario, told_the_plant
 from scream.models import limits
+from scream.models.plant import is_linear
 from scream.studies.contenders import Recipe, contender
 from scream.studies.outcomes import Outcome, sentence
 from scream.studies.tuning import Progress, Settings
@@ -26,12 +28,13 @@ def run_contender(recipe: Recipe, scenario: Scenario, options: Settings, progres
     with collecting() as caught:
         entry = contender(recipe, scenario, options, progress)
         controller, every = entry.controller, max(len(scenario.disturbance) // _LOOKS, 1)
+        learns = isinstance(controller, SelfTuning) and not isinstance(controller, HeldEstimateMPC)
         clock: list[float] = []  # as each look starts, and as it ends
         weights: dict[int, dict[str, float]] = {}
 
         def look(t: int) -> None:
             clock.append(time.thread_time())
-            if isinstance(controller, AutoScreamControl):
+            if learns:
                 weights[t] = controller.weights
             clock.append(time.thread_time())
 
@@ -45,6 +48,8 @@ def run_contender(recipe: Recipe, scenario: Scenario, options: Settings, progres
     actuator = limits.actuator(scenario.plant, {**scenario.options, **options})
     notes = _warnings(caught) + _pinned_input(scenario, actuator, run.actions) * (recipe.role == "lqr")
     notes += ["It is given the true plant of step 0, which auto has to learn."] * informed
+    if isinstance(controller, Controller) and is_linear(controller.plant) and not is_linear(scenario.plant):
+        notes += ["It is designed for the plant at its operating point."] * (recipe.role != "base")
     if not keeps_limits(actuator, run.actions):
         notes.append("It broke the actuator's limits, which the others kept; let it take u_min, u_max and du_max.")
     stretches = np.diff(clock)[1::2]  # their median is blind to compiling
@@ -55,7 +60,7 @@ def run_contender(recipe: Recipe, scenario: Scenario, options: Settings, progres
         notes=tuple(notes),
         weights=pd.DataFrame.from_dict(weights, orient="index") if weights else None,
         controller=controller,
-        health=controller.health if isinstance(controller, AutoScreamControl) else None,
+        health=controller.health if learns else None,
     )
 
 

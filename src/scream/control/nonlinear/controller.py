@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scream import _checks
+from scream._checks import Array
 from scream._compile import bind, kernel
-from scream._stateful import replaced, state_of
+from scream._stateful import state_of
 from scream.control import loop
-from scream.control.adaptive.controller import LONGEST_ORDER
+from scream.control.adaptive.carrying import history
+from scream.control.adaptive.controller import LONGEST_ORDER, AutoScreamControl
 from scream.control.adaptive.health import Health
+from scream.control.adaptive.predict.forecasts import hear
 from scream.control.adaptive.predict.lattices import refold
 from scream.control.adaptive.predict.pool import NAMES, pool
 from scream.control.adaptive.predict.trust import path_trust
@@ -32,12 +35,11 @@ from scream.errors import warn
 from scream.models.anticipation import Anticipation
 from scream.models.costs import Cost, QuadraticCost
 from scream.models.laws import Base
-from scream.models.limits import Band
+from scream.models.limits import Band, watched
 from scream.models.model import Model
-from scream.models.nonlinear import NonlinearPlant, aiming, evaluated, is_curved, model_of
+from scream.models.nonlinear import NonlinearPlant, aiming, is_curved, model_of, stand_in
 from scream.models.plant import Plant
 from scream.models.riccati import spectral_radius
-from scream.models.tape import DISTURBANCE_SLOPES
 
 HORIZON = 20  # steps, unless previews are longer
 MOST_VARIABLES = 400  # steps times inputs
@@ -104,13 +106,8 @@ class NonlinearScreamControl(Controller):
         self.forecasts = _checks.count("forecasts", forecasts, least=0, most=_checks.MAX_DIMENSION)
         self.order = _checks.count("order", order, least=2, most=LONGEST_ORDER)
         self.budget, self.base = None if budget is None else _checks.number("budget", budget, most=1e6), base
-        given = None, u_min, u_max, du_max
-        try:
-            model = self._prepare(_stand_in(plant), cost, *given, lookahead=lookahead, soft=soft)
-        except ValueError as error:  # a wheeled robot at rest has no LQR, but it has one for a future that counts less
-            if "no disturbance drives" in str(error):
-                raise ValueError(f"{error}: that is, a further entry of d") from None
-            model = self._prepare(_stand_in(plant, discounted=True), cost, *given, lookahead=lookahead, soft=soft)
+        linear = stand_in(plant, cost, watched(plant, soft))
+        model = self._prepare(linear, cost, None, u_min, u_max, du_max, lookahead=lookahead, soft=soft)
         self.plant = plant
         self._state = self._assembled(model, soft, self.horizon or min(max(HORIZON, self.lookahead - 1), most))
         self._bind()
@@ -171,12 +168,12 @@ class NonlinearScreamControl(Controller):
             )
 
     def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
-        if "order" in changes and changes["order"] != self.order:
-            raise ValueError("order cannot change, since what was learnt has that length; make a new controller")
         super()._hand_down(twin, changes)
         old, new = self._state.policy, state_of(twin).policy
         if not np.array_equal(new.pool.forecasts.lattices.response, old.pool.forecasts.lattices.response):
             bind(refold, new.pool.forecasts.lattices)()
+        if twin.order != self.order:
+            twin._carry_on(self._portable())  # noqa: SLF001
         n, moved = len(new.goal), self.plant.x_op - twin.plant.x_op
         new.estimator.state[:] += moved * (self.steps > 0)
         for shadow in (new.base, new.ours):
@@ -184,6 +181,16 @@ class NonlinearScreamControl(Controller):
         if moved.any() or new.plan.points.shape != old.plan.points.shape:
             for each in (new.plan, new.base.plan, new.ours.plan):
                 each.now["length"] = 0
+
+    def _portable(self) -> dict[str, Array]:
+        return {"history": history(self._state.policy, self.steps)}
+
+    def _carry_on(self, portable: dict[str, Array]) -> None:
+        members, past = self._state.policy.pool, portable["history"]
+        learn, kept = bind(hear, members.forecasts, past[0], True), past[-len(members.history) :]
+        for d in past:
+            learn(d, True)
+        members.history[np.arange(self.steps - len(kept), self.steps) % len(members.history)] = kept
 
     @property
     def health(self) -> Health:
@@ -203,11 +210,14 @@ class NonlinearScreamControl(Controller):
         return dict(zip(NAMES, self._state.policy.pool.meta.weights.tolist(), strict=True))
 
     @property
-    def plan(self) -> tuple[_checks.Array, _checks.Array]:
+    def plan(self) -> tuple[Array, Array]:
         """The states and the actions that the last step planned, one row a step. The states have one row more."""
         (n, m), line = self.plant.B.shape, self._state.policy
         points = line.plan.points[: line.plan.now["length"][0] + 1]
         return points[:, :n] + self.plant.x_op, points[:-1, -m:] + self.plant.u_op
+
+
+SelfTuning = AutoScreamControl | NonlinearScreamControl
 
 
 class HeldEstimateMPC(NonlinearScreamControl):
@@ -217,7 +227,7 @@ class HeldEstimateMPC(NonlinearScreamControl):
         self, plant: NonlinearPlant, cost: QuadraticCost, *limits: Any, bandwidth: float = 0.1, **options: Any
     ) -> None:
         self._bandwidth = _checks.number("bandwidth", bandwidth, zero=True, most=1)
-        options.update(budget=None, order=2)
+        options.update(budget=None, order=2, base=None)
         super().__init__(plant, cost, *limits, **options)
 
     def _options(self) -> dict[str, Any]:
@@ -243,13 +253,3 @@ class _Kernels:
 @kernel
 def _nothing(_: loop.Loop) -> int:
     return loop.FINE
-
-
-def _stand_in(plant: NonlinearPlant, *, discounted: bool = False) -> Plant:
-    """What the pool is priced on. A channel with no effect at the operating point has the one that it has nearby."""
-    A, E, point = plant.A, plant.E, np.concatenate([plant.x_op, plant.u_op, np.zeros(plant.E.shape[1])])
-    point += 0.1 * np.maximum(abs(point), 1.0) * np.cos(np.arange(len(point))) ** 2
-    near = evaluated(plant, DISTURBANCE_SLOPES, point).reshape(-1, len(A)).T
-    vanishes = (abs(E) <= 1e-9 * abs(near)).all(axis=0) & np.isfinite(near).all(axis=0)
-    discount = (1 - 1 / HORIZON) / max(spectral_radius(A), 1.0) if discounted else 1.0
-    return replaced(plant.linearised, A=discount * A, E=np.where(vanishes, near, E))

@@ -21,7 +21,7 @@ from scream.control.sensing import MISSING, PRESENT, nearest_turn
 from scream.learning import cholesky
 from scream.models.estimation import scaled_inverse
 from scream.models.model import Model
-from scream.models.nonlinear import Inverse, face, inverse, move
+from scream.models.nonlinear import Inverse, differentiate, face, inverse, move
 from scream.models.plant import sensors
 from scream.models.tape import DISTURBANCE_SLOPES, READING, READING_SLOPES, SLOPES, STEP
 
@@ -142,14 +142,12 @@ def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
     for i in range(n):
         ekf.argument[i] = ekf.x_op[i] + ekf.state[i]
     call(model, STEP, ekf.argument, ekf.predicted)
-    call(model, SLOPES, ekf.argument, ekf.slopes.ravel())
-    call(model, DISTURBANCE_SLOPES, ekf.argument, ekf.slopes[n + m :].ravel())
+    differentiate(model, SLOPES, ekf.argument, ekf.slopes[: n + m].ravel())
+    differentiate(model, DISTURBANCE_SLOPES, ekf.argument, ekf.slopes[n + m :].ravel())
     for i in range(n):
         ekf.spill[i] = flushed(SPILL_DECAY * ekf.spill[i])
         ekf.predicted[i] += ekf.spill[i] - ekf.x_op[i]
     ekf.now[0]["failed"] = not in_range(ekf.predicted)
-    for i in range(ekf.slopes.size):
-        ekf.slopes.ravel()[i] = ekf.slopes.ravel()[i] if in_range(ekf.slopes.ravel()[i : i + 1]) else 0.0
     if ekf.now[0]["failed"] or not loop.sensing.now[0]["begun"]:
         assign(ekf.predicted, ekf.state)
         assign(P.ravel(), ekf.first.ravel())
@@ -205,12 +203,10 @@ def _read(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> int:
         for i in range(n):
             ekf.carried[0, i] = ekf.x_op[i] + ekf.predicted[i]
         call(model, READING, ekf.carried[0], expected)
-        call(model, READING_SLOPES, ekf.carried[0], ekf.sensed.ravel())
+        differentiate(model, READING_SLOPES, ekf.carried[0], ekf.sensed.ravel())
         add_scaled(expected, -1.0, sensing.y_op)
-    sound = in_range(expected) and in_range(ekf.sensed.ravel())
-    if not sound:
-        ekf.now[0]["failed"] = 1
-        clear(ekf.sensed.ravel())
+    sound = in_range(expected)
+    ekf.now[0]["failed"] |= not sound
     now["faulty"] = now["news"] = now["doubting"] = 0
     screen.news[:] = SOUND
     for i in range(len(expected)):

@@ -23,6 +23,7 @@ from scream.control.sensing import nearest_turn
 from scream.learning import cholesky
 from scream.models.limits import Actuator, Band
 from scream.models.model import Model
+from scream.models.nonlinear import differentiate
 from scream.models.tape import SLOPES, STEP
 
 STATUSES = (*solver.STATUSES, "stalled", "shortened", "model failed")
@@ -148,21 +149,22 @@ def improve(work: Planner, path: Plan, loop: Loop, model: Any, start: Array, bef
 
 
 @kernel
-def _evaluate(work: Planner, model: Any, part: int, point: Array, stage: int, out: Array) -> None:
+def _place(work: Planner, point: Array, stage: int) -> None:
+    """Sets the model's argument."""
     n, m, size = work.targets.shape[1], len(work.pull), len(work.slope)
     for i in range(n):
         work.argument[i] = work.origin[i] + point[i]
     for k in range(m):
         work.argument[n + k] = work.origin[n + k] + point[size + k]
     assign(work.argument[n + m :], work.disturbances[stage])
-    call(model, part, work.argument, out)
 
 
 @kernel
 def advance(work: Planner, model: Any, point: Array, stage: int, following: Array) -> None:
     """Sets the state of `following`, which may be `point` itself."""
     n, size, moved = work.targets.shape[1], len(work.slope), work.result[0]
-    _evaluate(work, model, STEP, point, stage, moved)
+    _place(work, point, stage)
+    call(model, STEP, work.argument, moved)
     for i in range(n):
         following[i] = flushed(moved[i] - work.origin[i] + work.pushes[stage, i])
     assign(following[n:size], point[size:])
@@ -268,15 +270,14 @@ def _roll(
 
 @kernel
 def _linearise(work: Planner, path: Plan, model: Any) -> None:
-    """A slope that is not finite, as that of a square root at 0, counts as none."""
     n, size = work.targets.shape[1], len(work.slope)
     for stage in range(min(path.now[0]["length"], len(work.offsets))):
         slopes = work.slopes[stage]
-        _evaluate(work, model, SLOPES, path.points[stage], stage, work.result.ravel())
+        _place(work, path.points[stage], stage)
+        differentiate(model, SLOPES, work.argument, work.result.ravel())
         clear(slopes.ravel()[: slopes.size if size > n else 0])
         for j in range(len(work.result)):
-            for i in range(n):
-                slopes[j if j < n else j + size - n, i] = work.result[j, i] if math.isfinite(work.result[j, i]) else 0.0
+            assign(slopes[j if j < n else j + size - n, :n], work.result[j])
         for k in range(size - n):
             slopes[size + k, n + k] = 1.0
 
