@@ -78,7 +78,7 @@ class Planner(NamedTuple):
 
 def plan(work: Planner) -> Plan:
     gains = np.zeros((len(work.offsets), *work.gain.shape))
-    return Plan(np.zeros_like(work.trial), gains, scalars(length=0, status=UNNEEDED, cost=0.0))
+    return Plan(np.zeros_like(work.trial), gains, scalars(length=0, status=UNNEEDED, cost=0.0, forgone=0.0))
 
 
 def planner(
@@ -172,13 +172,16 @@ def advance(work: Planner, model: Any, point: Array, stage: int, following: Arra
 
 @kernel
 def _aim_past_the_end(work: Planner, model: Any) -> None:
-    """LQR takes over there. The last target, disturbance and price hold, and the model says how that target drifts."""
+    """LQR takes over there. The last disturbance and price hold, and so does the target, or its pace if it is a path."""
     last, n, rest, drift = len(work.offsets), work.targets.shape[1], work.error, work.gradient
     clear(rest)
     for i in range(n):
         rest[i] = work.targets[last, i] - work.shifts[last, i]
     advance(work, model, rest, last, drift)
-    add_scaled(drift[:n], -1.0, rest)
+    for i in range(n):
+        pace = work.targets[last, i] - work.targets[last - 1, i]
+        before = work.targets[last - 1, i] - work.targets[max(last - 2, 0), i]
+        drift[i] -= rest[i] + (pace if 0.0 < pace * before and abs(pace) < 2.0 * abs(before) else 0.0)
     if not in_range(drift[:n]):
         clear(drift)
     assign(drift[n : work.tail.shape[1]], work.prices[last])
@@ -384,13 +387,14 @@ def _keep_limits(work: Planner, path: Plan, loop: Loop, before: Array) -> None:
                 lowest, highest = lowest - value, highest - value
             qp.lowest[row], qp.highest[row] = lowest, highest
             passed |= lowest > 0.0 or highest < 0.0
-    path.now[0]["status"] = UNNEEDED
+    path.now[0]["status"], path.now[0]["forgone"] = UNNEEDED, 0.0
     if not passed:
         return
     _condense(work, path)
     qp.now[0]["size"] = 0  # its own start would be another plan's solution
     solver.solve(qp)
     path.now[0]["status"] = max(qp.now[0]["status"], SOLVED)
+    path.now[0]["forgone"] = dot(qp.v[:m], qp.v)  # what the limits add to the cost through the first action
     for stage in range(min(length, len(work.offsets))):
         _whiten(work.factors[stage], qp.v[stage * m : (stage + 1) * m])
         add_scaled(work.offsets[stage], 1.0, qp.v[stage * m :])

@@ -14,6 +14,7 @@ from scream.control.adaptive.predict import trust
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict, trace
 from scream.control.adaptive.predict.trust import PathTrust
 from scream.control.adaptive.protect.ledger import LASTING
+from scream.control.adaptive.stages import BINDING_MEMORY, NOTICEABLE
 from scream.control.base_law import BaseLaw
 from scream.control.loop import AFTER_A_PAUSE, FINE, NEWS, REFUSED, Loop, law
 from scream.control.nonlinear.estimator import Estimator, estimate, misfit
@@ -25,7 +26,6 @@ from scream.models.nonlinear import Aiming, aim_at
 
 RECENT = 0.995  # the memory of the costs that the budget compares: about 200 steps
 FORGIVEN = 0.02  # of our excess, in each step that it holds us back: an unlucky transient must not do so for long
-BINDING_MEMORY = 0.999
 WARY, RECOVERY = 0.3, 60  # the authority when a doubted, unstable plant nears a limit; and the steps to regain the rest
 LOST = 1e4  # times all our recent cost: a shadow that pays this in one step has lost its plant, and starts again
 
@@ -245,7 +245,8 @@ def _decide(loop: Loop, line: Stages, model: Any) -> None:
     if now["status"] == FAILED:
         now["quiet_until"] = loop.now[0]["steps"] + REPEAT_AFTER
     now["counted"] = BINDING_MEMORY * now["counted"] + 1.0
-    now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (now["status"] == SOLVED))
+    binding = line.plan.now[0]["forgone"] > NOTICEABLE * (1.0 - RECENT) * line.ours.now[0]["size"]
+    now["binding"] = flushed(BINDING_MEMORY * now["binding"] + binding)
 
 
 @kernel
