@@ -127,7 +127,7 @@ def swing_up(seed, kind=scream.NonlinearScreamControl, steps=600, **options):
         return [x[0] + 0.05 * rate, rate]
 
     model = scream.NonlinearPlant(step, 0.05, x_op=[0, 0], u_op=[0], sensor_wrap=[2 * np.pi, 0])
-    controller = kind(model, scream.QuadraticCost([1, 0.1], 0.001), -2, 2, **{"horizon": 40} | options)
+    controller = kind(model, scream.QuadraticCost([1, 0.1], 0.001), -2, 2, **options)
     world, pace = gymnasium.make("Pendulum-v1").unwrapped, np.random.default_rng(seed).uniform(0.15, 0.4)
     world.max_torque = np.inf  # the controller keeps the limit of 2, and the load must not be clipped with it
     seen, rows = world.reset(seed=seed)[0], []

@@ -1,8 +1,9 @@
 """Nonlinear predictive control by a real-time iteration: a few Gauss-Newton steps from the last plan, moved on.
 
 A Riccati recursion along the plan turns its quadratic model into |v|^2, for offsets v from a time-varying feedback.
-That is the linear planner's problem, so its solver keeps the limits. A plan is always a rollout of the model under
-that feedback and within the actuator's limits, and an iteration is taken only if it makes the plan cheaper.
+That is the linear planner's problem, so its solver keeps the limits. The first iteration is one of multiple shooting,
+about the old plan's own states: rolled out under a new forecast, an unstable plant's may be far astray. Each result is
+a rollout of the model, under that feedback and within the actuator's limits, and is taken only if it is cheaper.
 """
 
 import math
@@ -67,6 +68,8 @@ class Planner(NamedTuple):
     offsets: Scratch  # (stage, input): the best changes with no limit
     changes: Scratch  # of the points
     trial: Scratch
+    kept: Scratch  # the best rollout so far
+    gaps: Scratch
     curvature: Scratch  # of the cost-to-go
     gradient: Scratch
     hessian: Scratch
@@ -115,6 +118,8 @@ def planner(
         offsets=np.zeros((steps, m)),
         changes=np.zeros((steps + 1, width)),
         trial=np.zeros((steps + 1, width)),
+        kept=np.zeros((steps + 1, width)),
+        gaps=np.zeros((steps + 1, size)),
         curvature=np.zeros((size, size)),
         gradient=np.zeros(width),
         hessian=np.zeros((width, width)),
@@ -131,14 +136,17 @@ def improve(work: Planner, path: Plan, loop: Loop, model: Any, start: Array, bef
     now, steps = path.now[0], len(work.offsets)
     _aim_past_the_end(work, model)
     _move_on(work, path, start, before)
-    now["cost"], now["length"] = _roll(work, path, loop, model, before, 0.0, steps)
-    now["status"] = UNNEEDED
-    assign(path.points[: now["length"] + 1].ravel(), work.trial.ravel())
-    for _ in range(iterations if now["length"] > 0 else 0):
-        _linearise(work, path, model)
+    now["cost"], length = _roll(work, path, loop, model, before, 0.0, steps)
+    assign(work.kept.ravel(), work.trial.ravel())
+    now["length"] = steps
+    for iteration in range(iterations):
+        _linearise(work, path, model, iteration == 0)
         _recede(work, path)
         _keep_limits(work, path, loop, before)
-        if not _search(work, path, loop, model, before):
+        length, more = _search(work, path, loop, model, before, length)
+        assign(path.points[: length + 1].ravel(), work.kept.ravel())
+        now["length"] = length
+        if length == 0 or not (more or iteration == 0):
             break
     if now["length"] < steps:
         now["status"] = SHORTENED if now["length"] > 0 else FAILED
@@ -192,16 +200,17 @@ def _aim_past_the_end(work: Planner, model: Any) -> None:
 def _move_on(work: Planner, path: Plan, start: Array, before: Array) -> None:
     """The last stage is repeated. Where there is no plan to carry on, LQR stands in for it."""
     n, size, length = len(start), len(work.slope), path.now[0]["length"]
-    for stage in range(len(path.gains)):
-        if stage < length:
-            assign(path.points[stage], path.points[stage + 1])
-            assign(path.gains[stage].ravel(), path.gains[min(stage + 1, length - 1)].ravel())
+    for stage in range(len(path.points)):
+        gains = path.gains[min(stage, len(path.gains) - 1)].ravel()
+        if stage < length or length == len(path.gains):
+            assign(path.points[stage], path.points[min(stage + 1, length)])
+            assign(gains, path.gains[min(stage + 1, length - 1)].ravel())
         else:
             clear(path.points[stage])
             assign(path.points[stage, :n], work.targets[stage])
             for i in range(len(work.turns)):
                 path.points[stage, i] = nearest_turn(work.targets[stage, i], start[i], work.turns[i])
-            assign(path.gains[stage].ravel(), work.gain.ravel())
+            assign(gains, work.gain.ravel())
     clear(work.changes.ravel())
     assign(work.trial[0, :n], start)
     assign(work.trial[0, n:size], before)
@@ -272,8 +281,18 @@ def _roll(
 
 
 @kernel
-def _linearise(work: Planner, path: Plan, model: Any) -> None:
+def _linearise(work: Planner, path: Plan, model: Any, shooting: bool) -> None:
+    """Sets the slopes; and if `shooting`, the gaps between the points and where the model would go."""
     n, size = work.targets.shape[1], len(work.slope)
+    clear(work.gaps.ravel())
+    for stage in range(len(work.gaps) if shooting else 0):
+        if stage > 0:
+            advance(work, model, path.points[stage - 1], stage - 1, work.gaps[stage])
+        else:
+            assign(work.gaps[0], work.trial[0])
+        add_scaled(work.gaps[stage], -1.0, path.points[stage])
+        if not in_range(work.gaps[stage]):
+            clear(work.gaps[stage])
     for stage in range(min(path.now[0]["length"], len(work.offsets))):
         slopes = work.slopes[stage]
         _place(work, path.points[stage], stage)
@@ -298,6 +317,7 @@ def _recede(work: Planner, path: Plan) -> None:
         F, K, factor, offset = work.slopes[stage], path.gains[stage], work.factors[stage], work.offsets[stage]
         _errors(work, path.points[stage], stage)
         multiply(h, work.weights, work.error)
+        add_rows(p, 1.0, work.gaps[stage + 1], P)
         add_product(h, 1.0, F, p)
         for j in range(len(F)):
             clear(work.carried[j])
@@ -339,10 +359,12 @@ def _respond(work: Planner, path: Plan, stage: int) -> None:
 @kernel
 def _follow(work: Planner, path: Plan) -> None:
     """Sets the changes that the offsets make."""
-    clear(work.changes[0])
+    size = len(work.slope)
+    assign(work.changes[0, :size], work.gaps[0])
     for stage in range(min(path.now[0]["length"], len(work.offsets))):
-        assign(work.changes[stage, len(work.slope) :], work.offsets[stage])
+        assign(work.changes[stage, size:], work.offsets[stage])
         _respond(work, path, stage)
+        add_scaled(work.changes[stage + 1, :size], 1.0, work.gaps[stage + 1])
 
 
 @kernel
@@ -434,16 +456,19 @@ def _condense(work: Planner, path: Plan) -> None:
 
 
 @kernel
-def _search(work: Planner, path: Plan, loop: Loop, model: Any, before: Array) -> bool:
-    """Takes the largest share of the changes that makes the plan cheaper. Returns whether more may be gained."""
+def _search(work: Planner, path: Plan, loop: Loop, model: Any, before: Array, kept: int) -> tuple[int, bool]:
+    """Keeps the largest share of the changes that beats the rollout in `kept`, which has so many stages.
+
+    Returns its number of stages, and whether more may be gained.
+    """
     now, share = path.now[0], 1.0
     for _ in range(TRIALS):
         cost, length = _roll(work, path, loop, model, before, share, now["length"])
         gain, negligible = now["cost"] - cost, CONVERGED * abs(now["cost"])
-        if length == now["length"] and gain >= -negligible:
-            assign(path.points[: length + 1].ravel(), work.trial.ravel())
+        if length > kept or (length == kept and gain >= -negligible):
+            assign(work.kept.ravel(), work.trial.ravel())
             now["cost"] = cost
-            return bool(gain > negligible)
+            return length, bool(abs(gain) > negligible)
         share *= BACKTRACK
     now["status"] = now["status"] if now["status"] > SOLVED else STALLED
-    return False
+    return kept, False
