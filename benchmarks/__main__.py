@@ -26,6 +26,7 @@ BENCHMARKS = {
     "live": "live.main()",
     "changing": "changing.main()",
     "limits": "quality.limits()",
+    "nonlinear": "nonlinear.main()",
     "log-to-loop": "logs.log_to_loop()",
     "doubts": "identification.doubts()",
     "recorded-logs": "identification.recorded()",

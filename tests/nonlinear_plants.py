@@ -5,10 +5,12 @@ its disturbance, so one compiled model serves every case.
 """
 
 import functools
-from dataclasses import dataclass
+import runpy
+from dataclasses import dataclass, replace
 
 import casadi
 import numpy as np
+import targets
 from casadi import cos, exp, sin, sqrt
 from scipy.signal import lfilter
 
@@ -118,6 +120,14 @@ def draw(family, seed, steps=1500, wrong=0.0):
     return Case(family, reference, disturbance, wrong * random.choice([-1, 1], FACTORS))
 
 
+def disguised(linear, **options):
+    """A linear plant, as a NonlinearPlant."""
+    A, B, E = linear.A, linear.B, linear.E
+    return scream.NonlinearPlant(
+        lambda x, u, d: A @ x + B @ u + E @ d, x_op=0 * A[0], u_op=0 * B[0], disturbances=E.shape[1], **options
+    )
+
+
 def swing_up(seed, kind=scream.NonlinearScreamControl, steps=600, **options):
     """Gymnasium's pendulum, with a periodic torque added at its hinge. Returns its angles and the rewards."""
     import gymnasium
@@ -136,3 +146,42 @@ def swing_up(seed, kind=scream.NonlinearScreamControl, steps=600, **options):
         seen, reward, *_ = world.step(controller.step([angle, seen[2]]) + 0.7 * np.sin(pace * t))
         rows.append((angle, reward))
     return np.array(rows).T
+
+
+def symbolic(path, dt, n, m, c, **parameters):
+    """The step of a Python file's `rates`, as a casadi.Function that owes nothing to the package."""
+    rates, (x, u, d) = runpy.run_path(path)["rates"], map(casadi.SX.sym, "xud", (n, m, c))
+    k = [0 * x]
+    for part in (0, 0.5, 0.5, 1):
+        k.append(casadi.vertcat(*rates(x + part * dt * k[-1], u, d, **parameters)))
+    return casadi.Function("step", [x, u, d], [x + dt / 6 * (k[1] + 2 * k[2] + 2 * k[3] + k[4])])
+
+
+def flight(steps):
+    """The start of the example `drone`, and the steps of its model and of its true plant."""
+    whole = scream.load_scenario("drone")
+    short = replace(whole, disturbance=whole.disturbance[:steps])
+    return short, *(symbolic(whole.files[1], 0.05, 6, 2, 2, mass=mass) for mass in (1.0, 1.1))
+
+
+def write_flight(folder, scenario, true, controller):
+    """What targets/loop.c needs to fly it. CasADi writes the true plant's C."""
+    steps, path, cost = len(scenario.disturbance), scenario.preview.reference, scenario.cost
+    x, u, d = map(casadi.SX.sym, "xud", (6, 2, 8))
+    paid = casadi.bilin(cost.joint, casadi.vertcat(x - d[2:], u - scenario.plant.u_op))
+    writer = casadi.CodeGenerator("truth")
+    writer.add(casadi.Function("truth", [x, u, d], [true(x, u, d[:2]), paid]))
+    targets.write_plant(folder, controller, np.hstack([scenario.disturbance, path[:steps]]))
+    text = (folder / "plant.h").read_text().replace("CHANNELS 2", "CHANNELS 8").replace("double E[]", "double E[48]")
+    (folder / "plant.h").write_text(f"""{text}{writer.dump()}
+#include <string.h>
+static const ctl_real PATH[] = {{{str(path[: steps + ROWS].ravel().tolist())[1:-1]}}};
+#define BRIEF(controller, t) ctl_preview_reference(controller, PATH + 6 * t, {ROWS})
+static double move(double *x, const double *u, const double *d) {{
+    double next[6], cost, *out[] = {{next, &cost}};
+    truth((const double *[]){{x, u, d}}, out, 0, 0, 0);
+    memcpy(x, next, sizeof next);
+    return cost;
+}}
+#define MOVE move
+""")

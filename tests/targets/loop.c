@@ -1,5 +1,6 @@
 /* A closed loop around an exported controller, for the host and for an emulated Cortex-M. It prints JSON.
  * plant.h gives the plant, the cost, the limits, and a record of disturbances that is played PASSES times.
+ * For a nonlinear plant it also defines MOVE, which moves it and returns the cost, and BRIEF, which gives a preview.
  * On the board, -DHALVES counts only the urgent half, and -DLOSE=n loses every nth sample. */
 
 #include "ctl.h"
@@ -30,6 +31,9 @@ static double apply(const ctl_real *action, const double *d)
     for (int k = 0; k < CTL_INPUTS; k++) {
         u[k] = action[k] < U_MIN[k] ? U_MIN[k] : action[k] > U_MAX[k] ? U_MAX[k] : action[k];
     }
+#ifdef MOVE
+    return MOVE(x, u, d);
+#endif
     const double cost = quadratic(Q, x, STATES) + quadratic(R, u, CTL_INPUTS);
     for (int i = 0; i < STATES; i++) {
         for (int j = 0; j < STATES; j++) {
@@ -148,6 +152,9 @@ int main(void)
             for (int i = 0; i < STATES; i++) {
                 readings[t][i] = (ctl_real)x[i];
             }
+#ifdef BRIEF
+            BRIEF(&controller, t);
+#endif
             if (step(t, u) < 0) { /* a NaN in the action would come back as a reading */
                 fprintf(stderr, "step %d of pass %ld was refused\n", t, pass);
                 return 1;

@@ -180,7 +180,7 @@ def advance(work: Planner, model: Any, point: Array, stage: int, following: Arra
 
 @kernel
 def _aim_past_the_end(work: Planner, model: Any) -> None:
-    """LQR takes over there. The last disturbance and price hold, and so does the target, or its pace if it is a path."""
+    """LQR takes over there. The disturbance and the price hold, as does the target, or a path's pace."""
     last, n, rest, drift = len(work.offsets), work.targets.shape[1], work.error, work.gradient
     clear(rest)
     for i in range(n):
@@ -189,7 +189,7 @@ def _aim_past_the_end(work: Planner, model: Any) -> None:
     for i in range(n):
         pace = work.targets[last, i] - work.targets[last - 1, i]
         before = work.targets[last - 1, i] - work.targets[max(last - 2, 0), i]
-        drift[i] -= rest[i] + (pace if 0.0 < pace * before and abs(pace) < 2.0 * abs(before) else 0.0)
+        drift[i] -= rest[i] + (pace if pace * before > 0.0 and abs(pace) < 2.0 * abs(before) else 0.0)
     if not in_range(drift[:n]):
         clear(drift)
     assign(drift[n : work.tail.shape[1]], work.prices[last])
