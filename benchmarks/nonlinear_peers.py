@@ -59,6 +59,7 @@ def with_acados():
 
     home = Path(acados.__file__).parent
     os.environ |= {"ACADOS_SOURCE_DIR": str(home / "install"), "TERA_PATH": str(home / "install/bin/t_renderer")}
+    os.environ["ACADOS_PYTHON_INTERFACE_PATH"] = str(home / "acados_template")
     for name in ("blasfeo", "hpipm", "qpOASES_e", "acados"):
         ctypes.CDLL(str(home / f"install/lib/lib{name}.so"), ctypes.RTLD_GLOBAL)
     from acados.acados_template import AcadosOcp, AcadosOcpSolver

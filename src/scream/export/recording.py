@@ -11,9 +11,10 @@ from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import Controller
 from scream.errors import ScreamWarning
 from scream.models.nonlinear import NonlinearPlant, reading
-from scream.models.plant import Plant
+from scream.models.plant import Plant, is_linear
 
 STEPS, LOST_AT = 120, 80
+_GENTLE = 0.05  # a nonlinear plant that is thrown about may be chaotic, and then two precisions part ways
 _RUNAWAY = 1e4  # of the state over its first steps: with limits, an unstable plant may escape
 
 
@@ -31,11 +32,12 @@ def plant_of(controller: Controller) -> Plant:
 def loudness(controller: Controller) -> float:
     """A size for made-up disturbances: that of the last real one, or else one that is mild for the actuator."""
     plant = plant_of(controller)
+    share = 1.0 if is_linear(plant) else _GENTLE
     if last := float(abs(controller.disturbance).max(initial=0.0)):
-        return last
+        return share * last
     room = np.minimum(controller.u_max - controller.u_min, 10 * controller.du_max)
     reach = (abs(plant.B).max(axis=0) * np.where(np.isfinite(room), room, 0.0)).max()
-    return float(0.02 * reach / abs(plant.E).max()) if reach and plant.E.any() else 1.0
+    return share * (float(0.02 * reach / abs(plant.E).max()) if reach and plant.E.any() else 1.0)
 
 
 def made_up(controller: Controller, steps: int) -> Array:

@@ -22,6 +22,7 @@ from scream.control.nonlinear.controller import NonlinearScreamControl
 from scream.control.paper.scream import GPC, ScreamControl
 from scream.files.problem import Scenario, keywords_for, state_weights
 from scream.learning.learner import Learner
+from scream.models.plant import check_plant
 from scream.models.preview import Preview
 from scream.models.riccati import STABLE, spectral_radius
 from scream.studies import makers, searches
@@ -171,6 +172,8 @@ def contender(chosen: str | Recipe, scenario: Scenario, options: Settings, progr
     found = recipe(chosen) if isinstance(chosen, str) else chosen
     if found.role == "yours":
         return Contender(_make_yours(found.kind, scenario, options), options, False)
+    if found.search is not None and found.role != "base":
+        check_plant(scenario.plant)  # the search rests on its matrices
     plain = Search(partial(scenario.controller, found.kind), found.ladders(scenario))
     search = plain if found.search is None else found.search(scenario, options)
     best = best_settings(

@@ -13,7 +13,7 @@ from scream._linalg import assign, dot
 from scream.models.costs import Cost, QuadraticCost, move_weights
 from scream.models.model import Model
 from scream.models.nonlinear import model_of
-from scream.models.plant import Plant
+from scream.models.plant import Plant, check_plant
 from scream.simulation.account import Account
 from scream.simulation.closed_loop import ClosedLoop, diverged
 from scream.simulation.runs import Simulation, charged_run
@@ -28,6 +28,7 @@ class Replay:
     """
 
     def __init__(self, books: Account, cost: Cost | Sequence[Cost], disturbance: Array, K: ArrayLike | None) -> None:
+        check_plant(books.plant)
         plant, (n, m) = books.plant, books.plant.B.shape
         if n != len(books.model.A):
             raise ValueError(

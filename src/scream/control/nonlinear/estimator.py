@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scream._checks import Array
+from scream._checks import LARGEST, Array
 from scream._compile import call, kernel
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, in_range, product
 from scream._sparse import multiply
@@ -27,7 +27,7 @@ from scream.models.tape import DISTURBANCE_SLOPES, READING, READING_SLOPES, SLOP
 
 FAINT = 1e-3  # of a channel's usual squared effect: the variance of what the channels leave out
 WEAK, SPILL_DECAY = 0.4, 0.9  # with less of that effect, part of a surprise spills into a push, which fades so
-USUAL_DECAY = 0.999
+USUAL_DECAY, USUAL_GROWTH = 0.999, 1.2  # one wild state must not make a channel seem weak for long
 BIAS_BANDWIDTH = 0.05  # of the estimate of what the channels leave out
 MISFIT, MISFIT_MEMORY = 0.01, 0.99  # that much of the disturbance's energy, left out, shows that the model is wrong
 UNSEEN = 100.0  # times the steady covariance: that of the state before the first reading
@@ -44,6 +44,7 @@ class Estimator(NamedTuple):
     C: Constant  # (state, reading); empty if the readings are nonlinear
     agreeing: Inverse  # what makes the estimate agree with the sensors
     state: Array
+    unread: Array  # the state, before the last reading
     covariance: Array
     shift: Array
     kick: Array  # (state, reading): from an innovation to the next state, and then to the shift
@@ -82,6 +83,7 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
         C=np.array(C.T[: 0 if curved else n], order="C"),
         agreeing=inverse(agreeing, np.sqrt(np.diag(model.spread))[:q]),
         state=np.zeros(n),
+        unread=np.zeros(n),
         covariance=np.array(first, order="C"),
         shift=np.zeros(n),
         kick=np.array(steady.L[:, :q], order="C"),
@@ -108,11 +110,15 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
 def estimate(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> None:
     """Takes the place of `sense`, and leaves the loop's sensing as that would."""
     sensing, n, direct = loop.sensing, len(ekf.state), len(ekf.spread) == 0
-    now, guess, doubted = sensing.now[0], sensing.bridge.expected, sensing.now[0]["doubting"]
+    now, guess = sensing.now[0], sensing.bridge.expected
+    if now["doubting"]:  # wild or not, that reading is not built on: the filter starts again from before it
+        assign(ekf.state, ekf.unread)
+        now["begun"] = 0
     if not _predict(ekf, loop, model):
         now["begun"] = 0
     present = _read(ekf, loop, model, measured)
-    now["measured"] = present > 0 and now["begun"] and not now["doubting"] and not doubted
+    now["measured"] = present > 0 and now["begun"] and not now["doubting"]
+    assign(ekf.unread, ekf.predicted)
     _weigh(ekf, sensing.gaps)
     if direct:
         _recover(ekf, loop, model)
@@ -133,7 +139,7 @@ def estimate(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> None:
 
 @kernel
 def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
-    """Sets `predicted` and its covariance. With no past, or where the model is not finite, the state stays."""
+    """Sets `predicted` and its covariance. With no past the state stays. A filter whose model fails starts again."""
     n, m, P, direct = len(ekf.state), len(loop.action), ekf.covariance, len(ekf.spread) == 0
     if direct:
         assign(ekf.d, loop.sensing.bridge.expected)
@@ -150,6 +156,7 @@ def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
     ekf.now[0]["failed"] = not in_range(ekf.predicted)
     if ekf.now[0]["failed"] or not loop.sensing.now[0]["begun"]:
         assign(ekf.predicted, ekf.state)
+        clear(ekf.predicted[: n if ekf.now[0]["failed"] and not direct else 0])
         assign(P.ravel(), ekf.first.ravel())
         return False
     E, vague = ekf.slopes[n + m :], False
@@ -161,7 +168,8 @@ def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
     for c in range(len(E)):
         clear(ekf.carried[c])
         if direct:
-            ekf.usual[c] = flushed(max(USUAL_DECAY * ekf.usual[c], _effect(ekf, E[c])))
+            most = USUAL_GROWTH * ekf.usual[c] if ekf.usual[c] > 0.0 else LARGEST
+            ekf.usual[c] = flushed(max(USUAL_DECAY * ekf.usual[c], min(_effect(ekf, E[c]), most)))
             add_scaled(ekf.carried[c], 1.0 / ekf.usual[c] if ekf.usual[c] > 0.0 else 0.0, E[c])
         else:
             add_rows(ekf.carried[c], 1.0, ekf.spread[c], E)

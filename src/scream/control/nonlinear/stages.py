@@ -95,9 +95,9 @@ def _sense(loop: Loop, line: Stages, model: Any, measured: Array) -> None:
     given, sensed = loop.given, loop.sensing.now[0]
     frame.take_action(loop, given.applied[: len(given.applied) if given.has[0]["applied"] else 0])
     if loop.now[0]["resumed"] == AFTER_A_PAUSE and loop.now[0]["steps"] > 0:
-        sensed["begun"] = line.plan.now[0]["length"] = 0
+        sensed["begun"] = 0
         frame.take_over(loop, frame.HANDOVER_STEPS)
-    loop.now[0]["resumed"], begun = 0, sensed["begun"]
+    loop.now[0]["resumed"], begun = 0, sensed["begun"] and not sensed["doubting"]
     if given.has[0]["forecast"]:
         assign(loop.forecast, given.forecast)
     preview.move_on(loop.preview)
@@ -109,6 +109,8 @@ def _sense(loop: Loop, line: Stages, model: Any, measured: Array) -> None:
     assign(work.disturbances[0], line.estimator.d)
     assign(work.pushes[0], line.estimator.leftover)
     fresh = not begun or line.estimator.now[0]["failed"] != 0
+    if fresh:
+        line.plan.now[0]["length"] = 0
     _carry(loop, line, model, line.base, fresh)
     _carry(loop, line, model, line.ours, fresh or not loop.override[0]["active"])
 
