@@ -112,7 +112,7 @@ def riccati(model, cost):
 @pytest.mark.parametrize(
     ("family", "start", "options"),
     [
-        (drone, [2, -1, 0.5, 0, 0, 0], {}),
+        (drone, [0.7, -0.4, 0.3, 0, 0, 0], {}),
         (reactor, [0.6, 343, 310], {"du_max": 8}),
         (arm, [1.5, 0, 0], {"x_min": [-np.inf, -2, -np.inf], "violation_cost": 30}),
     ],
@@ -259,6 +259,14 @@ def test_where_the_model_is_not_finite_the_action_is_safe_and_named(base, tmp_pa
     again = scream.load(tmp_path / "failed.npz")
     assert case.run(again).costs[50:].sum() < 2 * case.run(case.controller()).costs[50:].sum()
     assert again.health.suspected == ()
+
+
+@pytest.mark.parametrize("size", [1e3, 1e12])
+def test_a_wild_reading_leaves_no_lasting_harm(size):
+    case, noise = draw(reactor, 1, 600), np.zeros((600, 3))
+    noise[200, 1] = size
+    sound, struck = (case.run(case.controller(), sensor_noise=each).costs[400:].sum() for each in (None, noise))
+    assert struck < 1.1 * sound
 
 
 def test_a_plan_that_would_leave_the_models_range_is_shortened():
