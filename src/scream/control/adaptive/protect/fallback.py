@@ -143,7 +143,7 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
     losing = guard.growth[0]["rises"] - now["risen"] > STEEPEST  # more than the onset of a load can show
     for k in range(len(guard.probe)):
         losing |= not loop.actuator.lowest[k] < loop.action[k] < loop.actuator.highest[k]
-    if now["alone"] > 2.0 * page.window and surged and losing and paid > BETTER * now["handed"]:
+    if now["alone"] > 2.0 * page.window and (surged or now["on_trial"]) and losing and paid > BETTER * now["handed"]:
         now["base_failed"] = loop.now[0]["steps"]  # it has driven alone, and the trouble has not faded
     return alone
 

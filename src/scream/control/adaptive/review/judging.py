@@ -63,7 +63,8 @@ class Review:
         gains = relative_gains(belief.plant.A, belief.plant.B, self.declared, self.steps)
         current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
         belief = replace(belief, innocent=FADING * belief.innocent, gains=belief.gains * current)
-        if belief.suspected and log.stop - belief.suspected >= (PROBING if belief.changes else 3 * PROBED):
+        drifting = len(belief.changes) > 1  # then it may not have come to rest, and is probed for longer
+        if belief.suspected and log.stop - belief.suspected >= (PROBING if drifting else 3 * PROBED):
             belief = replace(belief, suspected=0, innocent=max(belief.innocent, 2 * belief.charge), charge=0.0)
         if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
             fits = sorted((self._polished(window, fit) for fit in nearby), key=lambda fit: fit.criterion)

@@ -18,7 +18,7 @@ from scream.control.adaptive.protect.residuals import BETTER
 from scream.control.adaptive.review import record
 from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.review.beside import beside
-from scream.control.adaptive.review.judging import Review
+from scream.control.adaptive.review.judging import CONFOUNDED, Review
 from scream.control.adaptive.review.record import LENGTH, PERIOD, Log
 from scream.control.adaptive.review.replay import replay, take_over_from
 from scream.control.adaptive.stages import Stages, respond
@@ -73,7 +73,7 @@ class Reviewer:
         # A learnt plant has less credit than the user's: if another of the set predicts better, a probe must decide.
         beaten = belief.changes and test.ratios[: len(test.possible)].min() < BETTER
         if beaten and finding.built is None and not finding.belief.suspected and not finding.belief.innocent:
-            finding = Finding(replace(finding.belief, suspected=steps))
+            finding = Finding(replace(finding.belief, suspected=steps, charge=CONFOUNDED))
         return finding if max(steps - LENGTH, now["first"][0]) <= now["begun"][0] else Finding(belief)
 
     def schedule(self, belief: Belief, steps: int) -> None:
