@@ -120,7 +120,7 @@ def riccati(model, cost):
 def test_the_plan_converges_to_ipopts(family, start, options):
     case = draw(family, 1)
     model, cost, (lowest, highest) = case.plant, replaced(case.cost, moves=0.002), FAMILIES[family][5:7]
-    ours = NonlinearScreamControl(model, cost, lowest, highest, iterations=500, **options)
+    ours = NonlinearScreamControl(model, cost, lowest, highest, horizon=20, iterations=500, **options)
     ours.step(start)
     (n, m), problem = model.B.shape, casadi.Opti()
     X, U = problem.variable(n, 21), problem.variable(m, 20)
@@ -242,7 +242,7 @@ def test_the_base_takes_over_while_the_forecast_does_harm_and_then_hands_back():
     assert len(alone) > 20
     np.testing.assert_allclose(run.actions[alone], asked[alone], atol=1e-3)
     default = simulate(LINEAR, scream.AutoScreamControl(LINEAR, cost, *limits, du_max=0.2), TONES)
-    assert run.costs[300:].sum() < 1.05 * default.costs[300:].sum()
+    assert run.costs[300:].sum() < 1.02 * default.costs[300:].sum()
 
 
 @pytest.mark.parametrize("base", [None, scream.PID(0.5, outputs=1)])

@@ -41,7 +41,7 @@ from scream.models.nonlinear import NonlinearPlant, aiming, is_curved, model_of,
 from scream.models.plant import Plant
 from scream.models.riccati import spectral_radius
 
-HORIZON = 20  # steps, unless previews are longer
+HORIZON, ENOUGH = 24, 16  # steps; and those of a preview that sets the horizon, so that a path never ends within it
 MOST_VARIABLES = 400  # steps times inputs
 MOST_ITERATIONS = 1000
 
@@ -54,7 +54,7 @@ class NonlinearScreamControl(Controller):
     does harm; see docs/nonlinear.md for what that does and does not promise.
 
     Args:
-        horizon: the steps that are planned. By default 20, or as many as a preview shows.
+        horizon: the steps that are planned. By default 24, or all that a `lookahead` above 16 shows.
         iterations: the most Gauss-Newton iterations in a step.
         budget: the share by which the recent cost may pass the base's, on the model, before the base drives alone.
             None turns that off.
@@ -109,7 +109,8 @@ class NonlinearScreamControl(Controller):
         linear = stand_in(plant, cost, watched(plant, soft))
         model = self._prepare(linear, cost, None, u_min, u_max, du_max, lookahead=lookahead, soft=soft)
         self.plant = plant
-        self._state = self._assembled(model, soft, self.horizon or min(max(HORIZON, self.lookahead - 1), most))
+        steps = self.horizon or min(self.lookahead - 1 if self.lookahead > ENOUGH else HORIZON, most)
+        self._state = self._assembled(model, soft, steps)
         self._bind()
 
     def _assembled(self, model: Model, soft: tuple[Band, Band], steps: int) -> ControllerState:
@@ -133,7 +134,7 @@ class NonlinearScreamControl(Controller):
             base=base,
             ours=ours,
             ideal=lookup(Anticipation(model, model.G @ model.channels[1]), steps + 1),
-            curvature=np.array(model.curvature, order="C"),
+            pull=np.array(-2 * whole.curvature @ np.hstack([whole.K, np.eye(m)]), order="C"),
             held=np.zeros(len(model.channels[0]) * (self._bandwidth >= 0)),
             goal=np.zeros(len(plant.A)),
             paths=np.zeros((len(model.channels[0]), steps + 1)),

@@ -61,7 +61,7 @@ class Planner(NamedTuple):
     pushes: Scratch  # added to the next state
     disturbances: Scratch
     prices: Scratch
-    pull: Scratch  # a further price on the first action
+    pulls: Scratch  # (stage, entry): a further price on each point, which no ledger charges
     slope: Scratch  # half that of the cost-to-go, at the last target
     slopes: Scratch  # (stage, entry of a point, entry of the next state)
     factors: Scratch  # (stage): Cholesky's, of the curvature in the action
@@ -111,7 +111,7 @@ def planner(
         pushes=np.zeros((steps + 1, n)),
         disturbances=np.zeros((steps + 1, c)),
         prices=np.zeros((steps + 1, m)),
-        pull=np.zeros(m),
+        pulls=np.zeros((steps, width)),
         slope=np.zeros(size),
         slopes=np.zeros((steps, width, size)),
         factors=np.zeros((steps, m, m)),
@@ -159,7 +159,7 @@ def improve(work: Planner, path: Plan, loop: Loop, model: Any, start: Array, bef
 @kernel
 def _place(work: Planner, point: Array, stage: int) -> None:
     """Sets the model's argument."""
-    n, m, size = work.targets.shape[1], len(work.pull), len(work.slope)
+    n, m, size = work.targets.shape[1], len(work.damping), len(work.slope)
     for i in range(n):
         work.argument[i] = work.origin[i] + point[i]
     for k in range(m):
@@ -272,12 +272,12 @@ def _roll(
         advance(work, model, point, stage, trial[stage + 1])
         if not (in_range(point) and in_range(trial[stage + 1, :size])):
             break
-        total, length = total + charge(work, loop, point, stage), stage + 1
+        total, length = total + charge(work, loop, point, stage) + dot(work.pulls[stage], point), stage + 1
     assign(trial[length, size:], trial[max(length - 1, 0), size:])
     _errors(work, trial[length], length)
     for i in range(size):
         total += work.error[i] * (dot(work.terminal[i], work.error) + 2.0 * work.slope[i])
-    return total + dot(work.pull, trial[0, size:]) + _violation(work, loop, trial[length], length), length
+    return total + _violation(work, loop, trial[length], length), length
 
 
 @kernel
@@ -319,6 +319,7 @@ def _recede(work: Planner, path: Plan) -> None:
         multiply(h, work.weights, work.error)
         add_rows(p, 1.0, work.gaps[stage + 1], P)
         add_product(h, 1.0, F, p)
+        add_scaled(h, 0.5, work.pulls[stage])
         for j in range(len(F)):
             clear(work.carried[j])
             add_rows(work.carried[j], 1.0, F[j], P)
@@ -329,7 +330,7 @@ def _recede(work: Planner, path: Plan) -> None:
         for k in range(len(K)):
             assign(factor[k, : k + 1], H[size + k, size:])
             factor[k, k] += DAMPING * work.damping[k]
-            offset[k] = -h[size + k] - 0.5 * (work.prices[stage, k] + (work.pull[k] if stage == 0 else 0.0))
+            offset[k] = -h[size + k] - 0.5 * work.prices[stage, k]
         cholesky.factorise(factor, factor, 0.0)
         column = work.error[: len(K)]
         for j in range(size):
@@ -398,7 +399,7 @@ def _room(work: Planner, loop: Loop, before: Array, i: int, stage: int) -> tuple
 @kernel
 def _keep_limits(work: Planner, path: Plan, loop: Loop, before: Array) -> None:
     """Sets the changes: the best with no limit, or if those pass one, the nearest that the solver finds."""
-    qp, length, m, passed = work.solver, path.now[0]["length"], len(work.pull), False
+    qp, length, m, passed = work.solver, path.now[0]["length"], len(work.damping), False
     _follow(work, path)
     for stage in range(len(work.offsets)):
         for i in range(qp.quantities):
@@ -434,7 +435,7 @@ def _whiten(factor: Array, v: Array) -> None:
 @kernel
 def _condense(work: Planner, path: Plan) -> None:
     """Gives the solver the effect of each entry of v on each quantity."""
-    qp, size, m = work.solver, len(work.slope), len(work.pull)
+    qp, size, m = work.solver, len(work.slope), len(work.damping)
     length, hard = min(path.now[0]["length"], len(work.offsets)), len(work.bounded) + len(work.slow)
     for first in range(length):
         for k in range(m):

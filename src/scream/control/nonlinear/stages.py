@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from scream._checks import Array
 from scream._compile import kernel
-from scream._linalg import add_product, add_scaled, assign, clear, dot, flushed, in_range, product
+from scream._linalg import add_rows, add_scaled, assign, clear, dot, flushed, in_range, product
 from scream._sparse import row_dot
 from scream._state import Constant, Scalars, Scratch, scalars
 from scream.control import base_law, preview
@@ -14,7 +14,7 @@ from scream.control.adaptive.predict import trust
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict, trace
 from scream.control.adaptive.predict.trust import PathTrust
 from scream.control.adaptive.protect.ledger import LASTING
-from scream.control.adaptive.stages import BINDING_MEMORY, NOTICEABLE
+from scream.control.adaptive.stages import BINDING_MEMORY, NOTICEABLE, RESIDUE_MEMORY
 from scream.control.base_law import BaseLaw
 from scream.control.loop import AFTER_A_PAUSE, FINE, NEWS, REFUSED, Loop, law
 from scream.control.nonlinear.estimator import Estimator, estimate, misfit
@@ -50,11 +50,11 @@ class Stages(NamedTuple):
     base: Shadow
     ours: Shadow  # the real loop; or while another drives, the one that our commands would have made
     ideal: Lookup  # the offsets that paths call for, at the operating point
-    curvature: Constant  # of an offset there
+    pull: Constant  # (input, entry of a point): the prices that move the best offset from LQR there by 1
     held: Array  # a rival's low-pass estimate of the disturbance
     goal: Array  # this step's reference for the state
     paths: Scratch  # (channel, step): the disturbances to come
-    residue: Scratch  # the part of the pool's offset that they do not explain
+    residue: Array  # the part of the pool's offset that they do not explain
     before: Scratch
     effect: Scratch
     now: Scalars
@@ -69,7 +69,8 @@ def books() -> Scalars:
 
 
 def counters() -> Scalars:
-    return scalars(authority=1.0, slack=0.0, wary=1.0, binding=0.0, counted=0.0, status=UNNEEDED, news=0, quiet_until=0)
+    sums = dict.fromkeys(("slack", "binding", "counted", "residue_energy", "residue_overlap"), 0.0)
+    return scalars(authority=1.0, wary=1.0, status=UNNEEDED, news=0, quiet_until=0, **sums)
 
 
 @kernel
@@ -83,7 +84,7 @@ def step(loop: Loop, line: Stages, model: Any, measured: Array) -> int:
     _predict(loop, line)
     _aim(loop, line, model)
     _shadow_base(loop, line, model)
-    _expect(loop, line, now["authority"] if line.law.signals.shape[1] == 0 else 1.0, True)
+    _expect(loop, line, now["authority"] if line.law.signals.shape[1] == 0 else 1.0)
     _decide(loop, line, model)
     frame.finish(loop)
     _enter(loop, line, model)
@@ -139,6 +140,7 @@ def _predict(loop: Loop, line: Stages) -> None:
     """Sets the paths and the residue."""
     view, pool, sensed = loop.preview, line.pool, loop.sensing.now[0]
     learning = sensed["measured"] != 0 and not sensed["faulty"]
+    assign(line.before, line.residue)
     clear(line.residue)
     if line.bandwidth < 0.0:
         predict(pool, loop, line.residue, learning)
@@ -154,6 +156,12 @@ def _predict(loop: Loop, line: Stages) -> None:
         anticipate(line.ideal, line.paths, 0, len(line.paths), 0, line.residue)
         for k in range(len(line.residue)):
             line.residue[k] = pool.offsets[k, MIXTURE] - line.residue[k]
+    now, energy, overlap = line.now[0], 0.0, 0.0
+    for k in range(len(line.residue)):
+        weighed = -dot(line.residue, line.pull[k, len(line.planner.slope) :])
+        energy, overlap = energy + weighed * line.residue[k], overlap + weighed * line.before[k]
+    now["residue_energy"] = flushed(RESIDUE_MEMORY * now["residue_energy"] + energy)
+    now["residue_overlap"] = flushed(RESIDUE_MEMORY * now["residue_overlap"] + overlap)
 
 
 @kernel
@@ -176,9 +184,9 @@ def _aim(loop: Loop, line: Stages, model: Any) -> None:
 
 
 @kernel
-def _expect(loop: Loop, line: Stages, share: float, pulled: bool) -> None:
-    """Tells the planner this share of what is foreseen."""
-    work, ekf, d = line.planner, line.estimator, line.pool.d
+def _expect(loop: Loop, line: Stages, share: float) -> None:
+    """Tells the planner this share of what is foreseen. The residue fades over the plan as it has been seen to."""
+    work, ekf, d, now = line.planner, line.estimator, line.pool.d, line.now[0]
     clear(work.disturbances.ravel())
     clear(work.pushes.ravel())
     assign(work.shifts[0], ekf.shift)
@@ -193,8 +201,10 @@ def _expect(loop: Loop, line: Stages, share: float, pulled: bool) -> None:
             product(work.pushes[stage], ekf.kick, d)
         if stage + 1 < len(work.targets):
             product(work.shifts[stage + 1], ekf.lean, d[: ekf.lean.shape[1]])
-    clear(work.pull)
-    add_product(work.pull, -2.0 * share if pulled else 0.0, line.curvature, line.residue)
+    clear(work.pulls.ravel())
+    add_rows(work.pulls[0], share, line.residue, line.pull)
+    for stage in range(1, len(work.pulls) if now["residue_overlap"] > 0.0 < share * now["residue_energy"] else 0):
+        add_scaled(work.pulls[stage], min(now["residue_overlap"] / now["residue_energy"], 1.0), work.pulls[stage - 1])
 
 
 @kernel
@@ -211,7 +221,7 @@ def _drive(loop: Loop, line: Stages, model: Any, shadow: Shadow, iterations: int
 def _shadow_base(loop: Loop, line: Stages, model: Any) -> None:
     shadow, action = line.base, line.base.point[len(line.planner.slope) :]
     if line.law.signals.shape[1] == 0:
-        _expect(loop, line, 0.0, False)
+        _expect(loop, line, 0.0)
         _drive(loop, line, model, shadow, 1)
         return
     base_law.ask(line.law, loop)
