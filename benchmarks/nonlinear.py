@@ -102,7 +102,7 @@ def linear_plants(steps=4000):
     if not rows:
         print("Linear plants are skipped: they need ../shared.")
     show(["cost over AutoScreamControl's", "no limit", "magnitude", "rate"], rows)
-    return {"within_two_percent_on_linear_plants": all(row[1] <= 1.02 for row in rows)}
+    return {"within_two_percent_on_linear_plants": all(max(row[1:]) <= 1.02 for row in rows)}
 
 
 def pendulum(seeds=range(1, 41, 2)):
@@ -130,6 +130,29 @@ def board(steps=600):
         rows.append((str(options or "default"), found["costs"][0], f"{ratio:.4f}", *sizes))
     show(["Cortex-M4F", "cost", "over Python's", "median instructions", "most", "RAM", "stack", "flash"], rows)
     return {"the_board_costs_what_python_does": all(abs(float(row[2]) - 1) < 0.01 for row in rows)}
+
+
+def picture(path="docs/nonlinear.png"):
+    """For the manual: the last loop of the example, and its errors beside those of the tuned MPC."""
+    from matplotlib.figure import Figure
+
+    scenario, last = scream.load_scenario("drone"), slice(-300, None)
+    runs = {name: each.simulation for name, each in scream.compare(scenario).controllers.items()}
+    figure = Figure((9, 6), layout="constrained")
+    flown, *errors = figure.subplots(3, height_ratios=(1.5, 1, 1))
+    x, z, tilt = runs["auto"].states[-100:, :3].T
+    flown.plot(x, z, color="0.75")
+    arm = 0.2 * np.outer([-1, 1], np.exp(1j * tilt[::3]))
+    flown.plot(x[::3] + arm.real, z[::3] + arm.imag, color="#0072b2", marker="o", markersize=3)
+    flown.set(aspect="equal", xlabel="across [m]", ylabel="up [m]", title="The last loop, every 0.15 s")
+    for i, panel in enumerate(errors):
+        for name, label, colour in (("mpc", "held estimate, tuned", "#e69f00"), ("auto", "forecast", "#0072b2")):
+            error = 1e3 * (runs[name].states - runs[name].reference)[:, i]
+            panel.plot(scenario.plant.dt * np.arange(len(error))[last], error[last], color=colour, label=label)
+        panel.set_ylabel(f"error {('across', 'up')[i]} [mm]")
+    errors[0].legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    errors[1].set_xlabel("time [s]")
+    figure.savefig(path, dpi=100)
 
 
 def main(parts=(peers, wrong_models, linear_plants, pendulum, board)):

@@ -30,6 +30,7 @@ from scream.models.tape import SLOPES, STEP
 STATUSES = (*solver.STATUSES, "stalled", "shortened", "model failed")
 STALLED, SHORTENED, FAILED = range(len(solver.STATUSES), len(STATUSES))
 TRIALS, BACKTRACK = 5, 0.3  # of the line search
+UNLIKE = 0.01  # the change of the gain at which a plan is as unlike the linearised plant's as like it
 DAMPING = ByPrecision(1e-9, 1e-5)  # of the curvature at the operating point: an input may cost nothing and do nothing
 CONVERGED = ByPrecision(1e-13, 1e-5)  # the share of the cost that is not worth another iteration
 
@@ -154,6 +155,20 @@ def improve(work: Planner, path: Plan, loop: Loop, model: Any, start: Array, bef
         now["cost"], now["length"], now["status"] = 0.0, 0, FAILED
         clear(path.gains.ravel())
         clear(path.points.ravel())
+
+
+@kernel
+def likeness(work: Planner, path: Plan) -> float:
+    """From 1 to 0, how nearly the plan's first feedback is LQR's at the operating point."""
+    gap = size = 0.0
+    for k in range(len(work.gain) if path.now[0]["length"] > 0 else 0):
+        for j in range(len(work.slope)):
+            weight = work.damping[k] / work.terminal[j, j] if work.terminal[j, j] > 0.0 else 0.0
+            gap, size = (
+                gap + weight * (path.gains[0, k, j] - work.gain[k, j]) ** 2,
+                size + weight * work.gain[k, j] ** 2,
+            )
+    return size / (size + gap / UNLIKE**2) if size > 0.0 else 1.0
 
 
 @kernel

@@ -18,7 +18,7 @@ from scream.control.adaptive.stages import BINDING_MEMORY, NOTICEABLE, RESIDUE_M
 from scream.control.base_law import BaseLaw
 from scream.control.loop import AFTER_A_PAUSE, FINE, NEWS, REFUSED, Loop, law
 from scream.control.nonlinear.estimator import Estimator, estimate, misfit
-from scream.control.nonlinear.planner import FAILED, Plan, Planner, advance, charge, improve, within
+from scream.control.nonlinear.planner import FAILED, Plan, Planner, advance, charge, improve, likeness, within
 from scream.control.preview import DISTURBANCE, PRICE, REFERENCE, Lookup, anticipate
 from scream.control.screening import REPEAT_AFTER
 from scream.control.tracker import Tracker, carry_error
@@ -202,7 +202,8 @@ def _expect(loop: Loop, line: Stages, share: float) -> None:
         if stage + 1 < len(work.targets):
             product(work.shifts[stage + 1], ekf.lean, d[: ekf.lean.shape[1]])
     clear(work.pulls.ravel())
-    add_rows(work.pulls[0], share, line.residue, line.pull)
+    # It was priced on the linearised plant. On an unlike one it is worth only its caution, where the model is wrong.
+    add_rows(work.pulls[0], share * max(likeness(work, line.plan), misfit(ekf)), line.residue, line.pull)
     for stage in range(1, len(work.pulls) if now["residue_overlap"] > 0.0 < share * now["residue_energy"] else 0):
         add_scaled(work.pulls[stage], min(now["residue_overlap"] / now["residue_energy"], 1.0), work.pulls[stage - 1])
 
