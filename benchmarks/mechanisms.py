@@ -10,7 +10,7 @@ from quality import UNSEEN, mean, outcome
 import scream
 from scream._stateful import state_of
 from scream.control.adaptive.predict import forecasts, levels, pool
-from scream.control.adaptive.protect import fallback
+from scream.control.adaptive.protect import runaway
 
 # Each is switched off by keywords, by families of the pool, or by a constant.
 REMOVALS = {
@@ -26,7 +26,7 @@ REMOVALS = {
     "the blend": {"families": ("blend",)},
     "the cut of outliers": {"constant": (levels, "OUTLIER", 1e30)},
     "learning the plant": {"keywords": {"learn_plant": False}},
-    "the watch on growth": {"constant": (fallback, "RISES", 10**9)},
+    "the watch on growth": {"constant": (runaway, "RISES", 10**9)},
     "the budget": {"keywords": {"budget": None}},
 }
 

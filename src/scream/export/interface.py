@@ -239,4 +239,6 @@ def sensor_fault(loop: Loop, reading: int) -> int:
 
 @kernel
 def actuator_failed(line: Stages, k: int) -> int:
-    return int(line.fallback.failed[k] != 0) if 0 <= k < len(line.fallback.failed) else STATUS_REFUSED
+    return (
+        int(line.fallback.diagnosis.failed[k] != 0) if 0 <= k < len(line.fallback.diagnosis.failed) else STATUS_REFUSED
+    )

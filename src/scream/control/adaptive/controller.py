@@ -26,7 +26,7 @@ from scream.control.adaptive.health import (
     plant_faults,
 )
 from scream.control.adaptive.predict.pool import NAMES
-from scream.control.adaptive.protect.fallback import DEAD, REVERSED
+from scream.control.adaptive.protect.diagnosis import DEAD, REVERSED
 from scream.control.adaptive.protect.uncertainty import check_plants
 from scream.control.adaptive.review import record
 from scream.control.adaptive.review.belief import Belief, restored, stored
@@ -243,7 +243,9 @@ class AutoScreamControl(Controller):
         return linear.margins(self, adapted)
 
     def _report(self) -> None:
-        for k in np.flatnonzero(self._line.fallback.failed * self._line.fallback.now["news"]).tolist():
+        for k in np.flatnonzero(
+            self._line.fallback.diagnosis.failed * self._line.fallback.diagnosis.now["news"]
+        ).tolist():
             warn(
                 f"at step {self.steps - 1:,} {actuator_fault(self._line, self.plant, k)}. The controller fell back to "
                 f"{'K' if self.base is None else 'its base'}, and will come back when the actuator does"
@@ -258,7 +260,7 @@ class AutoScreamControl(Controller):
         finding = self._kernel_reviewer.tend(self._belief, self.steps, wait=not self.realtime)
         if finding is None:
             return
-        (belief, built), guard, known = finding, self._line.fallback, len(self._plant_faults())
+        (belief, built), guard, known = finding, self._line.fallback.diagnosis, len(self._plant_faults())
         known += guard.now["hushed"][0]
         for k, (_, high) in enumerate(belief.gains * (built is None and belief.gains != self._belief.gains)):
             if high < WEAK:  # through noise, only the fit may see it
@@ -271,7 +273,7 @@ class AutoScreamControl(Controller):
             self._install(belief, built)
         self._kernel_reviewer.schedule(belief, self.steps)
         for fault in self._plant_faults()[: not known]:
-            self._line.fallback.now["hushed"] = REPEAT_AFTER
+            self._line.fallback.diagnosis.now["hushed"] = REPEAT_AFTER
             remedy = "fell back to its base" if built is None else "now uses the plant that it has learnt"
             warn(f"at step {self.steps - 1:,} {fault}. The controller {remedy}")
 

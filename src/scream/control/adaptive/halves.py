@@ -24,7 +24,7 @@ FIRST_WINDOWS = 4.0  # at the start each reading changes the pool much, so what 
 def get_ready(loop: Loop, line: Stages) -> None:
     reflex, book, size = line.reflex, line.budget, len(loop.B)
     calm = line.now[0]["authority"] == 1.0 and line.planner.solver.now[0]["status"] == UNNEEDED
-    calm &= line.fallback.probe[0] == 0.0 and loop.sensing.now[0]["measured"] != 0 and not book.now[0]["doubted"]
+    calm &= line.fallback.probe.wanted[0] == 0.0 and loop.sensing.now[0]["measured"] != 0 and not book.now[0]["doubted"]
     calm &= line.restraint.now[0]["upper"] == 0 and len(loop.shaping.stems) == 0
     calm &= loop.now[0]["steps"] >= FIRST_WINDOWS * line.ledger.window
     if not (calm and reflex.possible) or len(line.certified.features) > 0:

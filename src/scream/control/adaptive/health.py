@@ -9,7 +9,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream.control.adaptive.plan.solver import STATUSES
-from scream.control.adaptive.protect.fallback import REVERSED
+from scream.control.adaptive.protect.diagnosis import REVERSED
 from scream.control.adaptive.protect.ledger import APPLIED, BASE, OURS
 from scream.control.adaptive.protect.residuals import REFUTED, ResidualTest
 from scream.control.adaptive.review.belief import Belief
@@ -72,11 +72,11 @@ def health(
     model, best = plants[0], int(line.residuals.ratios[: len(plants)].argmin())
     faults = zip(model.outputs, loop.sensing.screen.faults, strict=True)
     suspected = [f"the sensor {name} {FAULTS[fault]}" for name, fault in faults if fault]
-    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.fallback.failed).tolist()]
+    suspected += [actuator_fault(line, model, k) for k in np.flatnonzero(line.fallback.diagnosis.failed).tolist()]
     suspected += learnt
     if figures[MODEL_FITS] == 0.0 and not suspected:
         suspected.append(f"the plant is nearer to one that {difference(model, plants[best])}")
-    if line.fallback.now["runaway"][0]:
+    if line.fallback.runaway.now["stopped"][0]:
         suspected.append("the offsets may have made the disturbance grow, so the base drives alone for now")
     return Health(
         model_fits=None if figures[MODEL_FITS] == UNKNOWN else bool(figures[MODEL_FITS]),
@@ -97,7 +97,7 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
     """Writes the FIGURES. Exported C runs this too."""
     now, page, book, test = line.now[0], line.ledger, line.budget, line.residuals
     failed = loop.sensing.now[0]["faulty"] > 0
-    for fault in line.fallback.failed:
+    for fault in line.fallback.diagnosis.failed:
         failed |= fault != 0
     least, most, own, left = math.inf, -math.inf, _saving(page.totals, OURS, 0), math.inf
     nearest = _nearest(test)
@@ -114,7 +114,7 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
     out[BUDGET_LEFT] = left if book.cautions[0] != 0.0 else UNKNOWN
     out[BINDING], out[PLANNER] = now["binding"] / max(now["counted"], 1.0), line.planner.solver.now[0]["status"]
     out[PREVIEW_TRUST] = line.offset_trust.now[0]["preview"] if line.offset_trust.now[0]["heard"] else UNKNOWN
-    out[PROBING] = line.fallback.felt[0] != 0.0
+    out[PROBING] = line.fallback.probe.applied[0] != 0.0
     return 0
 
 
@@ -146,9 +146,7 @@ def _fits(test: ResidualTest) -> float:
 
 
 def actuator_fault(line: Stages, model: Plant, k: int) -> str:
-    return (
-        f"the actuator {model.inputs[k]} seems {'reversed' if line.fallback.failed[k] == REVERSED else 'dead or weak'}"
-    )
+    return f"the actuator {model.inputs[k]} seems {'reversed' if line.fallback.diagnosis.failed[k] == REVERSED else 'dead or weak'}"
 
 
 def plant_faults(belief: Belief, *, base_holds: bool) -> list[str]:

@@ -19,9 +19,9 @@ from scream.control.adaptive.predict import motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, forget_taps, predict, trace
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
-from scream.control.adaptive.protect import budget, ledger
+from scream.control.adaptive.protect import budget, diagnosis, ledger, probe
 from scream.control.adaptive.protect.budget import Budget
-from scream.control.adaptive.protect.fallback import Fallback, note_probe, reconsider
+from scream.control.adaptive.protect.fallback import Fallback, reconsider
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.adaptive.protect.residuals import ResidualTest, weigh
 from scream.control.adaptive.reflex import Reflex
@@ -88,13 +88,13 @@ def respond(loop: Loop, line: Stages) -> int:
     now, sensed, guard = line.now[0], loop.sensing.now[0], line.fallback
     broken = sensed["faulty"] > 0
     for k in range(len(loop.action)):
-        broken |= guard.failed[k] != 0
+        broken |= guard.diagnosis.failed[k] != 0
     learning = sensed["measured"] != 0 and not broken and not now["frozen"] and not _is_short_of_time(line, loop)
     recording = len(line.record.probes) > 0 and not now["frozen"]
     if len(line.tracker.error) > 0:
         multiply(line.told, loop.sensing.C, line.tracker.error)
     if recording:
-        keep(line.record, loop, line.told, guard.felt)
+        keep(line.record, loop, line.told, guard.probe.applied)
     _predict(line, loop, learning)
     restrain(line.restraint, loop, learning, line.ideal)
     ask(line.base, loop)
@@ -108,7 +108,7 @@ def respond(loop: Loop, line: Stages) -> int:
         loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)
     due = recording and is_due(line.record, loop, guard.now[0]["alarmed"] != 0, guard.now[0]["hinted"] != 0)
     due |= line.audited != 0 and (loop.now[0]["steps"] + 1) % AUDIT == 0
-    return NEWS if guard.now[0]["news"] or due else FINE
+    return NEWS if guard.diagnosis.now[0]["news"] or due else FINE
 
 
 @kernel
@@ -173,8 +173,8 @@ def _came_true(line: Stages, loop: Loop) -> bool:
     if line.forecasting or len(line.tracker.error) == 0:
         return False
     for i in range(len(innovation)):
-        energy += line.fallback.loudness[i] * innovation[i] ** 2
-        miss += line.fallback.loudness[i] * (innovation[i] - line.told[i]) ** 2
+        energy += line.fallback.runaway.loudness[i] * innovation[i] ** 2
+        miss += line.fallback.runaway.loudness[i] * (innovation[i] - line.told[i]) ** 2
     now["foretold"] = flushed(PREVIEW_MEMORY * now["foretold"] + PREVIEW_MISS * energy - miss)
     return bool(now["foretold"] > 0.0)
 
@@ -188,9 +188,9 @@ def _most_authority(line: Stages, loop: Loop) -> float:
     for i in range(len(loop.sensing.gaps)):
         alone |= loop.sensing.screen.sensors[i]["suspect"] > 0
     if loop.sensing.screen.vigilant:
-        weigh(line.residuals, loop, line.told, guard.now[0]["felt"] > 0, _is_short_of_time(line, loop))
+        weigh(line.residuals, loop, line.told, guard.diagnosis.now[0]["probed"] > 0, _is_short_of_time(line, loop))
         alone |= reconsider(guard, line.residuals, line.ledger, loop, now["splice"] > 0)
-        if guard.now[0]["runaway"] == 1:
+        if guard.runaway.now[0]["stopped"] == 1:
             forget_taps(line.pool)
     return 0.0 if alone else float(now["ceiling"]) * max(1.0 - now["splice"] / SPLICE_STEPS, 0.0)
 
@@ -201,7 +201,7 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     now, planner, planning = line.now[0], line.planner, len(line.planner.offsets) > 0
     _blend(line, most)
     for k in range(len(line.wanted)):
-        line.wanted[k] += line.fallback.probe[k] + most * line.bump[k]
+        line.wanted[k] += line.fallback.probe.wanted[k] + most * line.bump[k]
         line.bump[k] = flushed(BUMP_MEMORY * line.bump[k])
     guarding, share = planning and (planner.guarding != 0 or len(planner.slow) > 0), 1.0
     planned = planning and not (guarding and line.lean)  # a lean step has time for one plan
@@ -212,10 +212,10 @@ def _decide(line: Stages, loop: Loop, learning: bool, most: float) -> None:
     if not (planned and guarding and most == 1.0 and _needs_rescue(line, loop)):
         share = _ration(line, loop, planned, guarding)
     now["authority"] = most * share
-    note_probe(line.fallback, line.residuals, loop, share)
+    diagnosis.count(line.fallback.diagnosis, line.residuals, probe.apply(line.fallback.probe, loop, share))
     if guarding and (now["authority"] < 1.0 or not planned):
         sensed, unstable = loop.sensing.now[0], len(planner.scatter) > 0
-        trusted = not sensed["faulty"] and not sensed["doubting"] and not line.fallback.now[0]["down"]
+        trusted = not sensed["faulty"] and not sensed["doubting"] and not line.fallback.diagnosis.now[0]["down"]
         allowed = trusted and (unstable or budget.solvent(line.budget, line.residuals.possible))
         _plan(line, loop, share if planned else now["authority"], allowed)
     if planning:

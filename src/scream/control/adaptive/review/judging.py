@@ -150,12 +150,12 @@ class Review:
             found = self._taking(belief, fits, since, bold=lost and left < REFUTED)
             # A load that enters with the input can bend a free fit, and leave it vague where a plain gain is not.
             explained = simplest.criterion - best.criterion < MOST_LEFT * misfit * window.rows
-            if found.plant is belief.plant and not found.base_on_trial and simplest is not best and explained:
+            if found.plant is belief.plant and not found.base_suspect and simplest is not best and explained:
                 plain = self._taking(belief, [simplest], since, bold=False) if self.declared.known else found
                 found = found if plain.plant is belief.plant else plain
             if found.plant is not belief.plant:
                 return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
-            belief = replace(found, suspected=now) if found.base_on_trial > belief.base_on_trial else found
+            belief = replace(found, suspected=now) if found.base_suspect > belief.base_suspect else found
         if belief.suspected and now - belief.suspected > PROBING:
             return replace(belief, suspected=0, innocent=2 * misfit)
         if not belief.suspected:
@@ -188,7 +188,7 @@ class Review:
         if max(radii) >= 1:
             return belief
         if not (bold or self.blueprint.holds(model)):
-            return replace(belief, base_on_trial=belief.plant.known)
+            return replace(belief, base_suspect=belief.plant.known)
         return belief.taking(plant, [allowed[i] for i in np.argsort(radii)[-2:]], since)
 
     def _plant(self, parameters: np.ndarray, delay: int) -> Plant:

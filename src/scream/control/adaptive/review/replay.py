@@ -71,11 +71,9 @@ def take_over_from(old: tuple[Loop, Stages], new: tuple[Loop, Stages]) -> None:
     line.now["ceiling"] = before.now["ceiling"]
     _carry_totals(before.ledger, line.ledger, int(before.residuals.ratios[: len(before.residuals.possible)].argmin()))
     line.record.now["hurried"], guard = 0, line.fallback
-    guard.failed[:], guard.growth[0], guard.probe[:] = 0, 0, 0.0
-    guard.now["runaway"] = guard.now["trial"] = guard.now["withdrawn"] = guard.now["base_failed"] = guard.now[
-        "down"
-    ] = guard.now["news"] = 0
-    guard.now["seed"], guard.now["hushed"] = before.fallback.now["seed"], before.fallback.now["hushed"]
+    guard.diagnosis.failed[:], guard.diagnosis.now[0], guard.runaway.now[0], guard.now["base_failed"] = 0, 0, 0, 0
+    guard.probe.wanted[:], guard.probe.now[0] = 0.0, before.fallback.probe.now[0]
+    guard.diagnosis.now["hushed"] = before.fallback.diagnosis.now["hushed"]
 
 
 def _carry_totals(old: Ledger, new: Ledger, candidate: int) -> None:

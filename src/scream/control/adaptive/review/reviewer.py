@@ -82,7 +82,7 @@ class Reviewer:
         now["patience"] = min(now["patience"][0] * (1 + now["hurried"][0]), CALM[1])
         now["due"], now["reviewed"], now["begun"], now["hurried"] = steps + wait, steps - LATENCY, 0, 0
         self.line.fallback.now["asked"] = (wait + 2 * LATENCY) * (belief.suspected > 0)
-        self.line.fallback.now["on_trial"] = belief.base_on_trial
+        self.line.fallback.now["base_suspect"] = belief.base_suspect
 
     def _find(self, belief: Belief, log: Log, hurried: bool, troubles: tuple[int, int]) -> Finding:
         try:
