@@ -292,8 +292,8 @@ def test_a_fallback_leaves_the_base_and_not_the_models_lqr():
     """The input works in reverse. The base does nothing, so it holds the plant; the model's LQR does not."""
     model, cost, K = scream.Plant(0.9, 1), scream.QuadraticCost(1, 0.01), np.zeros((1, 1))
     controller = scream.AutoScreamControl(model, cost, K=K, budget=None, possible_plants=[], probing=0)
-    guard = state_of(controller).policy.fallback
-    guard.now["runaway"], guard.growth["harm"] = 1000, 1e9
+    growth = state_of(controller).policy.fallback.runaway.now
+    growth["stopped"], growth["harm"] = 1000, 1e9
     run = scream.simulate(scream.Plant(0.9, -1), controller, tones(200, [0.1]))
     assert not run.actions.any()
     assert controller.authority == 0

@@ -239,6 +239,5 @@ def sensor_fault(loop: Loop, reading: int) -> int:
 
 @kernel
 def actuator_failed(line: Stages, k: int) -> int:
-    return (
-        int(line.fallback.diagnosis.failed[k] != 0) if 0 <= k < len(line.fallback.diagnosis.failed) else STATUS_REFUSED
-    )
+    failed = line.fallback.diagnosis.failed
+    return int(failed[k] != 0) if 0 <= k < len(failed) else STATUS_REFUSED

@@ -243,9 +243,8 @@ class AutoScreamControl(Controller):
         return linear.margins(self, adapted)
 
     def _report(self) -> None:
-        for k in np.flatnonzero(
-            self._line.fallback.diagnosis.failed * self._line.fallback.diagnosis.now["news"]
-        ).tolist():
+        faults = self._line.fallback.diagnosis
+        for k in np.flatnonzero(faults.failed * faults.now["news"]).tolist():
             warn(
                 f"at step {self.steps - 1:,} {actuator_fault(self._line, self.plant, k)}. The controller fell back to "
                 f"{'K' if self.base is None else 'its base'}, and will come back when the actuator does"

@@ -146,7 +146,8 @@ def _fits(test: ResidualTest) -> float:
 
 
 def actuator_fault(line: Stages, model: Plant, k: int) -> str:
-    return f"the actuator {model.inputs[k]} seems {'reversed' if line.fallback.diagnosis.failed[k] == REVERSED else 'dead or weak'}"
+    fault = "reversed" if line.fallback.diagnosis.failed[k] == REVERSED else "dead or weak"
+    return f"the actuator {model.inputs[k]} seems {fault}"
 
 
 def plant_faults(belief: Belief, *, base_holds: bool) -> list[str]:

@@ -17,7 +17,7 @@ SURGE, CALMING = 4.0, 0.02  # times our usual cost; and how fast that follows th
 
 
 class Fallback(NamedTuple):
-    """A review sets `asked`, the steps to probe for, and `base_suspect`. It reads `alarmed`, `hinted` and `base_failed`."""
+    """A review sets `asked`, steps of probing, and `base_suspect`. It reads `alarmed`, `hinted`, `base_failed`."""
 
     probe: Probe
     diagnosis: Diagnosis

@@ -20,8 +20,8 @@ class Belief:
     gains: tuple[tuple[float, float], ...] = ()  # for each input, an interval for its effect over the declared one
     suspected: int = 0  # the step at which a probe was asked for, or 0
     base_suspect: bool = False  # whether the best fit says that the base would not hold the plant
-    innocent: float = 0.0  # the misfit in each row that a probe has shown to be no fault of the plant's
-    charge: float = 0.0  # the harmless misfit that raised the suspicion. It is innocent if the probe ends it
+    tolerated: float = 0.0  # the misfit in each row that a probe has shown to be no fault of the plant's
+    misfit: float = 0.0  # the harmless misfit that raised the suspicion. It is tolerated if the probe ends it
 
     @property
     def since(self) -> int:
@@ -30,7 +30,7 @@ class Belief:
     def taking(self, plant: Plant, rivals: Sequence[Plant], since: int) -> "Belief":
         earlier = self.changes if since > self.since else self.changes[:-1]
         changes = (*earlier, (max(since, self.since), plant))[-MOST_CHANGES:]
-        return replace(self, plant=plant, rivals=tuple(rivals), base_suspect=False, charge=0.0, changes=changes)
+        return replace(self, plant=plant, rivals=tuple(rivals), base_suspect=False, misfit=0.0, changes=changes)
 
 
 def stored(belief: Belief) -> dict[str, Array]:
@@ -42,7 +42,7 @@ def stored(belief: Belief) -> dict[str, Array]:
         },
         "learnt/steps": np.array([step for step, _ in belief.changes], float),
         "learnt/gains": np.array(belief.gains, float),
-        "learnt/suspicion": np.array([belief.suspected, belief.base_suspect, belief.innocent, belief.charge]),
+        "learnt/suspicion": np.array([belief.suspected, belief.base_suspect, belief.tolerated, belief.misfit]),
     }
 
 

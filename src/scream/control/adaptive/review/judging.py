@@ -18,17 +18,16 @@ from scream.models.riccati import spectral_radius
 
 LENGTHS = (130, 300, 750, LENGTH)  # of the stretches that are fitted, back from now
 REFUTED, REFINED = 55.0, 10.0  # in -2 log likelihood, beyond the price of the parameters
-CONFOUNDED, PLAIN = (
-    0.05,
-    1.0,
-)  # the same for each row: what adapting alone can feign, and what needs no probe if it does harm
+CONFOUNDED = 0.05  # the same for each row: what adapting alone can feign
+GROSS = 1.0  # and what needs no probe, if it does harm
 PROBED = 60  # rows with a probe, before a fit is believed
-ECHO = 6.0  # standard deviations: how much of the probe must show in the residuals
+CORRELATED = 6.0  # standard deviations: how much of the probe must show in the residuals
 PROBING = 600  # steps: the most that one suspicion is probed for
-FADING = 0.9  # at each review, of a misfit that was found innocent
+FADING = 0.9  # at each review, of a misfit that is tolerated
 MOST_LEFT = 0.25  # of what a fit explains: if it leaves more, no plant of this order is the true one
 SIGMAS = 2.0  # of the rivals, and of the intervals
 DEAD, REMNANT = 0.05, 0.25  # of an input's declared effect
+ROUGH = 1.5  # the upper end of an interval for a gain, over its lower end
 VAGUE = 0.5  # of an input's effect: a wider interval pins nothing down
 
 
@@ -53,7 +52,7 @@ class Review:
             return self._first(belief, stretches[-1], log)
         for i, window in enumerate(stretches):
             own, nearby = self._own(window), self._nearby(window)
-            if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.innocent) * window.rows):
+            if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.tolerated) * window.rows):
                 failed, replaced = base_failed > window.start, not self.blueprint.holds(self.form.model)
                 harmed = alarmed > window.start
                 found = self._refuted(belief, stretches[i:], log.stop, harmed=harmed, lost=failed or replaced)
@@ -62,11 +61,13 @@ class Review:
                 return found
         gains = relative_gains(belief.plant.A, belief.plant.B, self.declared, self.steps)
         current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
-        belief = replace(belief, innocent=FADING * belief.innocent, gains=belief.gains * current)
-        drifting = len(belief.changes) > 1  # then it may not have come to rest, and is probed for longer
-        if belief.suspected and log.stop - belief.suspected >= (PROBING if drifting else 3 * PROBED):
-            belief = replace(belief, suspected=0, innocent=max(belief.innocent, 2 * belief.charge), charge=0.0)
-        if belief.changes and own - nearby[0].criterion > REFINED and self._echo(window, nearby[0]) > ECHO / 2:
+        belief = replace(belief, tolerated=FADING * belief.tolerated, gains=belief.gains * current)
+        # A longer probe pays if the plant may still be moving, or its gain is known only roughly.
+        rough = len(belief.changes) > 1 or any(high > ROUGH * low for low, high in belief.gains)
+        if belief.suspected and log.stop - belief.suspected >= (PROBING if rough else 3 * PROBED):
+            belief = replace(belief, suspected=0, tolerated=max(belief.tolerated, 2 * belief.misfit), misfit=0.0)
+        improved = belief.changes and own - nearby[0].criterion > REFINED
+        if improved and self._correlation(window, nearby[0]) > CORRELATED / 2:
             fits = sorted((self._polished(window, fit) for fit in nearby), key=lambda fit: fit.criterion)
             if self._left(window, fits[0]) < REFUTED:
                 return self._taking(belief, fits, belief.since, bold=not self.blueprint.holds(self.form.model))
@@ -84,7 +85,7 @@ class Review:
     def _own(self, window: Window) -> float:
         return deviance(window, self.form.own, self.form.model.plant.delay)
 
-    def _echo(self, window: Window, fit: Fit) -> float:
+    def _correlation(self, window: Window, fit: Fit) -> float:
         """Whether the probe shows in the residuals, in the way that `fit` says, or that a wrong gain would."""
         own = fitted(window, Family(self.form.own, self.families[0].basis), self.form.model.plant.delay, None, 0).score
         residuals = [
@@ -92,7 +93,7 @@ class Review:
             for parameters, delay in ((self.form.own, self.form.model.plant.delay), (fit.parameters, fit.delay))
         ]
         gap = (residuals[0] - residuals[1]).reshape(len(residuals[0]), -1) @ own.whitening
-        return window.echo(own.errors, np.column_stack([own.jacobian, gap.ravel()]))
+        return window.correlation(own.errors, np.column_stack([own.jacobian, gap.ravel()]))
 
     def _nearby(self, window: Window) -> list[Fit]:
         """A step or two of Gauss-Newton from the plant in use, the best first."""
@@ -123,7 +124,7 @@ class Review:
             return belief
         return self._taking(belief, search(window, self.families), 0, bold=False)
 
-    def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool, lost: bool) -> Belief:
+    def _since_change(self, stretches: Sequence[Window]) -> tuple[Window, list[Fit]]:
         """The record is cut where a longer fit fails its later part, or does worse than the old plant on the rest."""
         window, fits = stretches[0], search(stretches[0], self.families)
         for longer in stretches[1:]:
@@ -133,34 +134,39 @@ class Review:
             if lately - fits[0].criterion > REFINED or earlier > REFINED:
                 break
             window, fits = longer, others
-        misfit, whole = (
-            (self._own(window) - fits[0].criterion) / window.rows,
-            window is stretches[-1] and belief.changes,
-        )
-        strayed = self.declared.known and not same(belief.plant, self.declared)
+        return window, fits
+
+    def _refuted(self, belief: Belief, stretches: Sequence[Window], now: int, *, harmed: bool, lost: bool) -> Belief:
+        """Goes back to the declared plant, or on to a fit that is confirmed, or else asks for a probe."""
+        window, fits = self._since_change(stretches)
+        gap, left = self._own(window) - fits[0].criterion, self._left(window, fits[0])
+        misfit, strayed = gap / window.rows, self.declared.known and not same(belief.plant, self.declared)
         if strayed and self._is_back(window, fits[0]):
-            return replace(belief.taking(self.declared, (), window.start), suspected=0, innocent=0.0, gains=())
-        if (left := self._left(window, best := fits[0])) > max(REFUTED, MOST_LEFT * misfit * window.rows):
+            return replace(belief.taking(self.declared, (), window.start), suspected=0, tolerated=0.0, gains=())
+        if left > max(REFUTED, MOST_LEFT * gap):
             if harmed and strayed:
                 belief = belief.taking(self.declared, (), window.start)  # the last fit was no better than this one
-            return replace(belief, suspected=0, innocent=2 * misfit)
-        pressing = harmed and (misfit > PLAIN or (lost and window.probed >= PROBED))
-        if pressing or any(self._echo(each, best) > ECHO for each in {stretches[0], window}):
-            since, simplest = belief.since if whole else window.start, min(fits, key=lambda fit: len(fit.coordinates))
-            found = self._taking(belief, fits, since, bold=lost and left < REFUTED)
-            # A load that enters with the input can bend a free fit, and leave it vague where a plain gain is not.
-            explained = simplest.criterion - best.criterion < MOST_LEFT * misfit * window.rows
-            if found.plant is belief.plant and not found.base_suspect and simplest is not best and explained:
-                plain = self._taking(belief, [simplest], since, bold=False) if self.declared.known else found
-                found = found if plain.plant is belief.plant else plain
+            return replace(belief, suspected=0, tolerated=2 * misfit)
+        pressing = harmed and (misfit > GROSS or (lost and window.probed >= PROBED))
+        if pressing or any(self._correlation(each, fits[0]) > CORRELATED for each in {stretches[0], window}):
+            unchanged = window is stretches[-1] and belief.changes  # since the last fit, which this one only mends
+            since, bold = belief.since if unchanged else window.start, lost and left < REFUTED
+            found = self._taking_any(belief, fits, since, gap, bold=bold)
             if found.plant is not belief.plant:
-                return replace(found, suspected=belief.suspected if whole else now, innocent=0.0)
+                return replace(found, suspected=belief.suspected if unchanged else now, tolerated=0.0)
             belief = replace(found, suspected=now) if found.base_suspect > belief.base_suspect else found
-        if belief.suspected and now - belief.suspected > PROBING:
-            return replace(belief, suspected=0, innocent=2 * misfit)
         if not belief.suspected:
-            return replace(belief, suspected=now, charge=0.0 if harmed or misfit > PLAIN else misfit)
-        return belief
+            return replace(belief, suspected=now, misfit=0.0 if harmed or misfit > GROSS else misfit)
+        return replace(belief, suspected=0, tolerated=2 * misfit) if now - belief.suspected > PROBING else belief
+
+    def _taking_any(self, belief: Belief, fits: Sequence[Fit], since: int, gap: float, *, bold: bool) -> Belief:
+        """A load that enters with the input can bend a free fit, and leave it vague where a plain gain is not."""
+        found, simplest = self._taking(belief, fits, since, bold=bold), min(fits, key=lambda fit: len(fit.coordinates))
+        refused = found.plant is belief.plant and not found.base_suspect and self.declared.known
+        if refused and simplest is not fits[0] and simplest.criterion - fits[0].criterion < MOST_LEFT * gap:
+            plain = self._taking(belief, [simplest], since, bold=False)
+            return found if plain.plant is belief.plant else plain
+        return found
 
     def _taking(self, belief: Belief, fits: Sequence[Fit], since: int, *, bold: bool) -> Belief:
         """The best fit, if the data pin it down: its own design must hold every plant that they allow.

@@ -136,7 +136,7 @@ class Window:
         free = np.concatenate([self._free, self._pushed[:, late : late + self.form.order + 1]], axis=3)
         return self._fixed - free @ family.centre, free @ family.basis
 
-    def echo(self, errors: Array, patterns: Array) -> float:
+    def correlation(self, errors: Array, patterns: Array) -> float:
         """How much of these whitened errors is the probe's part of the `patterns`, in standard deviations of chance.
 
         No disturbance can foresee the probe, so under the true plant there is no more than chance.

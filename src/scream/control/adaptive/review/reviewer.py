@@ -72,8 +72,8 @@ class Reviewer:
         finding, self._pending = self._pending.result(), None
         # A learnt plant has less credit than the user's: if another of the set predicts better, a probe must decide.
         beaten = belief.changes and test.ratios[: len(test.possible)].min() < BETTER
-        if beaten and finding.built is None and not finding.belief.suspected and not finding.belief.innocent:
-            finding = Finding(replace(finding.belief, suspected=steps, charge=CONFOUNDED))
+        if beaten and finding.built is None and not finding.belief.suspected and not finding.belief.tolerated:
+            finding = Finding(replace(finding.belief, suspected=steps, misfit=CONFOUNDED))
         return finding if max(steps - LENGTH, now["first"][0]) <= now["begun"][0] else Finding(belief)
 
     def schedule(self, belief: Belief, steps: int) -> None:
