@@ -125,8 +125,8 @@ def cuts(controller: Controller) -> list[str]:
         said.append(f"It plans {steps} steps ahead, with {effort.iterations} iterations in each step.")
         if spectral_radius(recording.plant_of(controller).A) > 1 + 1e-6:
             said.append("The plant is unstable, and a shorter plan may lose it at its limits. Try your worst record.")
-    if effort.doubts and controller.possible_plants is None:
-        said.append(f"The budget holds on the model, and on at most {effort.doubts} of the default possible plants.")
+    if effort.plants and controller.possible_plants is None:
+        said.append(f"The budget holds on the model, and on at most {effort.plants} of the default possible plants.")
     return said
 
 

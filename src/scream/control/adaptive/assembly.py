@@ -14,6 +14,7 @@ from scream.control.adaptive.plan.planner import planner
 from scream.control.adaptive.predict.motion import motion
 from scream.control.adaptive.predict.pool import pool
 from scream.control.adaptive.predict.trust import offset_trust, path_trust
+from scream.control.adaptive.preparation import preparation
 from scream.control.adaptive.protect.budget import budget
 from scream.control.adaptive.protect.fallback import fallback
 from scream.control.adaptive.protect.ledger import ledger
@@ -25,11 +26,10 @@ from scream.control.adaptive.protect.uncertainty import (
     entry_candidates,
     most_sensitive,
 )
-from scream.control.adaptive.reflex import reflex
-from scream.control.adaptive.restraint import restraint
 from scream.control.adaptive.review.belief import Belief
 from scream.control.adaptive.review.record import record
 from scream.control.adaptive.stages import Stages, counters
+from scream.control.adaptive.suppression import move_suppression
 from scream.control.base_law import base_law
 from scream.control.loop import Loop, loop
 from scream.control.preview import preview_buffer
@@ -121,7 +121,7 @@ class Blueprint:
         return built
 
     def _doubts(self, model: Model, law: Realised | None) -> list[Candidate]:
-        return most_sensitive(model, default_candidates(model, law), self.effort.doubts)
+        return most_sensitive(model, default_candidates(model, law), self.effort.plants)
 
     def _built(self, model: Model, law: Realised | None, candidates: list[Candidate], *, holds: bool) -> Built:
         candidates = [*candidates, *entry_candidates(model, candidates[0])]
@@ -161,8 +161,8 @@ class Blueprint:
             budget=book,
             ledger=ledger(book, members.lag),
             planner=plans,
-            restraint=restraint(model, self.limits, parts, has_base=sparing),
-            reflex=reflex(model, members, book, base, self.forecasts),
+            suppression=move_suppression(model, self.limits, parts, has_base=sparing),
+            prepared=preparation(model, members, book, base, self.forecasts),
             record=record(p, m, self.forecasts, wanted=reviewing),
             per_reference=np.ascontiguousarray(model.steady_offsets(K)[0] @ model.targets),
             bias=np.zeros(p),

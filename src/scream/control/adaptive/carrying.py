@@ -39,7 +39,12 @@ def restart_record(line: Stages, steps: int) -> None:
 def from_revision_2(line: Stages, stored: Mapping[str, Any]) -> None:
     """It had this pool. With a user's base its candidates were laid out otherwise, and start from the least slack."""
     old = {name.removeprefix("policy/"): part for name, part in stored.items()}
-    take_what_fits(line, stored, "policy/")
+    for bank in ("pool/forecasts/", "motion/forecasts/"):
+        old[bank + "variances"], old[bank + "jumps/spread"] = old[bank + "levels"], old[bank + "jumps/doubt"]
+    take_what_fits(line, old, "")
+    trust, spread = line.offset_trust.now, old["offset_trust/now/gap_gap"]  # its ring held other terms
+    trust["heard"], trust["spread"], trust["weight"] = 0, spread, old["offset_trust/now/preview"]
+    trust["agreement"] = spread * trust["weight"]
     line.pool.peaks[:], line.planner.solver.now["size"] = abs(line.pool.history).max(axis=0), 0
     line.ledger.now["plain"] = old["ledger/recent"][0]
     line.fallback.now["usual"] = old["ledger/now/recent"]  # or any cost would be a surge, and start a probe

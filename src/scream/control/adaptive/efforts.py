@@ -10,17 +10,17 @@ class Effort(NamedTuple):
     horizon: int = 0  # the steps of a plan
     iterations: int = 0  # of a solver whose cost is fixed, in the exact one's place
     lean: bool = False  # the blend of two autoregressions stands for the whole pool, and a reference is no path
-    doubts: int = 0  # how many of the default possible plants are kept
+    plants: int = 0  # how many of the default possible plants are kept
 
 
 EFFORTS = (
-    Effort(2, 4, 2, lean=True, doubts=1),
-    Effort(8, 6, 3, lean=True, doubts=1),
-    Effort(16, 6, 3, lean=True, doubts=2),
-    Effort(32, 8, 3, lean=True, doubts=2),
-    Effort(48, 8, 4, lean=True, doubts=3),
-    Effort(48, 12, 4, lean=True, doubts=3),
-    Effort(64, 12, 4, lean=True, doubts=4),
+    Effort(2, 4, 2, lean=True, plants=1),
+    Effort(8, 6, 3, lean=True, plants=1),
+    Effort(16, 6, 3, lean=True, plants=2),
+    Effort(32, 8, 3, lean=True, plants=2),
+    Effort(48, 8, 4, lean=True, plants=3),
+    Effort(48, 12, 4, lean=True, plants=3),
+    Effort(64, 12, 4, lean=True, plants=4),
     Effort(64, 12, 6, lean=True),
     Effort(128, 24, 8, lean=True),
     Effort(128, 24, 20),

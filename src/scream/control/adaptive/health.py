@@ -113,7 +113,7 @@ def assess(loop: Loop, line: Stages, out: Array) -> int:
     out[LEAST], out[MOST], out[AUTHORITY] = min(least, out[SAVING]), most, now["authority"]
     out[BUDGET_LEFT] = left if book.cautions[0] != 0.0 else UNKNOWN
     out[BINDING], out[PLANNER] = now["binding"] / max(now["counted"], 1.0), line.planner.solver.now[0]["status"]
-    out[PREVIEW_TRUST] = line.offset_trust.now[0]["preview"] if line.offset_trust.now[0]["heard"] else UNKNOWN
+    out[PREVIEW_TRUST] = line.offset_trust.now[0]["weight"] if line.offset_trust.now[0]["heard"] else UNKNOWN
     out[PROBING] = line.fallback.probe.applied[0] != 0.0
     return 0
 

@@ -81,7 +81,7 @@ def _load(controller: Controller, plant: Plant, k: int, steps: int) -> Array:
 def _response(controller: Controller, innovations: Array, authority: float) -> tuple[Array, Array]:
     """The actions and the offsets that these innovations add."""
     line, results = state_of(controller).policy, []
-    loudness = line.pool.loudness[len(controller.plant.A) :][: innovations.shape[1]]
+    loudness = line.pool.loudness.readings
     # A kick of the usual size is above round-off, and below what the members would take for an outlier.
     size = 0.01 * np.sqrt((line.pool.levels["peak"][0] or 1.0) / ((innovations**2 @ loudness).max() or 1.0))
     for scale in (size, 0.0):

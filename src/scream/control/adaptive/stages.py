@@ -19,14 +19,14 @@ from scream.control.adaptive.predict import motion, true_cost, trust
 from scream.control.adaptive.predict.motion import Motion
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, forget_taps, predict, trace
 from scream.control.adaptive.predict.trust import OffsetTrust, PathTrust
+from scream.control.adaptive.preparation import Preparation
 from scream.control.adaptive.protect import budget, diagnosis, ledger, probe
 from scream.control.adaptive.protect.budget import Budget
 from scream.control.adaptive.protect.fallback import Fallback, reconsider
 from scream.control.adaptive.protect.ledger import Ledger
 from scream.control.adaptive.protect.residuals import ResidualTest, weigh
-from scream.control.adaptive.reflex import Reflex
-from scream.control.adaptive.restraint import Restraint, choose, restrain
 from scream.control.adaptive.review.record import Record, is_due, keep
+from scream.control.adaptive.suppression import MoveSuppression, choose, suppress
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
 from scream.control.preview import DISTURBANCE, PRICE, REFERENCE
@@ -59,9 +59,9 @@ class Stages(NamedTuple):
     budget: Budget
     ledger: Ledger
     planner: Planner
-    restraint: Restraint
+    suppression: MoveSuppression
     record: Record
-    reflex: Reflex
+    prepared: Preparation
     per_reference: Constant  # LQR's feedforward
     bias: Array  # the part of the innovation that the channels leave out, smoothed
     residue: Array  # the part of the last offset that the paths did not explain
@@ -96,13 +96,13 @@ def respond(loop: Loop, line: Stages) -> int:
     if recording:
         keep(line.record, loop, line.told, guard.probe.applied)
     _predict(line, loop, learning)
-    restrain(line.restraint, loop, learning, line.ideal)
+    suppress(line.suppression, loop, learning, line.ideal)
     ask(line.base, loop)
     if now["frozen"] == AS_IT_STANDS:
         _blend(line, now["authority"])
     else:
         _keep_accounts(line, loop, broken)
-        choose(line.restraint, loop, line.budget)
+        choose(line.suppression, loop, line.budget)
         _decide(line, loop, learning, _most_authority(line, loop))
     for k in range(len(loop.action)):
         loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)
@@ -132,15 +132,12 @@ def _predict(line: Stages, loop: Loop, learning: bool) -> None:
         learnt[k] = pool.offsets[k, MIXTURE]
     if len(line.certified.features) > 0 and not loop.now[0]["priced"]:
         mix(line.certified, loop, learning, learnt)
-    pooled, previewed = 1.0, 0.0
     meet_disturbance(line.tracker, view, line.previewed)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         label = pool.labels.ripe[: m if pool.now[0]["ripe"] else 0]
-        trust.weigh(line.offset_trust, loop.now[0]["steps"], label, learnt, line.previewed)
-        pooled, previewed = line.offset_trust.now[0]["pool"], line.offset_trust.now[0]["preview"]
+        trust.weigh(line.offset_trust, loop.now[0]["steps"], label, line.previewed, learnt)
     for k in range(m):
-        line.ideal[k] = line.feedforward[k] - dot(line.planner.gain[k], loop.sensing.point)
-        line.ideal[k] += pooled * learnt[k] + previewed * line.previewed[k]
+        line.ideal[k] = line.feedforward[k] - dot(line.planner.gain[k], loop.sensing.point) + learnt[k]
 
 
 @kernel
@@ -271,10 +268,10 @@ def _foresee(line: Stages, loop: Loop, learning: bool) -> None:
     trace(pool, planner.paths)
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         heard = loop.sensing.d[: len(pool.d) if learning else 0]
-        trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, 1.0, planner.paths)
+        trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, planner.paths)
         clear(planner.variances)
     else:
-        assign(planner.variances, pool.forecasts.levels)
+        assign(planner.variances, pool.forecasts.variances)
     for i in range(len(line.bias) if learning else 0):
         left = loop.sensing.innovation[i] - dot(pool.from_channels[i], loop.sensing.d)
         line.bias[i] = flushed(line.bias[i] + BIAS_BANDWIDTH * (left - line.bias[i]))

@@ -151,7 +151,7 @@ def _predict(loop: Loop, line: Stages) -> None:
     if view.known[DISTURBANCE] and len(line.tracker.d) > 0:
         carry_error(line.tracker, view, 0, line.tracker.error)
         heard = loop.sensing.d[: len(pool.d) if learning else 0]
-        trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, 1.0, line.paths)
+        trust.merge(line.path_trust, line.tracker, view, loop.now[0]["steps"], heard, line.paths)
     elif line.bandwidth < 0.0:
         anticipate(line.ideal, line.paths, 0, len(line.paths), 0, line.residue)
         for k in range(len(line.residue)):

@@ -12,10 +12,9 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import dot, flushed
 from scream._state import Constant, Scratch
-from scream.control.adaptive.plan.solver import OUT_OF_ITERATIONS, SOLVED, UNNEEDED, Solver
+from scream.control.adaptive.plan.solver import OUT_OF_ITERATIONS, SETTLED, SOLVED, UNNEEDED, Solver
 
 MOMENTUM = 0.5  # with much more, a plan that is cut short overshoots
-SETTLED = 1e-2  # of the largest excess: a last sweep that moves no multiplier further counts as solved
 
 
 class Ascent(NamedTuple):

@@ -28,13 +28,14 @@ from scream.models.limits import Actuator, Band
 from scream.models.model import Model
 from scream.models.riccati import spectral_radius
 
-HORIZON = 24  # steps, unless previews are longer
-SHORTEST_HORIZON = 6
-MOST_VARIABLES = 144  # steps times inputs
-COARSE_STAGES, LONGEST_STAGE = 8, 32
+HORIZON = 24  # steps, unless previews are longer: forecasts tell little beyond, and coarse stages see slow modes out
+SHORTEST_HORIZON = 6  # steps, for any number of inputs: a shorter plan cannot brake for a rate limit
+MOST_VARIABLES = 144  # steps times inputs, since a solve grows with their cube
+COARSE_STAGES, LONGEST_STAGE = 8, 32  # a third more variables then see ten times as far
 SETTLED, SLOWED = 1e-3, 2  # the plan lasts until the loop has this much of a response left, if limits slow it so
 MOST_LEAPING = 64  # states: a leap is a dense product
-MARGIN, WIDEST_MARGIN = 1.0, 0.25  # in standard deviations of an action to come; and as a part of its range
+# In standard deviations of an action to come, and as a part of its range. With none, more unstable plants are lost.
+MARGIN, WIDEST_MARGIN = 1.0, 0.25
 
 
 class Watched(NamedTuple):

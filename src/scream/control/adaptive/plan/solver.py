@@ -19,8 +19,9 @@ from scream._state import ByPrecision, Constant, ConstantIndices, Indices, Scala
 UNNEEDED, SOLVED, OUT_OF_ITERATIONS, OUT_OF_ROOM = range(4)
 STATUSES = ("no limit binds", "solved", "out of iterations", "out of room")
 STIFF = ByPrecision(1e-11, 2e-6)  # the softness of a hard row: above the round-off of a pivot
-TOLERANCE = ByPrecision(1e-9, 1e-5)  # relative to the largest excess at v = 0
-MOST_SOFT_ROWS = 96  # that bind at once
+TOLERANCE = ByPrecision(1e-9, 1e-5)  # of the largest excess at v = 0: above what STIFF leaves of a hard row's
+SETTLED = 1e-2  # the same for the last move of a solver of fixed cost. It decides only what `health` says
+MOST_SOFT_ROWS = 96  # that bind at once: four quantities over the usual horizon. The factor grows with the square
 
 
 class Solver(NamedTuple):

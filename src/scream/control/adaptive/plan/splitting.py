@@ -13,9 +13,8 @@ from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import dot
 from scream._state import Constant, Scratch
-from scream.control.adaptive.plan.solver import OUT_OF_ITERATIONS, SOLVED, UNNEEDED, Solver
+from scream.control.adaptive.plan.solver import OUT_OF_ITERATIONS, SETTLED, SOLVED, UNNEEDED, Solver
 
-SETTLED = 1e-2  # of the largest excess: a last move below this counts as solved
 FIRMNESS = 5.0  # times the weight that converges fastest: a plan that is cut short then errs toward its limits
 
 

@@ -14,9 +14,9 @@ from scream._compile import kernel
 from scream._linalg import TINY, assign, clear, dot, flushed
 from scream._state import Constant, Scalars, Scratch, scalars
 
-WINDOWS = (20, 200)  # in steps for each feature
-RIDGE = 1e-4  # relative to each feature's own variance
-UNHEARD_OF = 1e3  # times the energy that a feature had when it was learnt
+WINDOWS = (20, 200)  # in steps for each feature: one follows a cost that changes, and one is accurate
+RIDGE = 1e-4  # of each feature's own variance: it bounds the condition number, and biases by little
+UNHEARD_OF = 1e3  # times the energy that a feature had when it was learnt: beyond that the fit is an extrapolation
 
 
 class Correctors(NamedTuple):
@@ -44,12 +44,12 @@ def correctors(inputs: int, features: int, wait: int) -> Correctors:
 
 
 @kernel
-def teach(bank: Correctors, features: Array, label: Array, fade: float) -> None:
+def teach(bank: Correctors, features: Array, label: Array) -> None:
     """Takes in the features that belong to `label`."""
     row, count = bank.row, len(features)
     turn = bank.now[0]["turn"] = (bank.now[0]["turn"] + 1) % count
     for i in range(len(bank.roots)):
-        root, powers, kept = bank.roots[i], bank.powers[i], fade * bank.forgetting[i]
+        root, powers, kept = bank.roots[i], bank.powers[i], bank.forgetting[i]
         bank.samples[i] = kept * bank.samples[i] + 1.0
         for j in range(count):
             if features[j] ** 2 > powers[j]:  # it cannot wait for its turn, so it is shrunk on the diagonal alone

@@ -15,8 +15,8 @@ from scream._state import Constant, Scalars, Scratch, scalars
 
 RATES = (0.005, 0.03, 0.3)  # from one that bears much phase error to one that converges fast
 FEEDBACK = 0.02  # of the rate, beside measured signals: only taps on the disturbance close a loop through the model
-TAPS = 64  # over all signals, unless the plant's own response is longer
-POWER_STEPS = 200.0  # over which a signal's power, which scales its steps, is measured
+TAPS = 64  # over all signals, unless the plant's own response is longer. More taps converge more slowly
+POWER_STEPS = 200.0  # over which a signal's power is measured: past a lull, in which the steps would blow up
 
 
 class Filters(NamedTuple):

@@ -11,8 +11,8 @@ from scream._state import Constant, ConstantIndices, Scratch
 from scream.models.anticipation import Anticipation
 from scream.models.model import Model
 
-LONGEST_WAIT = 256  # steps
-LEFT_OUT = 0.01  # of the response's energy
+LONGEST_WAIT = 256  # steps: a later label teaches too slowly, and each step of waiting takes memory
+LEFT_OUT = 0.01  # of the response's energy: a label is then within a tenth of the true one, and comes soon
 _ALL_STATES = 64  # past this many, another cost than the nominal one is felt only where the nominal one has weight
 
 

@@ -14,7 +14,7 @@ from scream._compile import kernel
 from scream._linalg import TINY, assign, clear
 from scream._state import ByPrecision, Constant, ConstantIndices, Indices, Scratch
 
-FOLDING_WORK = 2048  # stages that one design folds in a step; with many channels and inputs, they take turns
+FOLDING_WORK = 2048  # stages that one design folds in a step, which bounds its time; past that, channels take turns
 FLOOR = ByPrecision(1e-220, 1e-37)  # of a correlation: above the subnormal numbers, and far below an energy's
 
 
@@ -108,18 +108,18 @@ def fit(bank: Lattices, i: int, c: int, rescale: float) -> None:
     reflections, correlations = bank.reflections[c, start:stop], bank.correlations[c, start:stop]
     energies, errors, before = bank.energies[c, start:stop], bank.forward, bank.delayed
     bank.samples[c, i] = kept * kept * bank.samples[c, i] + 2.0 * kept - 1.0
-    doubt, forgetting = bank.shrinkage[i] / max(bank.samples[c, i], 1.0), rescale * kept
+    noise, forgetting = bank.shrinkage[i] / max(bank.samples[c, i], 1.0), rescale * kept
     for s in range(len(energies)):
         correlations[s] = forgetting * correlations[s] + 2.0 * errors[s] * before[s] + FLOOR
         energies[s] = forgetting * energies[s] + errors[s] * errors[s] + before[s] * before[s] + TINY
-    if doubt == 0.0:
+    if noise == 0.0:
         for s in range(len(energies)):
             reflections[s] = correlations[s] / energies[s]
         return
     for s in range(len(energies)):
         burg = correlations[s] / energies[s]
         square = burg * burg + 1e-20
-        reflections[s] = burg * square / (square + doubt * (1.0 - square))
+        reflections[s] = burg * square / (square + noise * (1.0 - square))
 
 
 @kernel

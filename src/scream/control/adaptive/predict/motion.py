@@ -18,7 +18,8 @@ from scream.models.model import Model
 
 # Paths are smooth, so short autoregressions do.
 DESIGNS = (Design(2, 30, 0.0, 16), Design(4, 100, 0.0, 16), Design(16, 300, 0.0, 8))
-SMOOTH, SMOOTH_STEPS = 0.5, 8  # a path is smooth once its pace has changed by less than this part, so many times
+# A path is smooth once its pace has changed by less than this part, so many times. Noise and steps fail that.
+SMOOTH, SMOOTH_STEPS = 0.5, 8
 
 
 class Motion(NamedTuple):

@@ -49,18 +49,25 @@ CONTRASTS = (1, 6)  # the designs, of a short and a long memory, whose offsets a
 
 LQR_PRIOR, BLEND_PRIOR = 0.1, 0.2  # with more on the blend, Hedge is slow to leave it on a plant of another gain
 BOLDNESS = 0.5  # Hedge's rate, over the spread of the losses; with more, it chases a wrong model's false savings
-LAG_TAIL = 0.1  # of the energy of the ideal offset's response: what lies beyond the lag
+LAG_TAIL = 0.1  # of the energy of the ideal offset's response, beyond the lag: the rest hardly delays a loss
 LAG_POWER = -0.25  # a loss that is spread over many steps is less news in each
-SHARE = 3e-4  # of the weight returns to the prior in each step
-FORGETTING = 0.99  # of the variance that sets Hedge's rate
-WORST_ROUND = 5.0  # no weight falls by more than e to this power in a round
-OVERSHOOT = 1.5  # times its recent peak: the most that a disturbance is foreseen to reach
-LEAN_BANDWIDTH = 0.03  # of the one observer in a lean pool
-LEAN_TAIL, LEAN_SPAN = 1e-3, 256  # of the response's energy that it leaves out, beyond so many steps
-LAGGED_DISTURBANCES = 12  # features, over all channels
-LAGGED_FORECASTS = 64  # the same, for the user's measured signals
-MOST_STAGES, SURE_ORDER = 4096, 32  # of one design, over all channels; and the order that each keeps regardless
+SHARE = 3e-4  # of the weight returns to the prior in each step, so that a member that was long bad can come back
+FORGETTING = 0.99  # of the variance that sets Hedge's rate, so that the rate recovers soon after a burst
+OVERSHOOT = 1.5  # times its recent peak: the most that a forecast may reach, since one of a clean signal can be wild
+LEAN_BANDWIDTH = 0.03  # of the one observer in a lean pool: slow, since nothing can switch it off
+LEAN_TAIL, LEAN_SPAN = 1e-3, 256  # of the response's energy, left out beyond so many steps to keep the gains fresh
+LAGGED_DISTURBANCES = 12  # features, over all channels: a corrector's step grows with their square
+LAGGED_FORECASTS = 64  # the same, for measured signals, which need enough to span an acoustic path
+MOST_STAGES, SURE_ORDER = 4096, 32  # bound a step's time: of one design over all channels, and each one's least order
 ROUND_OFF = ByPrecision(1e-22, 1e-11)  # of the state's energy: a channel with less is silent
+
+
+class Loudness(NamedTuple):
+    """The energy of a unit of each, in terms of the cost, so that quantities of any units can be summed."""
+
+    states: Constant
+    readings: Constant
+    channels: Constant
 
 
 class Pool(NamedTuple):
@@ -74,7 +81,7 @@ class Pool(NamedTuple):
     reach: Constant  # (input, channel): the largest offset that a disturbance of unit peak can call for
     steady_offset: Constant
     from_channels: Constant
-    loudness: Constant  # the energy of a unit of each state, then of each reading, then of each channel
+    loudness: Loudness
     peaks: Array  # (channel): of the disturbance, lately
     observed: Array  # (input, bandwidth): the observers' offsets
     offsets: Array  # (input, member)
@@ -100,10 +107,8 @@ def pool(model: Model, signals: int, order: int, *, lean: bool = False, previews
     response, book = ideal.whole(), labels.labels(model)
     lag, wait, steady = float(ideal.span(response, LAG_TAIL)), book.pending.shape[1], ideal.tails(response)[:, 0]
     longest = min(order, max(SURE_ORDER, MOST_STAGES // channels))
-    designs = [design._replace(order=min(design.order, longest)) for design in DESIGNS]
     mixing = not lean or signals > 0  # only the other members can use signals
-    if not mixing:
-        designs = [design._replace(order=min(design.order, longest)) for design in LEAN_DESIGNS]
+    designs = [design._replace(order=min(design.order, longest)) for design in (DESIGNS if mixing else LEAN_DESIGNS)]
     bank = filters.filters(m, channels, signals, n, wait)
     lags = min(LAGGED_DISTURBANCES // channels, bank.taps.shape[3]), max(2, LAGGED_FORECASTS // max(signals, 1))
     features = 1 + (2 + len(CONTRASTS)) * m + lags[0] * channels + lags[1] * signals
@@ -125,7 +130,7 @@ def pool(model: Model, signals: int, order: int, *, lean: bool = False, previews
         peaks=np.zeros(channels),
         steady_offset=np.ascontiguousarray(model.steady(model.optimum[0], model.G)),
         from_channels=np.ascontiguousarray(from_channels),
-        loudness=np.concatenate([weights, weights @ model.G[:n] ** 2, weights @ kick[:n] ** 2]),
+        loudness=Loudness(weights, weights @ model.G[:n] ** 2, weights @ kick[:n] ** 2),
         observed=np.zeros((m, len(BANDWIDTHS))),
         offsets=np.zeros((m, MIXTURE + 1)),
         history=np.zeros((4 * order, channels)),
@@ -196,7 +201,7 @@ def _mix(pool: Pool, loop: Loop, feedforward: Array, surplus: Array, learning: b
     features = pool.correctors.features[loop.now[0]["steps"] % len(pool.correctors.features)]
     now["ripe"] = learning and now["unit"] > 0.0 and loop.now[0]["steps"] >= len(pool.correctors.features)
     if now["ripe"]:
-        correctors.teach(pool.correctors, features, pool.labels.ripe, pool.levels[0]["fade"])
+        correctors.teach(pool.correctors, features, pool.labels.ripe)
         filters.descend(pool.filters, pool.labels.ripe)
     if learning:
         _reweigh(pool)
@@ -228,18 +233,18 @@ def trace(pool: Pool, paths: Array) -> None:
 @kernel
 def _admit(pool: Pool, loop: Loop, learning: bool) -> None:
     """Sets the disturbance that the members see."""
-    sensing, n, p = loop.sensing, len(loop.reference), len(pool.innovation)
+    sensing, loudness, p = loop.sensing, pool.loudness, len(pool.innovation)
     energy = reach = 0.0
     for i in range(p):
-        energy += pool.loudness[n + i] * sensing.innovation[i] ** 2
-        reach += pool.loudness[n + i] * sensing.y_op[i] ** 2
-    for i in range(n):
-        reach += pool.loudness[i] * sensing.point[i] ** 2
+        energy += loudness.readings[i] * sensing.innovation[i] ** 2
+        reach += loudness.readings[i] * sensing.y_op[i] ** 2
+    for i in range(len(loudness.states)):
+        reach += loudness.states[i] * sensing.point[i] ** 2
     shrink = levels.admit(pool.levels, energy if energy > ROUND_OFF * reach else 0.0) if learning else 1.0
     for i in range(p):
         pool.innovation[i] = shrink * sensing.innovation[i]
     for c in range(len(pool.d)):
-        audible = sensing.d[c] ** 2 * pool.loudness[n + p + c] > ROUND_OFF * (reach + energy)
+        audible = sensing.d[c] ** 2 * loudness.channels[c] > ROUND_OFF * (reach + energy)
         pool.d[c] = pool.history[loop.now[0]["steps"] % len(pool.history), c] = (
             shrink * sensing.d[c] if audible else 0.0
         )
@@ -249,15 +254,14 @@ def _admit(pool: Pool, loop: Loop, learning: bool) -> None:
 @kernel
 def _price(pool: Pool, loop: Loop, surplus: Array) -> None:
     """The members' losses in the last round, and the unit that they are measured in."""
-    now, level, cost = pool.now[0], pool.levels[0], pool.true_cost
+    now, size, cost = pool.now[0], pool.levels[0]["peak"], pool.true_cost
     clear(pool.losses)
-    size = level["peak"]
     if len(surplus) > 0:
         true_cost.compare(cost, loop)
         size += abs(loop.queries.values[true_cost.PLAIN]) / cost.now[0]["curvature"]
         for j in range(len(surplus)):
             add_scaled(pool.losses, surplus[j], pool.shadows.effects[cost.costed[j]])
-    now["unit"] = flushed(max(levels.PEAK_DECAY * level["fade"] * now["unit"], size))
+    now["unit"] = flushed(max(levels.PEAK_DECAY * now["unit"], size))
     shadows.advance(pool.shadows, pool.offsets, pool.innovation, pool.losses)
 
 
@@ -265,10 +269,8 @@ def _price(pool: Pool, loop: Loop, surplus: Array) -> None:
 def _reweigh(pool: Pool) -> None:
     meta, now = pool.meta, pool.now[0]
     if now["unit"] > 0.0:
-        # One wild member must not slow Hedge down for all.
-        most = WORST_ROUND / meta.now[0]["rate"] if meta.now[0]["variance"] > 1e-20 else 1e15
         for i in range(MIXTURE):
-            meta.losses[i] = min(max((pool.losses[i] - pool.losses[MIXTURE]) / now["unit"], -1e15), most)
+            meta.losses[i] = min(max((pool.losses[i] - pool.losses[MIXTURE]) / now["unit"], -1e15), 1e15)
         centre_losses(meta)
         reweigh_by_variance(meta, pool.boldness, 1e-24, SHARE, FORGETTING)  # round-off moves nothing
 
@@ -302,7 +304,7 @@ def _propose(pool: Pool, features: Array, blind: bool) -> None:
         for i in range(FILTERS, OBSERVERS):
             offsets[i] = filters.output(pool.filters, i - FILTERS, k, 0)
         for i in range(len(observed)):
-            offsets[OBSERVERS + i] = observed[i] = flushed(observed[i] + bank.bandwidths[i] * (steady - observed[i]))
+            offsets[OBSERVERS + i] = observed[i] = flushed(observed[i] + BANDWIDTHS[i] * (steady - observed[i]))
         assign(offsets[FORECASTERS:BLEND], bank.offsets[k])
         offsets[BLEND] = bank.blend[k]
         for i in range(CORRECTORS, MIXTURE):

@@ -13,7 +13,7 @@ from scream.control.loop import Loop
 from scream.models.model import Model
 
 PLAIN, MIXED = range(2)  # the queries
-CURVATURE_MEMORY = 0.98
+CURVATURE_MEMORY = 0.98  # some 50 steps: the cost's scale may change, and a step's ratio alone is noisy
 
 
 class TrueCost(NamedTuple):

@@ -1,4 +1,7 @@
-"""How far to trust a previewed disturbance. A rough forecast is best used in part, so it is weighed, not chosen."""
+"""How far to trust a previewed disturbance. A rough forecast is best used in part, so it is weighed, not chosen.
+
+The weight, within [0, 1], is the least-squares one: of what the pool missed, on the gap from the pool to the preview.
+"""
 
 from typing import NamedTuple
 
@@ -15,22 +18,19 @@ from scream.models.model import Model
 from scream.models.plant import sensors
 
 FORGETTING = 0.998  # long enough to average out the labels' noise, and short enough to see a forecast go bad
-LEADS = 32  # that are judged apart; later ones are trusted as the last is
+LEADS = 32  # that are judged apart, since the ring grows with their square; later ones are trusted as the last is
 
 
 class OffsetTrust(NamedTuple):
-    """Least squares of the late labels on the pool's offset and the preview's, with both weights within [0, 1].
-
-    The two are often alike, so the sums are kept for the preview's offset and for the gap between them.
-    """
+    """One weight for the offset, judged by the late labels."""
 
     curvature: Constant
-    past: Array  # (step, gap or preview, input): a ring, for the labels that are pending
+    past: Array  # (step, gap or the pool's own, input): a ring, for the labels that are pending
     now: Scalars
 
 
 class PathTrust(NamedTuple):
-    """The same for the predictions that a plan rests on: a weight for each channel and each step ahead."""
+    """For the predictions that a plan rests on: a weight for each channel and each step ahead."""
 
     to_channels: Sparse  # from an error of the predicted state
     own: Array  # (step, channel, lead): a ring of the pool's predictions, by the step that they are for
@@ -41,7 +41,7 @@ class PathTrust(NamedTuple):
 
 
 def offset_trust(model: Model, wait: int) -> OffsetTrust:
-    now = scalars(pool=0.0, preview=1.0, gap_gap=0.0, gap_own=0.0, own_own=0.0, gap_miss=0.0, own_miss=0.0, heard=0)
+    now = scalars(agreement=0.0, spread=0.0, weight=1.0, heard=0)
     return OffsetTrust(model.curvature.copy(), np.zeros((wait, 2, len(model.K))), now)
 
 
@@ -54,50 +54,30 @@ def path_trust(model: Model, steps: int) -> PathTrust:
 
 
 @kernel
-def weigh(trust: OffsetTrust, step: int, label: Array, pooled: Array, previewed: Array) -> None:
-    """Learns from `label` unless it is empty, and remembers this step's two offsets."""
+def _weight(agreement: float, spread: float) -> float:
+    """A preview is trusted until it has been seen to miss."""
+    return min(max(agreement / spread, 0.0), 1.0) if spread > 0.0 else 1.0
+
+
+@kernel
+def weigh(trust: OffsetTrust, step: int, label: Array, previewed: Array, offset: Array) -> None:
+    """Learns from `label` unless it is empty. Turns the pool's `offset` toward the preview's."""
     now, gap, own = trust.now[0], trust.past[step % len(trust.past), 0], trust.past[step % len(trust.past), 1]
     if len(label) > 0 and now["heard"] == len(trust.past):
-        gap_gap = gap_own = own_own = gap_miss = own_miss = 0.0
+        now["agreement"], now["spread"] = flushed(FORGETTING * now["agreement"]), flushed(FORGETTING * now["spread"])
         for k in range(len(label)):
-            by_gap, by_own, miss = dot(trust.curvature[k], gap), dot(trust.curvature[k], own), label[k] - own[k]
-            gap_gap, gap_own, own_own = gap_gap + by_gap * gap[k], gap_own + by_gap * own[k], own_own + by_own * own[k]
-            gap_miss, own_miss = gap_miss + by_gap * miss, own_miss + by_own * miss
-        now["gap_gap"] = flushed(FORGETTING * now["gap_gap"] + gap_gap)
-        now["gap_own"] = flushed(FORGETTING * now["gap_own"] + gap_own)
-        now["own_own"] = flushed(FORGETTING * now["own_own"] + own_own)
-        now["gap_miss"] = flushed(FORGETTING * now["gap_miss"] + gap_miss)
-        now["own_miss"] = flushed(FORGETTING * now["own_miss"] + own_miss)
-        _search(trust.now, 1.0, -1.0)
-        _search(trust.now, 0.0, 1.0)
-        _search(trust.now, 1.0, 0.0)
-    now["heard"] = min(now["heard"] + 1, len(trust.past))
+            weighed = dot(trust.curvature[k], gap)
+            now["agreement"] += weighed * (label[k] - own[k])
+            now["spread"] += weighed * gap[k]
+    now["heard"], now["weight"] = min(now["heard"] + 1, len(trust.past)), _weight(now["agreement"], now["spread"])
     for k in range(len(own)):
-        gap[k], own[k] = pooled[k] - previewed[k], previewed[k]
+        gap[k], own[k] = previewed[k] - offset[k], offset[k]
+        offset[k] += now["weight"] * gap[k]
 
 
 @kernel
-def _search(sums: Scalars, pool: float, preview: float) -> None:
-    """Moves the weights to their best along a direction."""
-    now, both = sums[0], pool + preview
-    excess = now["pool"] + now["preview"] - 1.0
-    by_gap = now["gap_miss"] - now["pool"] * now["gap_gap"] - excess * now["gap_own"]
-    by_own = now["own_miss"] - now["pool"] * now["gap_own"] - excess * now["own_own"]
-    bend = pool * pool * now["gap_gap"] + 2.0 * pool * both * now["gap_own"] + both * both * now["own_own"]
-    if bend > 0.0:
-        length = (pool * by_gap + both * by_own) / bend
-        if pool != 0.0:
-            length = min(max(length, -now["pool"]), 1.0 - now["pool"])
-        if preview != 0.0:
-            length = preview * min(max(preview * length, -now["preview"]), 1.0 - now["preview"])
-        now["pool"], now["preview"] = now["pool"] + pool * length, now["preview"] + preview * length
-
-
-@kernel
-def merge(
-    trust: PathTrust, track: Tracker, view: PreviewBuffer, step: int, d: Array, share: float, paths: Array
-) -> None:
-    """Learns from `d` unless it is empty. Turns the pool's `paths`, of which `share` is used, toward the preview's."""
+def merge(trust: PathTrust, track: Tracker, view: PreviewBuffer, step: int, d: Array, paths: Array) -> None:
+    """Learns from `d` unless it is empty. Turns the pool's `paths` toward the preview's."""
     leads = len(trust.own)
     for c in range(len(d)):
         own, gaps = trust.own[step % leads, c], trust.gaps[step % leads, c]
@@ -108,10 +88,10 @@ def merge(
     for ahead in range(paths.shape[1]):
         lead = min(ahead, leads - 1)
         for c in range(len(paths)):
-            previewed, spread = row_dot(trust.to_channels, c, trust.error), trust.spread[c, lead]
+            previewed = row_dot(trust.to_channels, c, trust.error)
             if ahead < leads:
                 slot = (step + 1 + ahead) % leads
                 trust.own[slot, c, lead], trust.gaps[slot, c, lead] = paths[c, ahead], previewed - paths[c, ahead]
-            weight = min(max(trust.agreement[c, lead] / spread, 0.0), 1.0) if spread > 0.0 else 1.0
-            paths[c, ahead] = weight * previewed + (1.0 - weight) * share * paths[c, ahead]
+            weight = _weight(trust.agreement[c, lead], trust.spread[c, lead])
+            paths[c, ahead] = weight * previewed + (1.0 - weight) * paths[c, ahead]
         carry_error(track, view, ahead + 1, trust.error)

@@ -20,8 +20,8 @@ from scream.models.model import Model
 from scream.models.plant import Plant, retuned, sensors
 from scream.models.riccati import spectral_radius
 
-# The default doubts.
-DOUBTS = ((0.5, 0), (2.0, 0), (1.0, 2))  # the actuator's gain, and further steps of delay
+# The default uncertainty set.
+GAINS_AND_DELAYS = ((0.5, 0), (2.0, 0), (1.0, 2))  # the actuator's gain, and further steps of delay
 TUNINGS = (0.8, 1.2)  # factors on the modes' frequencies
 LATE_GAINS = (0.5, 0.7, 1.0, 1.4, 2.0)  # each with a step more of delay, which harms most
 UNEVEN = (1.4, 0.7)  # the gain of one input and of the others, a step late
@@ -29,8 +29,8 @@ EDGE = 0.995  # the slowest pole of a candidate near the edge of stability
 EDGE_LEEWAY = (
     4.0  # times the budget: any offset rings that candidate for long, and the usual one would slow the learning
 )
-FEW_INPUTS = 4  # past this many, the inputs are doubted only together
-MOST_ENTRIES = 8  # past this many channels, they are doubted in groups
+FEW_INPUTS = 4  # past this many, the inputs are perturbed only together
+MOST_ENTRIES = 8  # past this many channels, they are perturbed in groups
 _BISECTIONS = 8  # find its gain to a thousandth
 _FAINT = 1e-6  # of a channel's variance: enough for a filter to exist
 
@@ -52,21 +52,21 @@ def default_candidates(model: Model, base: Realised | None) -> list[Candidate]:
     """
     plant, m = model.plant, len(model.K)
 
-    def doubted(gain: float | Array, delay: int = 1, A: Array = plant.A) -> Plant:
+    def perturbed(gain: float | Array, delay: int = 1, A: Array = plant.A) -> Plant:
         return replaced(plant, A=A, B=gain * plant.B, delay=plant.delay + delay)
 
     def settles(gain: float) -> bool:
-        return spectral_radius(closed_loop(model, base, doubted(gain))) < EDGE
+        return spectral_radius(closed_loop(model, base, perturbed(gain))) < EDGE
 
-    late = {gain: candidate(model, base, doubted(gain)) for gain in LATE_GAINS}
-    others = [doubted(gain, delay) for gain, delay in DOUBTS]
-    others += [doubted(np.where(row, *UNEVEN)) for row in np.eye(m if 1 < m <= FEW_INPUTS else 0)]
+    late = {gain: candidate(model, base, perturbed(gain)) for gain in LATE_GAINS}
+    others = [perturbed(gain, delay) for gain, delay in GAINS_AND_DELAYS]
+    others += [perturbed(np.where(row, *UNEVEN)) for row in np.eye(m if 1 < m <= FEW_INPUTS else 0)]
     edges = []
     if len(plant.A) <= DENSE:
-        others += [doubted(1.0, 0, A) for each in TUNINGS if not np.array_equal(A := retuned(plant.A, each), plant.A)]
+        others += [perturbed(1.0, 0, A) for each in TUNINGS if not np.array_equal(A := retuned(plant.A, each), plant.A)]
         for held, lost in (*pairwise(LATE_GAINS), *pairwise(LATE_GAINS[::-1])):
             if late[held] and not late[lost] and settles(held):
-                edges.append(candidate(model, base, doubted(_last(settles, held, lost))))
+                edges.append(candidate(model, base, perturbed(_last(settles, held, lost))))
     found = filter(None, (*late.values(), *(candidate(model, base, each) for each in others)))
     return [*found, *(each._replace(leeway=EDGE_LEEWAY) for each in edges if each)]
 

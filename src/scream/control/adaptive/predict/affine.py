@@ -13,7 +13,7 @@ from scream._linalg import add_scaled, clear, dot
 from scream._sparse import multiply, row_dot
 from scream._state import Constant, Scratch
 from scream.control.adaptive.predict import filters, lattices
-from scream.control.adaptive.predict.forecasts import DRIFT
+from scream.control.adaptive.predict.forecasts import BANDWIDTHS, DRIFT, FIRST_LATTICE, LAST, LEVEL
 from scream.control.adaptive.predict.pool import (
     BLEND,
     CONTRASTS,
@@ -30,20 +30,20 @@ from scream.control.loop import Loop
 from scream.models.model import Model
 
 
-class Foresight(NamedTuple):
+class AffineLaw(NamedTuple):
     feedback: Constant  # LQR's answer to an innovation
     rows: Array  # (input, term): the mixture's
     forecasters: Scratch  # (input, each lattice and then the jumps and the blend, term)
 
 
-def foresight(model: Model, pool: Pool, signals: int) -> Foresight:
+def affine_law(model: Model, pool: Pool, signals: int) -> AffineLaw:
     (m, members), terms = pool.forecasts.offsets.shape, 1 + len(pool.d) + len(pool.innovation) + signals
-    return Foresight(-model.optimum[0] @ model.G, np.zeros((m, terms)), np.zeros((m, members + 1, terms)))
+    return AffineLaw(-model.optimum[0] @ model.G, np.zeros((m, terms)), np.zeros((m, members + 1, terms)))
 
 
 @kernel
-def offset(ahead: Foresight, loop: Loop, k: int) -> float:
-    row, sensing = ahead.rows[k], loop.sensing
+def offset(law: AffineLaw, loop: Loop, k: int) -> float:
+    row, sensing = law.rows[k], loop.sensing
     rest = row[1 + len(sensing.d) :]
     total = row[0] + dot(sensing.d, row[1:]) + dot(sensing.innovation, rest)
     return float(total + dot(loop.forecast, rest[len(sensing.innovation) :]))
@@ -60,14 +60,14 @@ def is_usual(pool: Pool, loop: Loop, k: int, learnt: float) -> bool:
 
 
 @kernel
-def foresee(ahead: Foresight, pool: Pool, loop: Loop, feedforward: Array) -> None:
+def prepare(law: AffineLaw, pool: Pool, loop: Loop, feedforward: Array) -> None:
     """Sets `rows`."""
-    clear(ahead.rows.ravel())
-    clear(ahead.forecasters.ravel())
-    for k in range(len(ahead.rows)):
-        _forecast(pool, k, ahead.forecasters[k])
-    for k in range(len(ahead.rows)):
-        row, own, weights = ahead.rows[k], ahead.forecasters[k], pool.meta.weights
+    clear(law.rows.ravel())
+    clear(law.forecasters.ravel())
+    for k in range(len(law.rows)):
+        _forecast(pool, k, law.forecasters[k])
+    for k in range(len(law.rows)):
+        row, own, weights = law.rows[k], law.forecasters[k], pool.meta.weights
         if not pool.mixing:
             add_scaled(row, 1.0, own[len(own) - 1])
             _observe(pool, k, 0, LEAN_BANDWIDTH, 1.0, row)
@@ -78,31 +78,30 @@ def foresee(ahead: Foresight, pool: Pool, loop: Loop, feedforward: Array) -> Non
             for c in range(len(pool.filters.history)):
                 _filter(pool, c, pool.filters.taps[i - FILTERS, k, c], weights[i], row)
         for i in range(OBSERVERS, FORECASTERS):
-            _observe(pool, k, i - OBSERVERS, pool.forecasts.bandwidths[i - OBSERVERS], weights[i], row)
+            _observe(pool, k, i - OBSERVERS, BANDWIDTHS[i - OBSERVERS], weights[i], row)
         for i in range(FORECASTERS, MIXTURE):
             add_scaled(row, weights[i], own[min(i, BLEND) - FORECASTERS])
         for i in range(CORRECTORS, MIXTURE):
-            _correct(ahead, pool, loop, feedforward, pool.correctors.coefficients[i - CORRECTORS, k], weights[i], row)
+            _correct(law, pool, loop, feedforward, pool.correctors.coefficients[i - CORRECTORS, k], weights[i], row)
 
 
 @kernel
 def _forecast(pool: Pool, k: int, rows: Array) -> None:
     bank, jumps, blend = pool.forecasts, rows[len(rows) - 2], rows[len(rows) - 1]
-    first = 2 + len(bank.bandwidths)
-    for c in range(len(bank.levels)):
-        guesses, weights, steady = bank.guesses[c], bank.weights[c], bank.steady[c, k]
-        doubt = bank.jumps[c]["doubt"] + DRIFT
-        for i in range(1, first):
-            gain = bank.bandwidths[i - 1] if i < first - 1 else doubt / (1.0 + doubt)
-            blend[0] += weights[i] * steady * (1.0 - gain) * guesses[i]
-            blend[1 + c] += weights[i] * steady * gain
-        jumps[0] += steady * guesses[first - 1] / (1.0 + doubt)
-        jumps[1 + c] = steady * doubt / (1.0 + doubt)
-        for i in range(len(rows) - 2 if bank.levels[c] > 0.0 else 0):
+    for c in range(len(bank.variances)):
+        weights, steady, spread = bank.weights[c], bank.steady[c, k], bank.jumps[c]["spread"] + DRIFT
+        held, jumps[1 + c] = steady * bank.guesses[c, LEVEL] / (1.0 + spread), steady * spread / (1.0 + spread)
+        jumps[0] += held
+        blend[0] += weights[LEVEL] * held
+        blend[1 + c] += weights[LEVEL] * jumps[1 + c]
+        for i in range(LAST, LEVEL):
+            blend[0] += weights[i] * steady * (1.0 - BANDWIDTHS[i - LAST]) * bank.guesses[c, i]
+            blend[1 + c] += weights[i] * steady * BANDWIDTHS[i - LAST]
+        for i in range(len(rows) - 2 if bank.variances[c] > 0.0 else 0):
             intercept, slope = lattices.next_offset(bank.lattices, i, c, k)
             rows[i, 0], rows[i, 1 + c] = rows[i, 0] + intercept, slope
-            blend[0] += weights[first + i] * intercept
-            blend[1 + c] += weights[first + i] * slope
+            blend[0] += weights[FIRST_LATTICE + i] * intercept
+            blend[1 + c] += weights[FIRST_LATTICE + i] * slope
 
 
 @kernel
@@ -121,19 +120,18 @@ def _filter(pool: Pool, c: int, taps: Array, weight: float, row: Array) -> None:
 
 @kernel
 def _correct(
-    ahead: Foresight, pool: Pool, loop: Loop, feedforward: Array, taps: Array, weight: float, row: Array
+    law: AffineLaw, pool: Pool, loop: Loop, feedforward: Array, taps: Array, weight: float, row: Array
 ) -> None:
     """`taps` weigh the features that `pool._describe` lists."""
-    m, plain = len(ahead.rows), pool.true_cost
+    m, plain = len(law.rows), pool.true_cost
     multiply(plain.following, loop.sensing.dynamics, plain.plain)
     for k in range(m):
-        own = ahead.forecasters[k]
-        add_scaled(row, weight * taps[k], own[len(own) - 1])
+        add_scaled(row, weight * taps[k], law.forecasters[k, -1])
         row[0] += weight * taps[m + k] * (feedforward[k] + row_dot(plain.feedback, k, plain.following))
-        add_scaled(row[1 + len(pool.d) :][: len(pool.innovation)], weight * taps[m + k], ahead.feedback[k])
+        add_scaled(row[1 + len(pool.d) :][: len(pool.innovation)], weight * taps[m + k], law.feedback[k])
         for i in range(len(CONTRASTS)):
-            add_scaled(row, weight * taps[(2 + i) * m + k], own[CONTRASTS[i]])
-            add_scaled(row, -weight * taps[(2 + i) * m + k], own[len(own) - 1])
+            add_scaled(row, weight * taps[(2 + i) * m + k], law.forecasters[k, CONTRASTS[i]])
+            add_scaled(row, -weight * taps[(2 + i) * m + k], law.forecasters[k, -1])
     at = (2 + len(CONTRASTS)) * m + 1
     row[0] += weight * taps[at - 1]
     for c in range(len(pool.filters.history)):

@@ -1,4 +1,4 @@
-"""Plans for the actuators' wear, by giving up as little as possible of the ideal action.
+"""Move suppression: spares the actuators, by giving up as little as possible of the ideal action.
 
 The ideal run is the one that the ideal offsets would make, and by the identity any other costs |v + K e|^2_S more at
 each step, where v is its action less the ideal run's and e the effect of that. Following the ideal run with a further
@@ -41,8 +41,8 @@ FORECAST, HORIZON = Design(32, 1000, 1.0, 2), 128
 LONGEST_DWELL = 2000  # steps that are planned for
 
 
-class Restraint(NamedTuple):
-    """Rung 0 has no further weight. With nothing to restrain there are no rungs."""
+class MoveSuppression(NamedTuple):
+    """Rung 0 has no further weight. With nothing to suppress there are no rungs."""
 
     dynamics: Sparse  # from [e; v] to the next e
     gains: Constant  # (rung, input, entry of [e; the last action, less the ideal run's present one])
@@ -62,7 +62,7 @@ class Restraint(NamedTuple):
     judges_base: int
 
 
-def restraint(model: Model, limits: Actuator, parts: Mechanics, *, has_base: bool) -> Restraint:
+def move_suppression(model: Model, limits: Actuator, parts: Mechanics, *, has_base: bool) -> MoveSuppression:
     (size, m), declared = model.B.shape, len(parts.play)
     relays, wears = np.zeros((2, m), bool)
     relays[:declared] = parts.dwells[:, 0] > 0
@@ -76,7 +76,7 @@ def restraint(model: Model, limits: Actuator, parts: Mechanics, *, has_base: boo
     ripples, paces = np.zeros((m, 3)), np.ones(m)
     for k in np.flatnonzero(relays).tolist():
         ripples[k], paces[k] = _ripples(model, limits, parts, k)
-    return Restraint(
+    return MoveSuppression(
         sparse(np.hstack([model.A, model.B])[: size * bool(count)]),
         np.ascontiguousarray(gains),
         model.curvature.copy(),
@@ -154,7 +154,7 @@ def _square_wave(model: Model, k: int, half: int) -> Array:
 
 
 @kernel
-def restrain(plan: Restraint, loop: Loop, learning: bool, ideal: Array) -> None:
+def suppress(plan: MoveSuppression, loop: Loop, learning: bool, ideal: Array) -> None:
     """Changes `ideal`, the best action from here less the operating point, to the best that spares the actuators."""
     rungs, size, rest = len(plan.gains), len(plan.following), loop.actuator.rest
     if rungs == 0:
@@ -190,13 +190,13 @@ def restrain(plan: Restraint, loop: Loop, learning: bool, ideal: Array) -> None:
 
 
 @kernel
-def _departure(plan: Restraint, rung: int, k: int, effect: Array) -> float:
+def _departure(plan: MoveSuppression, rung: int, k: int, effect: Array) -> float:
     ahead = dot(plan.forecasts.gains[k, rung - 1], plan.forecasts.backward[k]) if rung > 0 else 0.0
     return ahead - dot(plan.gains[rung, k], effect)
 
 
 @kernel
-def _run_shadow(plan: Restraint, loop: Loop, rung: int) -> None:
+def _run_shadow(plan: MoveSuppression, loop: Loop, rung: int) -> None:
     effect, miss, size = plan.effects[rung], plan.misses[rung], len(plan.following)
     for k in range(len(plan.ideal)):
         wanted, last = _departure(plan, rung, k, effect), effect[size + k]
@@ -213,7 +213,7 @@ def _run_shadow(plan: Restraint, loop: Loop, rung: int) -> None:
 
 
 @kernel
-def _reluctance(plan: Restraint, shaper: Shaping, rung: int, k: int) -> float:
+def _reluctance(plan: MoveSuppression, shaper: Shaping, rung: int, k: int) -> float:
     """Where reversals count, a wiggle is not worth two of them. A heavy rung asks for little of a gap at a time."""
     counted = shaper.parts.prices[k, 1] > 0.0 or shaper.rates[k, 1] > 0.0
     share = 1.0 + plan.gains[rung, k, len(plan.following) + k] if counted and rung else 0.0
@@ -221,7 +221,7 @@ def _reluctance(plan: Restraint, shaper: Shaping, rung: int, k: int) -> float:
 
 
 @kernel
-def _count(plan: Restraint, loop: Loop, row: int, k: int, action: float, begun: bool) -> None:
+def _count(plan: MoveSuppression, loop: Loop, row: int, k: int, action: float, begun: bool) -> None:
     limits = loop.actuator
     use, position = plan.usage[row, k], min(max(limits.rest[k] + action, limits.lowest[k]), limits.highest[k])
     moved, use["last"] = position - use["last"] if begun else 0.0, position
@@ -236,7 +236,7 @@ def _count(plan: Restraint, loop: Loop, row: int, k: int, action: float, begun: 
 
 
 @kernel
-def _hysteresis(plan: Restraint, loop: Loop, k: int) -> float:
+def _hysteresis(plan: MoveSuppression, loop: Loop, k: int) -> float:
     """A switch commits the relay for a while. So it waits until half of what that will do is called for."""
     limits = loop.actuator
     if len(loop.shaping.stems) == 0 or loop.shaping.parts.dwells[k, 0] == 0:
@@ -251,7 +251,7 @@ def _hysteresis(plan: Restraint, loop: Loop, k: int) -> float:
 
 
 @kernel
-def choose(plan: Restraint, loop: Loop, book: Budget) -> None:
+def choose(plan: MoveSuppression, loop: Loop, book: Budget) -> None:
     """Takes what the base would have done at this step, and picks a rung, or the mean of two, for the next."""
     now, rungs, least, least_excess = plan.now[0], len(plan.gains), math.inf, math.inf
     if rungs == 0:
@@ -275,7 +275,7 @@ def choose(plan: Restraint, loop: Loop, book: Budget) -> None:
 
 
 @kernel
-def _judge(plan: Restraint, shaper: Shaping, lower: int, upper: int) -> tuple[float, float]:
+def _judge(plan: MoveSuppression, shaper: Shaping, lower: int, upper: int) -> tuple[float, float]:
     """What the mean of two rungs has lately cost beyond the ideal run, and how far it has passed a cap."""
     now, excess = plan.now[0], 0.0
     price = 0.25 * (math.sqrt(plan.losses[lower]) + math.sqrt(plan.losses[upper])) ** 2
