@@ -175,7 +175,7 @@ STEPS = np.outer(T // 150 % 2, [1, 0])
 )
 def test_on_a_linear_plant_it_costs_what_the_default_does(sensors, options, signals):
     linear, cost = replaced(LINEAR, **sensors), QuadraticCost([1, 0], 0.01, moves=0.01)
-    both = NonlinearScreamControl(disguised(LINEAR, **sensors), cost, **options)
+    both = NonlinearScreamControl(disguised(LINEAR, **sensors), cost, budget=None, **options)
     both = both, scream.AutoScreamControl(linear, cost, budget=None, learn_plant=False, **options)
     ours, theirs = (simulate(each.plant, each, TONES, **signals).total_cost for each in both)
     assert ours - theirs <= 0.02 * abs(theirs)
