@@ -38,6 +38,7 @@ nav:
   - For embedded engineers:
       - deployment.md
       - export.md
+      - nonlinear.md
       - stage.md
       - duct.md
   - For researchers:

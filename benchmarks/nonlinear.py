@@ -133,18 +133,18 @@ def board(steps=600):
 
 
 def picture(path="docs/nonlinear.png"):
-    """For the manual: the last loop of the example, and its errors beside those of the tuned MPC."""
+    """For the manual: the last hop of the example, and its errors beside those of the tuned MPC."""
     from matplotlib.figure import Figure
 
     scenario, last = scream.load_scenario("drone"), slice(-300, None)
     runs = {name: each.simulation for name, each in scream.compare(scenario).controllers.items()}
     figure = Figure((9, 6), layout="constrained")
     flown, *errors = figure.subplots(3, height_ratios=(1.5, 1, 1))
-    x, z, tilt = runs["auto"].states[-100:, :3].T
+    x, z, tilt = runs["auto"].states[-50:, :3].T
     flown.plot(x, z, color="0.75")
     arm = 0.2 * np.outer([-1, 1], np.exp(1j * tilt[::3]))
     flown.plot(x[::3] + arm.real, z[::3] + arm.imag, color="#0072b2", marker="o", markersize=3)
-    flown.set(aspect="equal", xlabel="across [m]", ylabel="up [m]", title="The last loop, every 0.15 s")
+    flown.set(aspect="equal", xlabel="across [m]", ylabel="up [m]", title="The last hop, every 0.15 s")
     for i, panel in enumerate(errors):
         for name, label, colour in (("mpc", "held estimate, tuned", "#e69f00"), ("auto", "forecast", "#0072b2")):
             error = 1e3 * (runs[name].states - runs[name].reference)[:, i]
