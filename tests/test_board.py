@@ -105,6 +105,19 @@ def test_a_budget_that_cannot_be_met_is_refused_with_the_least_that_can(tmp_path
     assert {"memory": export.ram, "instructions": export.instructions} == least
 
 
+def test_no_budget_lowers_the_effort_for_an_unstable_plant_behind_a_limit(tmp_path):
+    def ram(memory=None, **options):
+        controller = scream.AutoScreamControl(scream.Plant(1.2, 1), scream.QuadraticCost(1, 1), **options)
+        export = scream.export_c(controller, tmp_path, memory=memory)
+        assert export.controller.effort == controller.effort
+        return export.ram
+
+    least = ram(du_max=1, order=16, effort=3)
+    assert ram(least, du_max=1, order=32, effort=3) == least
+    with pytest.raises(ValueError, match=f"fits is memory = {least:,}.*can lose an unstable plant.*effort="):
+        ram(least - 1, du_max=1, order=32, effort=3)
+
+
 class Row(NamedTuple):
     values: Array
 

@@ -11,6 +11,7 @@ from scream import _checks
 from scream._stateful import state_of
 from scream.control.adaptive.controller import AutoScreamControl, stop_reviews
 from scream.control.adaptive.efforts import EFFORTS
+from scream.control.adaptive.plan.planner import is_fragile
 from scream.control.adaptive.stages import NO_LEARNING
 from scream.control.controller import Controller, is_compiled
 from scream.control.nonlinear.controller import NonlinearScreamControl
@@ -21,6 +22,7 @@ from scream.models.costs import QuadraticCost
 
 PRECISIONS = ("double", "single")
 _ORDERS = (2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)  # of the longest autoregression
+_SAFE_ORDER = 16  # over all channels: down to this, unstable plants were held as often as by the full controller
 
 
 class Fitted(NamedTuple):
@@ -56,7 +58,7 @@ def fitted(
 
     best = made()
     if overflows(best) and isinstance(controller, AutoScreamControl):
-        best = _richest(controller, made, overflows)
+        best = _richest(controller, made, overflows, keep_effort=_can_be_lost(controller))
     if overflows(best) and isinstance(controller, NonlinearScreamControl):
         count = bisect.bisect(_ORDERS, False, key=lambda order: overflows(made(order=order)))
         best = made(order=_ORDERS[max(count - 1, 0)])
@@ -65,12 +67,19 @@ def fitted(
     return best
 
 
-def _richest(full: AutoScreamControl, made: Callable[..., Fitted], overflows: Callable[[Fitted], bool]) -> Fitted:
+def _can_be_lost(controller: Controller) -> bool:
+    """Behind a hard limit an unstable plant runs away from some states, and a lower effort comes nearer to those."""
+    return isinstance(controller, AutoScreamControl) and is_fragile(state_of(controller).policy.planner)
+
+
+def _richest(
+    full: AutoScreamControl, made: Callable[..., Fitted], overflows: Callable[[Fitted], bool], *, keep_effort: bool
+) -> Fitted:
     """The highest effort that fits with its least order, and then the longest order; or else the least of all."""
-    channels = len(full.disturbance)
-    least = [max(2, effort.order // channels) for effort in EFFORTS[: full.effort + 1]]
-    fitting = bisect.bisect(range(len(least)), False, key=lambda i: overflows(made(effort=i, order=least[i])))
-    effort = max(fitting - 1, 0)
+    channels, efforts = len(full.disturbance), range(full.effort * keep_effort, full.effort + 1)
+    least = {i: max(2, min(EFFORTS[i].order, _SAFE_ORDER if keep_effort else _ORDERS[-1]) // channels) for i in efforts}
+    fitting = bisect.bisect(efforts, False, key=lambda i: overflows(made(effort=i, order=least[i])))
+    effort = efforts[max(fitting - 1, 0)]
     longer = [order for order in (*_ORDERS, full.order) if fitting and least[effort] < order <= full.order]
     count = bisect.bisect(longer, False, key=lambda order: overflows(made(effort=effort, order=order)))
     return made(effort=effort, order=longer[count - 1] if count else least[effort])
@@ -80,6 +89,7 @@ def _shortfall(least: Fitted, memory: int | None, instructions: int | None, *, s
     adaptive, ram = isinstance(least.controller, AutoScreamControl), least.translation.ram
     asked = {"memory": (memory, ram), "instructions": (instructions, least.instructions)}
     needs = {option: (most, need) for option, (most, need) in asked.items() if most and need and need > most}
+    fragile = _can_be_lost(least.controller) and getattr(least.controller, "effort", 0) > 0
     remedies = ['precision="single"'] * (not single and "memory" in needs) + ["frozen=True"] * (adaptive and not frozen)
     remedies += ["fewer possible_plants", "a shorter lookahead"] * adaptive
     remedies += ["a shorter horizon", "fewer iterations"] * isinstance(least.controller, NonlinearScreamControl)
@@ -87,6 +97,9 @@ def _shortfall(least: Fitted, memory: int | None, instructions: int | None, *, s
         f"{' and '.join(f'{option} = {most:,}' for option, (most, _) in needs.items())} is too little: the least that "
         f"this controller fits is {' and '.join(f'{option} = {need:,}' for option, (_, need) in needs.items())}. "
         f"Allow that, or use {', '.join([*remedies, 'a smaller model'])}"
+    ) + fragile * (
+        ". A lower effort takes less, but it can lose an unstable plant at its limits, so no budget chooses one: make "
+        "the controller with effort=, and try that on your worst record before you export it"
     )
 
 

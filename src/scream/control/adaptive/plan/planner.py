@@ -139,6 +139,11 @@ def planner(
     )
 
 
+def is_fragile(plans: Planner) -> bool:
+    """Whether the plant is unstable, and an input has a hard limit."""
+    return len(plans.scatter) > 0 and len(plans.bounded) + len(plans.slow) > 0
+
+
 def _stride(model: Model, covered: int) -> int:
     """How long the coarse stages must be to see the slowest mode of the loop out."""
     if model.size > MOST_LEAPING:
