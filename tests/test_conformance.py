@@ -45,6 +45,15 @@ RIVALS |= {
 RIVALS["ScreamControl, lazy"] = lambda: scream.ScreamControl.from_bounds(
     scream.Plant(0.2, 1), scream.QuadraticCost(1, 1), horizon=200, disturbance_bound=1, lazy=True
 )
+RIVALS |= {
+    f"NonlinearScreamControl, {name}": lambda options=options: scream.NonlinearScreamControl(
+        scream.NonlinearPlant(lambda x, u: [0.9 * np.tanh(x[0]) + x[1], u[0]], x_op=[0, 0], u_op=[0], **options),
+        PROBLEM[1],
+        order=8,
+        **LIMITS,
+    )
+    for name, options in {"state": {}, "sensors": {"sensors": lambda x: x[0] + 0.1 * np.sin(x[0])}}.items()
+}
 ALL = everything() | NEWER | RIVALS
 BALL = scream.Ball(2, 1)
 

@@ -20,6 +20,7 @@ from scream.learning.losses import LinearLoss
 from scream.learning.mirrors import CustomMirror
 from scream.learning.play import play
 from scream.models.costs import ConvexCost
+from scream.models.nonlinear import reading
 from scream.simulation.runs import simulate
 
 ROUNDS = 120
@@ -151,7 +152,7 @@ class _ControllerSubject(_Subject):
         plant = controller.plant
         self.run = simulate(plant, controller, _tones(plant.E.shape[1]))
         states = self.run.states
-        self.readings = states if plant.C is None else plant.y_op + (states - plant.x_op) @ plant.C.T
+        self.readings = states if plant.C is None else np.array([reading(plant, x - plant.x_op) for x in states])
 
     @property
     def rows(self) -> Array:
