@@ -1,5 +1,6 @@
 """Matrices whose products take time in proportion to their nonzero entries: delay lines and filters have few."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,16 @@ class Sparse(NamedTuple):
 
 
 def sparse(matrix: Array) -> Sparse:
-    rows, columns = np.nonzero(matrix)
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), max(matrix.shape[1], 1))  # many times quicker than nonzero
     starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
     return Sparse(starts.astype(np.int64), columns.astype(np.int64), np.array(matrix[rows, columns], float))
+
+
+def stacked(matrices: Sequence[Array]) -> Sparse:
+    """The rows of one after those of another. Their widths may differ."""
+    starts, columns, values = zip(*map(sparse, matrices), strict=True)
+    counts = np.concatenate([[0], *map(np.diff, starts)])
+    return Sparse(np.cumsum(counts, dtype=np.int64), np.concatenate(columns), np.concatenate(values))
 
 
 def dense(matrix: Sparse, columns: int) -> Array:

@@ -110,7 +110,7 @@ class Module:
         run over a few inputs or channels, where those are slower, and they took a third of the compilation."""
         name = f"!{len(self.metadata)}"
         hints = [f'!{{!"llvm.loop.interleave.count", i32 {1 + function.source.reorder}}}']
-        if any(_loops(callee) or callee.source.reorder for callee in _callees(function)):
+        if _calls_loops(function):
             hints.append('!{!"llvm.loop.vectorize.width", i32 1}')
         self.metadata.append(f"distinct !{{{name}, {', '.join(hints)}}}")
         return name
@@ -208,6 +208,8 @@ class _Function(Builder):
         # A reduction, or a kernel with several loops, would only be optimised again in each caller.
         if not linkage or _loops(self.function) > 1 or self.function.source.reorder:
             attributes += " noinline"
+        if _loops(self.function) > 1 and _calls_loops(self.function):  # its time is spent in those that it calls
+            attributes += " optsize"
         heading = f"define {linkage}{self.result} {self.module.names[self.function]}({', '.join(parameters)})"
         slots = [
             f'  %"{name}.slot" = alloca {kind}\n  store {kind} zeroinitializer, ptr %"{name}.slot"'
@@ -417,6 +419,10 @@ def _stored(kind: Kind | Record) -> str:
 def _callees(function: ir.Function) -> list[ir.Function]:
     calls = (node for node in ir.walk(function.body) if isinstance(node, ir.Call))
     return [call.callee for call in calls if isinstance(call.callee, ir.Function)]
+
+
+def _calls_loops(function: ir.Function) -> bool:
+    return any(_loops(callee) or callee.source.reorder for callee in _callees(function))
 
 
 @functools.cache

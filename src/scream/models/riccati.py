@@ -1,6 +1,7 @@
 """The discrete Riccati equation, solved in balanced units and checked."""
 
 import contextlib
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,13 +9,18 @@ from scipy import sparse
 from scipy.linalg import solve_discrete_are
 from scipy.sparse import csgraph
 
+from scream import _sparse
 from scream._checks import Array
+from scream._compile import bind, kernel
+from scream._linalg import assign, dot, flushed
+from scream._sparse import Sparse, multiply
 from scream.models.costs import Cost, nominal_cost
 from scream.models.lyapunov import DOUBLINGS, lyapunov
 from scream.models.plant import Plant, check_plant
 
 STABLE = 1 - 1e-12  # the largest spectral radius that counts as stable
 _LARGE = 100  # states, past which the QZ method takes seconds
+_FEW, _MOST_TERMS = 4, 2**25  # weighted states and entries a row, and numbers, up to which a recursion beats doubling
 
 
 class RiccatiError(ValueError):
@@ -85,7 +91,7 @@ def solve_riccati(A: Array, B: Array, joint: Array) -> tuple[Array, Array]:
     if not joint[:n].any() and spectral_radius(A) <= STABLE and np.linalg.cond(joint[n:, n:]) < 1e15:
         return np.zeros(B.T.shape), np.zeros((n, n))  # nothing is worth acting for
     with np.errstate(all="ignore"):
-        for first_guess in ([_doubled] if n > _LARGE else []) + [_balanced, _unbalanced]:
+        for first_guess in ([_low_rank, _doubled] if n > _LARGE else []) + [_balanced, _unbalanced]:
             with contextlib.suppress(np.linalg.LinAlgError, ValueError):
                 K, P = _solve(A, B, (joint + joint.T) / 2, first_guess)
                 return K * states / inputs[:, None], P * np.outer(states, states)
@@ -110,6 +116,49 @@ def _doubled(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
         if not abs(A).max() > 1e-12:
             break
     return np.asarray((P + P.T) / 2)
+
+
+def _low_rank(A: Array, B: Array, Q: Array, R: Array, N: Array) -> Array:
+    """Chandrasekhar's recursion, in square-root form. Each step of the horizon adds Y'Y to P, and Y has a row for each
+    weighted state. With few of those and a sparse A, as for an impulse response, a step is linear in the states."""
+    (n, m), weighted = B.shape, np.flatnonzero(Q.any(axis=0) | N.any(axis=1))
+    if len(weighted) > _FEW or np.count_nonzero(A) > _FEW * n:
+        raise ValueError
+    root = np.linalg.cholesky(R).T
+    top = np.hstack([root, np.linalg.solve(root.T, N.T)])  # S^(1/2) [I K]
+    sizes, axes = np.linalg.eigh((Q - top[:, m:].T @ top[:, m:])[np.ix_(weighted, weighted)])
+    terms = np.zeros((_MOST_TERMS // n // max(len(weighted), 1), len(weighted), n))
+    terms[0][:, weighted] = (axes * np.sqrt(np.maximum(sizes, 0))).T
+    arguments = top, np.zeros((len(weighted), m + n)), terms
+    if not (steps := bind(_recur, _sparse.sparse(np.hstack([B, A]).T), *arguments)(*arguments)):
+        raise ValueError
+    rows = terms[:steps].reshape(-1, n)
+    return np.asarray(rows.T @ rows)
+
+
+@kernel
+def _recur(lifted: Sparse, top: Array, bottom: Array, terms: Array) -> int:
+    """Rotates Y [B A] into `top`, which leaves the next Y. Returns the steps until that fades, or 0 if it does not."""
+    m, total = len(top), 0.0
+    for step in range(len(terms) - 1):
+        size = dot(terms[step].ravel(), terms[step].ravel())
+        total += size
+        if size <= 1e-18 * total:
+            return step + 1
+        for i in range(len(bottom)):
+            row = bottom[i]
+            multiply(row, lifted, terms[step, i])
+            for k in range(m):
+                length = math.sqrt(top[k, k] ** 2 + row[k] ** 2)
+                _rotate(top[k], row, top[k, k] / length, row[k] / length)
+            assign(terms[step + 1, i], row[m:])
+    return 0
+
+
+@kernel
+def _rotate(upper: Array, lower: Array, cosine: float, sine: float) -> None:
+    for j in range(len(upper)):
+        upper[j], lower[j] = cosine * upper[j] + sine * lower[j], flushed(cosine * lower[j] - sine * upper[j])
 
 
 def _solve(A: Array, B: Array, joint: Array, first_guess: Callable[..., Array]) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_form
-from scream._sparse import Sparse, multiply, sparse, sparse_form
+from scream._sparse import Sparse, multiply, sparse, sparse_form, stacked
 from scream._state import Constant, ConstantIndices, Indices, Scalars, Scratch, scalars
 from scream.control.adaptive.plan.planner import Watched, violation
 from scream.control.adaptive.protect.uncertainty import Candidate
@@ -87,7 +87,7 @@ def budget(model: Model, candidates: Sequence[Candidate], share: float | None, l
 
     couplings = np.array([padded(each.coupling) for each in candidates])
     return Budget(
-        dynamics=sparse(np.vstack([padded(each.dynamics) for each in candidates])),
+        dynamics=stacked([each.dynamics for each in candidates]),
         firsts=np.cumsum([0, *(len(each.dynamics) for each in candidates)], dtype=np.int64),
         estimates=sparse(np.vstack([np.zeros((0, n + p)), *estimates])),
         joint=sparse(model.joint),

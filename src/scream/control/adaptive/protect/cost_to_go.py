@@ -13,7 +13,7 @@ from scream.models.lyapunov import lyapunov
 
 DENSE = 200  # entries of e, up to which the whole Lyapunov equation is quick
 _DOUBLINGS = 36  # enough for a pole at 1 - 1e-9
-_FADED, _DIVERGED = 1e-10, 1e20  # of an effect's peak while it first spreads through the loop
+_FADED, _DIVERGED = 1e-6, 1e20  # of an effect's first peak. What is left out of the sum goes with the former's square
 _MOST_PULLS = 2**24  # numbers that the series may store
 SETTLED, UNSTABLE, RINGING = range(3)
 
