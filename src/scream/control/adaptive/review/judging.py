@@ -62,8 +62,8 @@ class Review:
         gains = relative_gains(belief.plant.A, belief.plant.B, self.declared, self.steps)
         current = all(low <= gain <= high for gain, (low, high) in zip(gains, belief.gains, strict=False))
         belief = replace(belief, tolerated=FADING * belief.tolerated, gains=belief.gains * current)
-        # A longer probe pays if the plant may still be moving, or its gain is known only roughly.
-        rough = len(belief.changes) > 1 or any(high > ROUGH * low for low, high in belief.gains)
+        # A longer probe pays if the plant may still be moving, or its order or its gain is known only roughly.
+        rough = len(belief.changes) > self.declared.known or any(high > ROUGH * low for low, high in belief.gains)
         if belief.suspected and log.stop - belief.suspected >= (PROBING if rough else 3 * PROBED):
             belief = replace(belief, suspected=0, tolerated=max(belief.tolerated, 2 * belief.misfit), misfit=0.0)
         improved = belief.changes and own - nearby[0].criterion > REFINED
