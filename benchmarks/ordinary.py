@@ -243,7 +243,7 @@ def describe(c):
     )
 
 
-def main(seeds=range(100_001, 104_001, 2)):
+def main(seeds=range(200_001, 204_001, 2)):
     from common import require, show
 
     with ProcessPoolExecutor(2) as workers:
