@@ -8,6 +8,7 @@ from scipy.linalg import solve_discrete_lyapunov
 
 import scream
 from scream._stateful import state_of
+from scream.control.adaptive.protect import uncertainty
 from scream.control.adaptive.protect.cost_to_go import coupling
 
 
@@ -227,3 +228,21 @@ def test_the_cost_to_go_of_a_long_delay_line_is_that_of_the_lyapunov_equation(po
     else:
         expected = dynamics[:, 208:].T @ solve_discrete_lyapunov(dynamics.T, weights) @ dynamics
         assert_allclose(found, expected, atol=1e-7 * abs(expected).max())
+
+
+@pytest.mark.parametrize("base", [None, scream.PID(0.02, 0.001)], ids=["LQG", "PID"])
+def test_carrying_the_innovation_as_a_state_changes_no_account_and_no_residual(base, monkeypatch):
+    rng = np.random.default_rng(0)
+    B, E, C = rng.normal(size=(3, 16))
+    plant = scream.Plant(np.diag(rng.uniform(0.2, 0.9, 16)), abs(B), E, C=abs(C))
+    cost, d, found = scream.QuadraticCost.on_outputs(plant, 1, 0.1), np.sin(0.2 * np.arange(300)), []
+    for least in (uncertainty.FACTORED, np.inf):
+        monkeypatch.setattr(uncertainty, "FACTORED", least)
+        controller = scream.AutoScreamControl(plant, cost, base=base, learn_plant=False)
+        scream.simulate(plant, controller, d + 0.1 * np.random.default_rng(1).normal(size=300))
+        found.append(state_of(controller).policy)
+    factored, plain = found
+    assert len(factored.budget.dynamics.values) < 0.6 * len(plain.budget.dynamics.values)
+    assert plain.budget.effects.any()
+    np.testing.assert_allclose(factored.budget.slacks, plain.budget.slacks, rtol=1e-6)
+    np.testing.assert_allclose(factored.residuals.ratios, plain.residuals.ratios, rtol=1e-6)

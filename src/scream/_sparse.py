@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from scream._checks import Array
 from scream._compile import kernel
@@ -32,6 +33,22 @@ def stacked(matrices: Sequence[Array]) -> Sparse:
     starts, columns, values = zip(*map(sparse, matrices), strict=True)
     counts = np.concatenate([[0], *map(np.diff, starts)])
     return Sparse(np.cumsum(counts, dtype=np.int64), np.concatenate(columns), np.concatenate(values))
+
+
+class Form(NamedTuple):
+    """A quadratic form. A cost on a few outputs has a dense matrix, so it is held as a root of low rank."""
+
+    rows: Sparse
+    rooted: int
+
+
+def form(weights: Array) -> Form:
+    sizes = np.sqrt(np.maximum(np.diag(weights), 0))
+    units = np.where(sizes > 0, sizes, 1.0)
+    factor, order, rank, _ = lapack.dpstrf(weights / np.outer(units, units))
+    root = np.triu(factor)[:rank, np.argsort(order)] * sizes
+    rooted = 4 * np.count_nonzero(root) < np.count_nonzero(weights)  # for a smaller gain, keep the weights as given
+    return Form(sparse(root if rooted else weights), int(rooted))
 
 
 def dense(matrix: Sparse, columns: int) -> Array:
@@ -77,4 +94,14 @@ def sparse_form(matrix: Sparse, vector: Array) -> float:
     for i in range(len(matrix.starts) - 1):
         if matrix.starts[i] < matrix.starts[i + 1]:
             total += vector[i] * row_dot(matrix, i, vector)
+    return total
+
+
+@kernel
+def evaluate(quadratic: Form, vector: Array) -> float:
+    if not quadratic.rooted:
+        return sparse_form(quadratic.rows, vector)
+    total = 0.0
+    for i in range(len(quadratic.rows.starts) - 1):
+        total += row_dot(quadratic.rows, i, vector) ** 2
     return total

@@ -20,7 +20,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed, quadratic_form
-from scream._sparse import Sparse, multiply, sparse, sparse_form, stacked
+from scream._sparse import Form, Sparse, evaluate, form, multiply, sparse, stacked
 from scream._state import Constant, ConstantIndices, Indices, Scalars, Scratch, scalars
 from scream.control.adaptive.plan.planner import Watched, violation
 from scream.control.adaptive.protect.uncertainty import Candidate
@@ -44,6 +44,7 @@ class Budget(NamedTuple):
     firsts: ConstantIndices
     estimates: Sparse  # of the last candidates, which differ from the model in where the disturbance enters
     joint: Sparse  # weighs [z; u]
+    cost: Form  # the same
     curvature: Constant  # weighs u
     rounding: Constant  # (reading): what noise from a unit of rounding costs, while slack lasts
     shares: Constant  # (candidate): b
@@ -91,6 +92,7 @@ def budget(model: Model, candidates: Sequence[Candidate], share: float | None, l
         firsts=np.cumsum([0, *(len(each.dynamics) for each in candidates)], dtype=np.int64),
         estimates=sparse(np.vstack([np.zeros((0, n + p)), *estimates])),
         joint=sparse(model.joint),
+        cost=form(model.joint),
         curvature=model.joint[action, action].copy(),
         rounding=np.einsum("ij,ij->j", model.G, model.joint[:size, :size] @ model.G) * lasting / 12,
         shares=shares,
@@ -117,7 +119,7 @@ def settle(book: Budget, loop: Loop, possible: Indices) -> None:
     for k in range(len(book.change)):
         book.change[k] = loop.action[k] - book.reference_action[k]
         book.point[size + k] += book.change[k]
-    now["paid"] = sparse_form(book.joint, book.point)
+    now["paid"] = evaluate(book.cost, book.point)
     ignored, counters = loop.override[0]["active"] > 0, loop.now[0]
     now["restarted"] = counters["handover_left"] == counters["handover"] > 0 or (now["ignored"] and not ignored)
     for j in range(len(book.slacks)):
@@ -164,7 +166,7 @@ def earn(book: Budget, loop: Loop, base: BaseLaw, watched: Watched) -> None:
             now["peak"] = now["peak"] if now["doubted"] else flushed(max(PEAK_DECAY * now["peak"], run))
         returned = _follow(book, loop, base, j)
         effect, bill = book.effects[j], dot(book.prices, book.plain_actions[j])
-        plain = max(run - 2.0 * dot(book.pull, effect) + sparse_form(book.joint, effect), 0.0)
+        plain = max(run - 2.0 * dot(book.pull, effect) + evaluate(book.cost, effect), 0.0)
         now["plain"] = plain if j == 0 else now["plain"]
         plain += violation(watched, loop, book.seen, effect) + wear(book.shaping, j)
         book.plain_costs[j], book.costs[j] = plain + bill, run + excess + dot(book.prices, book.reference_action)
@@ -200,7 +202,7 @@ def _follow(book: Budget, loop: Loop, base: BaseLaw, j: int) -> float:
     if loop.now[0]["steps"] == 0:
         assign(book.plain_actions[j], loop.action)
     advance(book, j, effect)
-    returned = sparse_form(book.joint, effect)
+    returned = evaluate(book.cost, effect)
     if base.signals.shape[1] > 0:
         shadow(base, loop, 1 + j, book.plain_actions[j], effect)
         for i in range(len(base.following)):

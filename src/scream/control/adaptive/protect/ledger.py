@@ -11,7 +11,7 @@ import numpy as np
 from scream._checks import Array
 from scream._compile import kernel
 from scream._linalg import add_scaled, assign, clear, dot, flushed
-from scream._sparse import sparse_form
+from scream._sparse import evaluate
 from scream._state import ByPrecision, Scalars, scalars
 from scream.control.adaptive.plan.planner import Watched, violation
 from scream.control.adaptive.predict.true_cost import MIXED, PLAIN
@@ -77,7 +77,7 @@ def _drift(page: Ledger, book: Budget, loop: Loop) -> float:
     if now["drifting"]:
         assign(book.seen, book.point)
         add_scaled(book.seen, 1.0, drift)
-        unreal = sparse_form(book.joint, book.seen) - book.now[0]["paid"] + dot(book.prices, drift[size:])
+        unreal = evaluate(book.cost, book.seen) - book.now[0]["paid"] + dot(book.prices, drift[size:])
         advance(book, 0, drift)
     if book.now[0]["restarted"]:
         clear(drift)

@@ -19,7 +19,7 @@ from scream._linalg import TINY, assign, dot, flushed
 from scream._sparse import Sparse, multiply, row_dot
 from scream._state import ByPrecision, Constant, Indices, Scalars, Scratch, scalars
 from scream._stateful import replaced
-from scream.control.adaptive.protect.uncertainty import FEW_INPUTS, Candidate
+from scream.control.adaptive.protect.uncertainty import FEW_INPUTS, Candidate, is_worth_factoring
 from scream.control.loop import Loop
 from scream.control.sensing import PRESENT
 from scream.models.estimation import steady_filter
@@ -131,6 +131,9 @@ def _predictor(
     gains[:, :p], gains[:, p + plant.delay * m :][:, : len(taps) * m] = plant.A @ L, np.kron(taps, plant.B)
     if plant.C is None and n == p:  # it has no memory, so only the directions need predicting
         return np.zeros((len(directions),) * 2), directions @ gains, np.eye(len(directions))
+    if is_worth_factoring(L):
+        lifted = np.vstack([np.eye(n), C[:p]])
+        return lifted @ np.hstack([plant.A, -gains[:, :p]]), lifted @ gains, directions @ np.eye(p, n + p, n)
     return plant.A - gains[:, :p] @ C[:p], gains, directions @ C[:p]
 
 

@@ -31,6 +31,7 @@ EDGE_LEEWAY = (
 )
 FEW_INPUTS = 4  # past this many, the inputs are perturbed only together
 MOST_ENTRIES = 8  # past this many channels, they are perturbed in groups
+FACTORED = 12  # states that each reading corrects, over the readings: below that the further states cost more
 _BISECTIONS = 8  # find its gain to a thousandth
 _FAINT = 1e-6  # of a channel's variance: enough for a filter to exist
 
@@ -136,7 +137,8 @@ def closed_loop(model: Model, base: Realised | None, true: Plant) -> Array:
     x = _times(true.A, np.vstack([z[:shared], hidden])) + true.B @ acting
     following = _times(np.hstack([model.A, model.B]), np.vstack([z, u]))
     reading = _times(sensors(true)[:p], x)
-    following += _times(model.G, reading - _times(sensors(believed), following[:n]))
+    innovation = reading - _times(sensors(believed), following[:n])
+    following += _times(model.G, innovation)
     if shared:
         following[:n] = reading
     if base is None:
@@ -145,7 +147,19 @@ def closed_loop(model: Model, base: Realised | None, true: Plant) -> Array:
         signals = np.vstack([s, _times(sensors(believed), z[:n]), np.zeros((p, z.shape[1]))])
         moved = base.dynamics @ signals + base.tracking @ (u - base.output @ signals)
         response = base.output[:, : len(s) + p] @ np.vstack([moved, _times(sensors(believed), following[:n])])
-    return np.vstack([following, response, moved, x[shared:], actions[m : m + len(older)]])
+    dynamics = np.vstack([following, response, moved, x[shared:], actions[m : m + len(older)]])
+    if not is_worth_factoring(model.G):
+        return dynamics
+    innovation[:, size : size + m] = 0.0  # the action is set from outside, between the steps
+    ahead, dynamics = innovation @ dynamics, np.pad(dynamics, ((0, 0), (0, p)))
+    dynamics[:size, :-p] -= model.G @ innovation
+    dynamics[:size, -p:] = model.G
+    return np.vstack([dynamics, np.pad(ahead, ((0, 0), (0, p)))])
+
+
+def is_worth_factoring(gain: Array) -> bool:
+    """A filter's correction makes a sparse plant dense, unless the few sums that it acts on are carried as states."""
+    return bool(np.count_nonzero(gain) > FACTORED * gain.shape[1] ** 2)
 
 
 def _times(matrix: Array, rows: Array) -> Array:
