@@ -32,11 +32,26 @@ def test_a_floor_that_the_base_misses_is_the_bases_and_can_be_lifted():
     assert controller.authority == 1
 
 
-def test_a_floor_is_stored_and_an_export_refuses_it(tmp_path):
+def test_a_floor_is_stored_and_only_a_frozen_export_takes_it(tmp_path):
     controller = after(phase_margin=45)[0]
     scream.save(controller, tmp_path / "c.npz")
     assert scream.load(tmp_path / "c.npz").margins() == controller.margins()
     with pytest.raises(ValueError, match="cannot audit its margins"):
         scream.export_c(controller, tmp_path / "c")
+    exported = scream.export_c(controller, tmp_path / "c", frozen=True).controller
+    scream.simulate(PLANT, exported, LOAD)
+    assert exported.margins().phase >= 45
+    assert 0 < exported.authority < 1
+    with pytest.raises(ValueError, match="peak_sensitivity must be at least 1"):
+        after(peak_sensitivity=0.5)
     with pytest.raises(ValueError, match="phase_margin must be"):
         after(phase_margin=-1)
+
+
+def test_a_step_in_halves_is_audited_even_if_it_is_never_prepared():
+    controller, x = scream.AutoScreamControl(PLANT, COST, phase_margin=45), np.zeros(2)
+    for t, d in enumerate(LOAD, 1):
+        x = PLANT.A @ x + PLANT.B @ (controller.act(x) + d)
+        if t % 100:
+            controller.prepare()
+    assert controller.margins().phase >= 45

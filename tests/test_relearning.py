@@ -155,6 +155,24 @@ def test_an_update_keeps_the_learnt_plant_unless_it_gives_another():
     assert (controller.learnt.plant, controller.learnt.changes) == (controller.plant, ())
 
 
+def test_an_update_that_repeats_the_plant_keeps_the_learnt_one():
+    controller = default(lags())
+    run(controller, lags(2.2, 4), 1500, reference=SET_POINTS[:1500])
+    learnt = controller.learnt.plant
+    controller.update(plant=lags(), u_max=5)
+    assert controller.learnt.plant is learnt is not controller.plant
+
+
+def test_a_review_that_fails_is_told_of_and_control_goes_on(monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(judging.Review, "__call__", fail)
+    with pytest.warns(scream.ScreamWarning, match="review of the plant failed with MemoryError"):
+        ours = run(default(lags()), lags(), 400)
+    assert_array_equal(ours.actions, run(default(lags(), learn_plant=False), lags(), 400).actions)
+
+
 def test_in_real_time_no_step_waits_for_a_review(monkeypatch):
     released, started, begun = threading.Event(), threading.Event(), []
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array, signal
-from scream._stateful import Snapshot, kernel_of, runs_compiled, state_of
+from scream._stateful import Snapshot, built_in, kernel_of, runs_compiled, state_of
 from scream.control import arguments, loop, migrations, transfer
 from scream.control.loop import HANDOVER_STEPS, Loop
 from scream.control.preview import preview_buffer
@@ -220,8 +220,9 @@ class Controller(Settable):
         >>> controller.step(10.0)
         array([-0.5])
         """
-        if (twin := self._changed(changes)) is None:
+        if not (changes := self._differing(changes)):
             return
+        twin = built_in(type(self))(**self._options() | changes)
         if _sizes(twin.plant) != _sizes(self.plant):
             raise ValueError(f"plant is {twin.plant!r}, but what was learnt fits {self.plant!r}; make a new controller")
         self._hand_down(twin, changes)

@@ -2,7 +2,7 @@
 
 import difflib
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Any
 
 from scream._stateful import Stateful, built_in, same
 from scream.models import limits
@@ -15,13 +15,11 @@ class Settable(Stateful):
     @abstractmethod
     def update(self, **changes: Any) -> None: ...
 
-    def _changed(self, changes: dict[str, Any]) -> Self | None:
-        """A new object made with the changes, or None if they change nothing."""
+    def _differing(self, changes: dict[str, Any]) -> dict[str, Any]:
         options = self._options()
         if unknown := changes.keys() - options.keys():
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}; choose from: {', '.join(options)}")
-        unchanged = all(same(value, options[name]) for name, value in changes.items())
-        return None if unchanged else built_in(type(self))(**options | changes)
+        return {name: value for name, value in changes.items() if not same(value, options[name])}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and "_state" in vars(self):

@@ -46,7 +46,7 @@ def fitted(
             with warnings.catch_warnings(action="ignore", category=ScreamWarning):
                 twin.update(**changes)
         if isinstance(twin, AutoScreamControl):
-            stop_reviews(twin)
+            stop_reviews(twin, frozen=frozen)
         if frozen:
             state_of(twin).policy.now["frozen"] = NO_LEARNING
         translation = Translation(name, state_of(twin), interface.entries(twin), single=precision == "single")

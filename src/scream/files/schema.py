@@ -119,7 +119,7 @@ class ControllerSection(Section):
     learn_plant: bool | None = None
     probing: Annotated[float, Field(ge=0, le=1)] | None = None
     phase_margin: Annotated[float, Field(gt=0, le=180)] | None = None
-    peak_sensitivity: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    peak_sensitivity: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = None
     budget: Annotated[Any, AfterValidator(_budget)] = None
 
 

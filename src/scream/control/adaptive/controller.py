@@ -155,6 +155,8 @@ class AutoScreamControl(Controller):
         self.peak_sensitivity = (
             None if peak_sensitivity is None else _checks.number("peak_sensitivity", peak_sensitivity)
         )
+        if (self.peak_sensitivity or 1) < 1:
+            raise ValueError(f"peak_sensitivity must be at least 1, as with no feedback; got {peak_sensitivity}")
         self.actuators = listed(plant, actuators)
         self._blueprint = Blueprint(
             **{name: getattr(self, name) for name in _AS_GIVEN},
@@ -167,7 +169,10 @@ class AutoScreamControl(Controller):
         )
         self._install(Belief(model.plant), self._blueprint.declared(model))
         if not plant.known and not len(self._line.record.probes):
-            raise ValueError("Plant.unknown must be learnt; leave learn_plant on, and give at most 8 forecasts")
+            raise ValueError(
+                "Plant.unknown must be learnt; leave learn_plant on, and give at most 8 forecasts. To stay with what "
+                "was learnt, make a controller for learnt.plant"
+            )
 
     def _modelled(self, plant: Plant, cost: Cost) -> Plant:
         return plant if plant.known else stand_in(plant, cost, self.base)
@@ -252,14 +257,14 @@ class AutoScreamControl(Controller):
         due = len(self._line.record.probes) and self.steps >= self._line.record.now["due"][0]
         if due and not self._state.loop.now["pending"][0]:
             self._review()
-        if self._line.audited and self.steps % AUDIT == 0 and not self._state.loop.now["pending"][0]:
+        if self._line.audited and self.steps % AUDIT == 0:
             floor.audit(self)
 
     def _review(self) -> None:
         finding = self._kernel_reviewer.tend(self._belief, self.steps, wait=not self.realtime)
         if finding is None:
             return
-        (belief, built), guard, known = finding, self._line.fallback.diagnosis, len(self._plant_faults())
+        (belief, built, error), guard, known = finding, self._line.fallback.diagnosis, len(self._plant_faults())
         known += guard.now["hushed"][0]
         for k, (_, high) in enumerate(belief.gains * (built is None and belief.gains != self._belief.gains)):
             if high < WEAK:  # through noise, only the fit may see it
@@ -271,6 +276,8 @@ class AutoScreamControl(Controller):
             built.line.bump[:] = bump(self._state, ControllerState(*built[:2]), (self._kernel, stepper(built)))
             self._install(belief, built)
         self._kernel_reviewer.schedule(belief, self.steps)
+        if error is not None:
+            warn(f"at step {self.steps - 1:,} a review of the plant failed with {error!r}. The model stays as it was")
         for fault in self._plant_faults()[: not known]:
             self._line.fallback.diagnosis.now["hushed"] = REPEAT_AFTER
             remedy = "fell back to its base" if built is None else "now uses the plant that it has learnt"
@@ -283,8 +290,8 @@ class AutoScreamControl(Controller):
             arguments.hold(frame.preview, DISTURBANCE, rows)
 
     def _hand_down(self, twin: Any, changes: dict[str, Any]) -> None:
-        if self._belief.changes and "plant" not in changes:
-            twin._install(self._belief, twin._blueprint.learnt(self._belief))  # noqa: SLF001
+        if "plant" not in changes:
+            twin._believe(self._belief)  # noqa: SLF001
         super()._hand_down(twin, changes)
         if (twin.order, twin.effort, twin.forecasts) != (self.order, self.effort, self.forecasts):
             carrying.relearn(twin, carrying.history(self._line, self.steps))
@@ -294,10 +301,14 @@ class AutoScreamControl(Controller):
         return {"history": carrying.history(self._line, self.steps)} | stored(self._belief)
 
     def _resume(self, stored: Snapshot) -> None:
-        self._belief = restored(self._belief.plant, stored.portable)
-        if self._belief.changes:
-            self._install(self._belief, self._blueprint.learnt(self._belief))
+        self._believe(restored(self._belief.plant, stored.portable))
         super()._resume(stored)
+
+    def _believe(self, belief: Belief) -> None:
+        if belief.changes:
+            self._install(belief, self._blueprint.learnt(belief))
+        else:
+            self._belief = replace(belief, plant=self._belief.plant)
 
     def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
         restore(self._state.loop, stored, "loop/")
@@ -309,15 +320,18 @@ class AutoScreamControl(Controller):
         carrying.restart_record(self._line, self.steps)
 
 
-def stop_reviews(controller: AutoScreamControl) -> None:
-    """For an export, which has no Python beside it. It stays with the plant that it has, and nothing else changes."""
+def stop_reviews(controller: AutoScreamControl, *, frozen: bool) -> None:
+    """For an export, which has no Python beside it. It stays with its plant, and with its cap on the authority."""
     if controller.learnt.plant is None:
         raise ValueError("the plant is still unknown, so an export would only be the base; let it learn for longer")
     frame, line = state_of(controller)
+    if line.audited and not frozen:
+        raise ValueError("an export cannot audit its margins as it learns; export it with frozen=True to keep them")
     if line.audited:
-        raise ValueError("an export cannot audit its margins; set phase_margin and peak_sensitivity to None")
-    idle = line._replace(record=record.record(0, 0, 0, wanted=False))
-    controller.__setstate__(controller.__getstate__() | {"learn_plant": False, "_state": ControllerState(frame, idle)})
+        floor.audit(controller)
+    idle = ControllerState(frame, line._replace(record=record.record(0, 0, 0, wanted=False), audited=0))
+    options = {"learn_plant": False, "phase_margin": None, "peak_sensitivity": None}
+    controller.__setstate__(controller.__getstate__() | options | {"_state": idle})
 
 
 def _listed(plant: Plant, others: Sequence[Plant]) -> tuple[Plant, ...]:

@@ -11,7 +11,7 @@ from scream._sparse import row_dot
 from scream.control.adaptive.plan.solver import UNNEEDED
 from scream.control.adaptive.predict import affine
 from scream.control.adaptive.protect import budget
-from scream.control.adaptive.stages import Stages
+from scream.control.adaptive.stages import Stages, is_audited
 from scream.control.base_law import ask
 from scream.control.loop import Loop
 from scream.control.preview import DISTURBANCE, PARTS, PRICE
@@ -27,6 +27,7 @@ def get_ready(loop: Loop, line: Stages) -> None:
     calm &= line.fallback.probe.wanted[0] == 0.0 and loop.sensing.now[0]["measured"] != 0 and not book.now[0]["doubted"]
     calm &= line.suppression.now[0]["upper"] == 0 and len(loop.shaping.stems) == 0
     calm &= loop.now[0]["steps"] >= FIRST_WINDOWS * line.ledger.window
+    calm &= not is_audited(line, loop)
     if not (calm and prepared.possible) or len(line.certified.features) > 0:
         return
     for k in range(len(loop.action)):

@@ -107,8 +107,14 @@ def respond(loop: Loop, line: Stages) -> int:
     for k in range(len(loop.action)):
         loop.offset[k] = loop.actuator.rest[k] + line.wanted[k] - law(loop, k)
     due = recording and is_due(line.record, loop, guard.now[0]["alarmed"] != 0, guard.now[0]["hinted"] != 0)
-    due |= line.audited != 0 and (loop.now[0]["steps"] + 1) % AUDIT == 0
+    due |= is_audited(line, loop)
     return NEWS if guard.diagnosis.now[0]["news"] or due else FINE
+
+
+@kernel
+def is_audited(line: Stages, loop: Loop) -> bool:
+    """Whether an audit of the margins follows this step."""
+    return bool(line.audited and (loop.now[0]["steps"] + 1) % AUDIT == 0)
 
 
 @kernel

@@ -33,6 +33,7 @@ REPLAY_LEAD = 100  # steps from before the change, for the filters and the effec
 class Finding(NamedTuple):
     belief: Belief
     built: Built | None = None  # for a new plant, run up to the step at which the review began
+    error: BaseException | None = None
 
 
 class Reviewer:
@@ -69,7 +70,10 @@ class Reviewer:
         if not wait and not self._pending.done():
             now["due"] = steps + PUT_OFF
             return None
-        finding, self._pending = self._pending.result(), None
+        done, self._pending = self._pending, None
+        if (error := done.exception()) is not None:  # control must go on
+            return Finding(belief, error=error)
+        finding = done.result()
         # A learnt plant has less credit than the user's: if another of the set predicts better, a probe must decide.
         beaten = belief.changes and test.ratios[: len(test.possible)].min() < BETTER
         if beaten and finding.built is None and not finding.belief.suspected and not finding.belief.tolerated:
