@@ -31,21 +31,36 @@ from scipy.linalg import block_diag, solve_discrete_are
 
 import scream
 from scream import NonlinearPlant, NonlinearScreamControl, Preview, QuadraticCost, simulate
-from scream._stateful import options_of, replaced
+from scream._stateful import options_of, replaced, revisions_of
 from scream.control.nonlinear.controller import HeldEstimateMPC
+from scream.errors import collecting
 from scream.live.loops import read_loops
 from scream.live.runner import Runner
 from scream.live.simulator import CASCADE, SimulatedPlc
-from scream.models.nonlinear import evaluated
+from scream.models.nonlinear import evaluated, reading
 from scream.models.tape import SLOPES
 
 T = np.arange(1200)
 TONES = np.column_stack([np.sin(0.2 * T), np.sin(0.07 * T)]) + 0.1 * np.random.default_rng(1).normal(size=(1200, 2))
+COST = QuadraticCost(1, 0.1)
 LINEAR = scream.Plant([[1.0, 0.1], [-0.05, 0.95]], [0.005, 0.1], 0.05 * np.eye(2))
 
 
 def cubic(**options):
     return NonlinearPlant(lambda x, u, d: x - 0.1 * x**3 + u + d, x_op=[0], u_op=[0], **options)
+
+
+def pair(step, Q):
+    return NonlinearScreamControl(NonlinearPlant(step, x_op=[0, 0], u_op=[0]), QuadraticCost(Q, 0.1))
+
+
+def drive(controller, model, x, d, **given):
+    """Returns the actions, and the last state."""
+    actions = []
+    for each in d:
+        actions.append(controller.step(reading(model, np.asarray(x) - model.x_op), **given))
+        x = model.step(x, actions[-1], each)
+    return np.array(actions), x
 
 
 def test_every_operation_gives_what_casadi_does():
@@ -94,11 +109,37 @@ def test_a_norm_at_rest_has_slopes():
         (lambda: NonlinearScreamControl(LINEAR, QuadraticCost(1, 1)), "NonlinearPlant"),
         (lambda: NonlinearScreamControl(cubic(), QuadraticCost(1, 1), horizon=10**6), "from 1 to 400"),
         (lambda: draw(cart, 1).controller(model=plant(cart, C=((1, 0, 0, 0), (0, 1, 0, 0)))), "further entry of d"),
+        (lambda: pair(lambda x, u, d: [1.1 * x[0] + d[0], x[1] + u[0]], [0, 1]), "no input moves x1,"),
+        (lambda: pair(lambda x, u, d: [x[0] + d[0], x[1] + u[0]], [1, 1]), "no input moves x1,"),
+        (lambda: pair(lambda x, u, dt: x + dt * u, [1, 1]), "third argument is the disturbance"),
+        (lambda: pair(lambda x, u: x + u, [1, 1, 1]), "cost"),
+        (lambda: pair(lambda x, u: x + u[1], [1, 1]), "x of size 2, u of size 1.*sizes of x_op and u_op"),
+        (lambda: cubic().variants(gain=[2]), "use plant.linearised.variants"),
+        (lambda: NonlinearPlant.unknown(1, 1), "use Plant.unknown"),
+        (lambda: NonlinearPlant.from_transfer_function([1], [1, 1], dt=1), "use Plant.from_transfer_function"),
+        (lambda: NonlinearPlant.from_impulse_response([0, 1]), "use Plant.from_impulse_response"),
+        (lambda: NonlinearScreamControl(cubic(), COST).step([1], last_cost="junk"), "last_cost"),
+        (lambda: NonlinearScreamControl(cubic(), COST).step([1], forecast=[1]), "if made with forecasts="),
+        (lambda: scream.Scenario(cubic(), COST, T, options={"K": 0.5}), "K is for a linear plant"),
+        (lambda: scream.Scenario(cubic(), COST, T, phase_margin=60), "phase_margin is for a linear plant"),
+        (lambda: scream.Scenario(LINEAR, COST, T, planning={"horizon": 5}), "horizon is for a nonlinear plant"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_remedy(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("step", "Q"),
+    [
+        (lambda x, u: [x[0] + casadi.fmax(u[0] - 30, 0), 0.5 * x[1]], [1, 1]),  # a dead zone
+        (lambda x, u: [0.9 * x[0] + u[0] + casadi.sin(x[1]), x[1] + 0.1], [1, 0]),  # a clock
+    ],
+)
+def test_a_plant_that_only_has_no_lqr_is_taken_with_a_warning(step, Q):
+    with pytest.warns(scream.ScreamWarning, match="no input in B reaches the mode of A at 1.*counts less"):
+        pair(step, Q)
 
 
 def riccati(model, cost):
@@ -168,8 +209,11 @@ STEPS = np.outer(T // 150 % 2, [1, 0])
         ({}, {"lookahead": 20}, {"preview": Preview(reference=STEPS)}),
         ({}, {"lookahead": 20}, {"preview": Preview(disturbance=TONES)}),
         ({}, {"lookahead": 20, "violation_cost": [50, 0]}, {"preview": PRICES}),
+        ({}, {"u_min": -0.8, "u_max": 0.8, "du_max": 0.2}, {}),
         ({}, {"forecasts": 2}, {"forecast": TONES}),
         ({}, {}, {"missing": np.random.default_rng(1).random((1200, 2)) < 0.1}),
+        ({}, {}, {"missing": T % 3 > 0}),
+        ({"C": [1, 0]}, {}, {"missing": T % 3 > 0}),
         ({"C": [1, 0]}, {}, {"sensor_noise": 0.003 * np.random.default_rng(1).normal(size=1200)}),
     ],
 )
@@ -207,7 +251,8 @@ def test_a_wheeled_robot_that_has_no_lqr_follows_a_circle_by_two_ranges():
     noise = {"disturbance_covariance": 0.01, "sensor_covariance": 1e-6}
     robot = NonlinearPlant.from_continuous(rates, dt=0.1, x_op=[0, 0, 0], u_op=[0, 0], sensors=ranges, **noise)
     circle = np.array([2 * np.sin(0.03 * T), 2 - 2 * np.cos(0.03 * T)])
-    controller = NonlinearScreamControl(robot, QuadraticCost([1, 1, 0], [1e-3, 1e-3]), -2, 2, lookahead=21)
+    with pytest.warns(scream.ScreamWarning, match="at x_op, the state cannot be estimated"):
+        controller = NonlinearScreamControl(robot, QuadraticCost([1, 1, 0], [1e-3, 1e-3]), -2, 2, lookahead=21)
     path = Preview(reference=np.transpose(ranges(circle)))
     run = simulate(robot, controller, 0.1 * np.pad(TONES[:600], ((0, 0), (0, 1))), preview=path)
     errors = run.states[:, :2] - circle.T[:600]
@@ -234,8 +279,8 @@ def test_the_saving_is_what_a_run_of_the_base_shows_whoever_drives(base):
 def test_the_base_takes_over_while_the_forecast_does_harm_and_then_hands_back():
     """Under tight limits the first forecasts are dear. Once they are good, it costs what the default does."""
     model, cost, limits = disguised(LINEAR), QuadraticCost([1, 0], 0.01, moves=0.01), (-0.8, 0.8)
-    ours, authorities = NonlinearScreamControl(model, cost, *limits, du_max=0.2), [1.0]
-    run = simulate(model, ours, TONES, recorder=lambda _: authorities.append(ours.health.authority))
+    ours, authorities = NonlinearScreamControl(model, cost, *limits, du_max=0.2), []
+    run = simulate(model, ours, TONES, recorder=lambda _: authorities.append(ours.authority))
     base = HeldEstimateMPC(model, cost, *limits, du_max=0.2, bandwidth=0)
     asked = np.array([base.step(run.states[t], last_action=run.actions[t - 1] if t else None) for t in range(300)])
     alone = np.flatnonzero(np.array(authorities) == 0)
@@ -306,6 +351,75 @@ def test_an_update_keeps_what_was_learnt(changes):
     assert costs[1] < 1.05 * costs[0]
 
 
+PENDULUM = NonlinearPlant.from_continuous(
+    lambda x, u, d: [x[1], 15 * casadi.sin(x[0]) + 3 * (u[0] + d[0])], dt=0.05, x_op=[0, 0], u_op=[0]
+)
+FAR_AWAY = {  # plants that are held far from their operating points
+    "pendulum": (PENDULUM, [3, 0]),
+    "angle": (replaced(PENDULUM, C=[1, 0]), [3, 0]),
+    "square": (
+        NonlinearPlant(lambda x, u, d: 0.9 * x + 0.1 * (u + d), x_op=1, u_op=1, sensors=lambda x: x**2),
+        [3],
+    ),
+}
+
+
+def held(name):
+    model, x = FAR_AWAY[name]
+    controller = NonlinearScreamControl(model, QuadraticCost([1, 0.1][: len(x)], 1e-3), -10, 10)
+    actions, x = drive(controller, model, x, 0.05 * np.sin(0.3 * T[:300]), reference=reading(model, x - model.x_op))
+    return controller, model, x, actions[-1]
+
+
+@pytest.mark.parametrize("name", FAR_AWAY)
+def test_an_update_fades_in_far_from_the_operating_point(name):
+    kept, model, x, _ = held(name)
+    changed = copy.deepcopy(kept)
+    changed.update(cost=replaced(kept.cost, R=0.1))
+    before, after = (drive(each, model, x, [0])[0] for each in (kept, changed))
+    assert abs(after - before) < 0.005
+
+
+@pytest.mark.parametrize("name", FAR_AWAY)
+@pytest.mark.parametrize("moved", ["plant", "plant, after a gap", "actuator", "nothing"])
+def test_only_a_stale_checkpoint_fades_in_from_the_action_in_force(name, moved, tmp_path):
+    running, model, x, last = held(name)
+    scream.save(running, tmp_path / "old.npz")
+    loaded = scream.load(tmp_path / "old.npz")
+    last = loaded.step(None) if "gap" in moved else last + 2.0 * (moved == "actuator")
+    y = reading(model, x - 0.9 * ("plant" in moved) - model.x_op)
+    assert loaded.step(y, last_action=last) == pytest.approx(running.step(y) if moved == "nothing" else last, abs=1e-12)
+
+
+def test_a_later_revision_carries_on_from_the_history(tmp_path, monkeypatch):
+    controller, d = NonlinearScreamControl(cubic(), COST), np.sin(0.3 * T)
+    x = simulate(cubic(), controller, d[:1000]).final_state
+    scream.save(controller, tmp_path / "old.npz")
+    assert revisions_of(controller) == revisions_of(scream.AutoScreamControl(cubic().linearised, COST))
+    monkeypatch.setattr(NonlinearScreamControl, "_REVISION", 99)
+    with pytest.warns(scream.ScreamWarning, match="earlier form"):
+        later = scream.load(tmp_path / "old.npz")
+    assert later.steps == 1000
+    ours, exact = (simulate(cubic(), each, d[1000:], initial_state=x).total_cost for each in (later, controller))
+    assert ours == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.parametrize("base", [None, scream.PID(0.5)])
+@pytest.mark.parametrize("failure", [[99.0], None])
+def test_without_readings_it_stops_playing_its_forecast(base, failure):
+    model, d = cubic(sensor_max=5), np.sin(0.3 * T)
+    controller = NonlinearScreamControl(model, COST, -2, 2, base=base)
+    _, x = drive(controller, model, [0], d[:600])
+    with collecting() as warnings:
+        actions = np.array([controller.step(failure) for _ in range(200)])
+    assert np.ptp(actions[100:]) < 0.01
+    if failure:
+        assert (len(warnings), controller.authority, controller.health.authority) == (1, 0, 0)
+        assert base is None or np.ptp(actions) < 1e-12  # the PID holds its last reading
+    assert simulate(model, controller, d[800:], initial_state=x).costs[200:].mean() < 0.06
+    assert controller.authority == 1
+
+
 SCENARIO = """[plant]
 file = "tank.py"
 function = "rates"
@@ -364,12 +478,28 @@ def test_a_scenario_is_run_reported_and_swept(tank):
         ("x_op = [1]", "", "needs x_op"),
         ("[base]", "[doubt]\ngain = [2]\n[base]", "takes no \\[doubt"),
         ("parameters = { outlet = 1.1 }", "gain = 2", "takes no gain"),
+        *(
+            ("horizon = 8", line, f"controller.: {line.split()[0]} is for a linear plant")
+            for line in ("phase_margin = 60", "peak_sensitivity = 2", "learn_plant = true", "probing = 0.1", "K = 0.5")
+        ),
     ],
 )
 def test_a_wrong_scenario_is_explained(tank, old, new, message):
     Path("plant.toml").write_text(SCENARIO.replace(old, new))
     with pytest.raises(ValueError, match=message):
         scream.load_scenario("plant.toml")
+
+
+def test_a_model_file_imports_its_own_siblings(tmp_path):
+    path = sys.path.copy()
+    for gain in (1, 2):
+        (folder := tmp_path / str(gain)).mkdir()
+        (folder / "pump.py").write_text(f"GAIN = {gain}")
+        (folder / "tank.py").write_text("import pump\n" + MODEL.replace("(u", "(pump.GAIN * u"))
+        (folder / "plant.toml").write_text(SCENARIO)
+        lag = (1 - np.exp(-0.1)) / 5
+        assert pytest.approx(10 * gain * lag, rel=0.01) == scream.load_scenario(folder / "plant.toml").plant.B
+    assert sys.path == path
 
 
 class Link:

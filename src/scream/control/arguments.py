@@ -54,7 +54,7 @@ def checked(
 def previewed(parts: dict[str, Array], loop: Loop, lookahead: int) -> dict[int, Array]:
     """The parts of a preview that the controller can use, by their number."""
     if not lookahead:
-        raise ValueError("this controller takes no preview; make an AutoScreamControl or LQR with lookahead=<rows>")
+        raise ValueError("this controller takes no preview; LQR and the self-tuning ones do, with lookahead=<rows>")
     widths, ahead = np.diff(loop.preview.firsts), {}
     for name, rows in parts.items():
         if widths[PARTS.index(name)]:
@@ -67,7 +67,7 @@ def previewed(parts: dict[str, Array], loop: Loop, lookahead: int) -> dict[int, 
 
 def checked_forecast(loop: Loop, forecast: ArrayLike) -> Array:
     if not len(loop.forecast):
-        raise ValueError("this controller takes no forecast; make an AutoScreamControl with forecasts=<how many>")
+        raise ValueError("this controller takes no forecast; a self-tuning one does, if made with forecasts=<how many>")
     return _checks.vector("forecast", forecast, len(loop.forecast))
 
 

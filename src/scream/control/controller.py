@@ -163,7 +163,7 @@ class Controller(Settable):
             last_action: what was really applied since the previous step, if not what that step returned.
             last_cost: the previous step's cost, if it was not `self.cost`.
             reference: the set point for what `x` measures. It holds until another is given.
-            forecast: measured disturbances or forecasts, for an AutoScreamControl made with `forecasts`.
+            forecast: measured disturbances or forecasts, for a controller made with `forecasts`.
                 They hold until others are given.
             preview: what is known of the future, for a controller made with `lookahead`.
         """
@@ -204,8 +204,7 @@ class Controller(Settable):
 
         Call it when this controller starts to drive, after learning in the background through `last_action`.
         """
-        now = self._state.loop.now
-        now["handover"] = now["handover_left"] = _checks.count("steps", steps, most=2**62)
+        loop.take_over(self._state.loop, _checks.count("steps", steps, most=2**62))
 
     def update(self, **changes: Any) -> None:
         """Changes any of the constructor's arguments while running, and keeps what was learnt.
@@ -227,7 +226,7 @@ class Controller(Settable):
             raise ValueError(f"plant is {twin.plant!r}, but what was learnt fits {self.plant!r}; make a new controller")
         self._hand_down(twin, changes)
         if changes.keys() & {"plant", "cost", "K", "base"}:
-            transfer.fade_in(self._state, state_of(twin), (self._kernel, kernel_of(twin)))
+            transfer.fade_in(self._state, state_of(twin), (self._kernel, kernel_of(twin)), self._next_reading())
         vars(self).update(vars(twin))
         self._bind()
 
@@ -235,6 +234,10 @@ class Controller(Settable):
         """Gives `twin`, which was made with the changes, all of the progress that still fits it."""
         new_limits = bool(changes.keys() & limits.SOFT)
         transfer.carry_over(self._state, state_of(twin), self.plant, twin.plant, new_limits=new_limits)
+
+    def _next_reading(self) -> Array:
+        """What the model would read next, if the last disturbance came again."""
+        return transfer.next_reading(self._state.loop)
 
     def _interject(self) -> None:
         """Python's part of a step, between sensing and the policy's kernel. It runs only if `_by_hand`."""

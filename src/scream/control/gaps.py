@@ -63,6 +63,14 @@ def gathered(span: Bridge, correction: Array, d: Array) -> None:
 
 
 @kernel
+def count(span: Bridge, lost: bool) -> bool:
+    """Whether a reading is evidence. One that ends a rare gap is not: the guesses are better than its mean."""
+    now = span.now[0]
+    now["lost"] = flushed(MEMORY * now["lost"] + (1.0 - MEMORY) * lost)
+    return bool(now["gap"] == 0 or now["lost"] >= RARE)
+
+
+@kernel
 def note(span: Bridge, d: Array) -> None:
     """Takes a disturbance that the readings showed."""
     for c in range(len(d)):

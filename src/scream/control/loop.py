@@ -247,17 +247,30 @@ def take_action(loop: Loop, applied: Array) -> None:
 @kernel
 def _is_stale(loop: Loop, measured: Array, applied: Array) -> bool:
     """Whether the actuator or the plant has moved on since the checkpoint that was just loaded."""
+    sensing, stale = loop.sensing, was_interrupted(loop, applied)
+    multiply(sensing.predicted, sensing.dynamics, sensing.point)
+    for i in range(len(measured) if sensing.screen.vigilant else 0):
+        stale |= has_strayed(loop, i, measured[i], sensing.y_op[i] + row_dot(sensing.C, i, sensing.predicted))
+    return bool(stale and loop.now[0]["steps"] > 0)
+
+
+@kernel
+def was_interrupted(loop: Loop, applied: Array) -> bool:
+    """Whether a pause was declared, or the actuator is far from where the last step sent it."""
     sensing, stale = loop.sensing, loop.now[0]["resumed"] == AFTER_A_PAUSE
     for k in range(len(applied)):
         usual = abs(loop.shortfall[k]) + abs(loop.action[k] - loop.actuator.rest[k] - sensing.point[len(loop.B) + k])
         stale |= abs(applied[k] - loop.action[k]) > STALE * usual
-    multiply(sensing.predicted, sensing.dynamics, sensing.point)
-    for i in range(len(measured) if sensing.screen.vigilant else 0):
-        expected, sensor = sensing.y_op[i] + row_dot(sensing.C, i, sensing.predicted), sensing.screen.sensors[i]
-        moved = abs(expected - sensing.y_op[i] - sensing.readings[i])
-        miss = abs(nearest_turn(measured[i], expected, sensing.wraps[i]) - expected)
-        stale |= loop.given.absent[i] == 0 and sensor["surprise"] > 0.0 and miss > STALE * (sensor["surprise"] + moved)
-    return bool(stale and loop.now[0]["steps"] > 0)
+    return bool(stale)
+
+
+@kernel
+def has_strayed(loop: Loop, i: int, reading: float, expected: float) -> bool:
+    """Whether reading i came, and is further from the model's than one step could explain."""
+    sensing, surprise = loop.sensing, loop.sensing.screen.sensors[i]["surprise"]
+    moved = abs(expected - sensing.y_op[i] - sensing.readings[i])
+    miss = abs(nearest_turn(reading, expected, sensing.wraps[i]) - expected)
+    return bool(loop.given.absent[i] == 0 and surprise > 0.0 and miss > STALE * (surprise + moved))
 
 
 @kernel

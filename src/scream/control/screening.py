@@ -16,6 +16,7 @@ FAULTS = ("", "is outside its valid range", "gave a wild reading", "is stuck")
 WILD_FACTOR = 100.0  # over the recent peak of a sensor's readings
 PEAK_DECAY = 0.9995  # slow, so that the next burst after a quiet spell is not called wild
 ACQUAINTANCE = 50  # readings, before any is called wild
+SETTLING = 0.9  # the decay of a surprise until then: the first ones tell only how far off the filter began
 PATIENCE = (20, 5.0)  # a reading may repeat for this many steps, plus this many times its longest run so far
 UNSEEN_MOTION = 8.0  # in units of a sensor's resolution: what the model must expect before it is called stuck
 UNSEEN_DECAY = 0.98  # of that motion, so that a small error of the model never adds up to it
@@ -84,7 +85,8 @@ def usable(screen: Screen, i: int, step: int, reading: float, deviation: float, 
             sensor["doubted"] = 1
         if sensor["doubted"] == 0:
             fault = STUCK if screen.vigilant and _stuck(screen, i, reading, innovation) else SOUND
-            sensor["surprise"] = flushed(max(PEAK_DECAY * sensor["surprise"], abs(innovation)))
+            decay = PEAK_DECAY if sensor["heard"] >= ACQUAINTANCE else SETTLING
+            sensor["surprise"] = flushed(max(decay * sensor["surprise"], abs(innovation)))
             sensor["peak"] = flushed(max(PEAK_DECAY * sensor["peak"], abs(deviation), abs(innovation)))
             moved = sensor["peak"] > 0.0 and sensor["resolution"] < math.inf  # or its first count would seem wild
             sensor["heard"] = min(sensor["heard"] + 1, ACQUAINTANCE) if moved else 0

@@ -101,10 +101,8 @@ def sense(sensing: Sensing, step: int, measured: Array, absent: Indices) -> None
         sensing.point[i] = flushed(sensing.predicted[i] + sensing.w[i])
     if now["doubting"]:
         add_scaled(sensing.unsure[: len(sensing.w)], 1.0, sensing.w)
+    whole = gaps.count(sensing.bridge, present == 0)
     # The first reading holds all of the past: it sets the state, no more.
-    # Nor does one that ends a rare gap, whose guesses are better than the mean that it shows.
-    span["lost"] = flushed(gaps.MEMORY * span["lost"] + (1.0 - gaps.MEMORY) * (present == 0))
-    whole = span["gap"] == 0 or span["lost"] >= gaps.RARE
     now["measured"] = present > 0 and now["begun"] and whole and not now["doubting"]
     now["spliced"] = present > 0 and step > span["gap"] and (not now["begun"] or span["gap"] > BREAK * span["usual"])
     now["begun"] |= present > 0
@@ -115,6 +113,15 @@ def sense(sensing: Sensing, step: int, measured: Array, absent: Indices) -> None
         gaps.note(sensing.bridge, sensing.d)
     if present > 0:
         span["gap"] = 0
+
+
+@kernel
+def in_doubt(sensing: Sensing) -> bool:
+    """Whether a sensor has failed, or may have. The base then drives alone."""
+    doubt = sensing.now[0]["faulty"] > 0 or sensing.now[0]["doubting"] != 0
+    for i in range(len(sensing.gaps)):
+        doubt |= sensing.screen.sensors[i]["suspect"] > 0
+    return bool(doubt)
 
 
 @kernel

@@ -23,21 +23,26 @@ def carry_over(old: ControllerState, new: ControllerState, before: Plant, after:
         view.ahead[view.firsts[X_MIN] :] = bounds
 
 
-def fade_in(old: ControllerState, new: ControllerState, steps: tuple[Kernel, Kernel]) -> None:
+def fade_in(old: ControllerState, new: ControllerState, steps: tuple[Kernel, Kernel], reading: Array) -> None:
     """Spreads the bump between their next actions, and what is left of an earlier one, over the coming steps."""
     now = old.loop.now[0]
     if now["steps"] and not now["handover_left"] == now["handover"] > 0:  # a `take_over` that is due covers it
-        left = old.loop.bump * now["handover_left"] / max(now["handover"], 1) + bump(old, new, steps)
+        left = old.loop.bump * now["handover_left"] / max(now["handover"], 1) + bump(old, new, steps, reading)
         new.loop.bump[:] = left * (HANDOVER_STEPS + 1) / HANDOVER_STEPS
         new.loop.now["handover"], new.loop.now["handover_left"] = HANDOVER_STEPS + 1, HANDOVER_STEPS
 
 
-def bump(old: ControllerState, new: ControllerState, steps: tuple[Kernel, Kernel]) -> Array:
-    """The old state's next action less the new one's, if the last disturbance came again. Neither is changed."""
-    sensing, actions = old.loop.sensing, []
-    point = np.append(sensing.point[: len(old.loop.B)], old.loop.action - old.loop.actuator.rest)
+def next_reading(loop: Loop) -> Array:
+    """That of a linear plant, if the last disturbance came again."""
+    sensing = loop.sensing
+    point = np.append(sensing.point[: len(loop.B)], loop.action - loop.actuator.rest)
     predicted = dense(sensing.dynamics, len(point)) @ point
-    reading = dense(sensing.C, len(predicted)) @ predicted + sensing.innovation + sensing.y_op
+    return np.asarray(dense(sensing.C, len(predicted)) @ predicted + sensing.innovation + sensing.y_op)
+
+
+def bump(old: ControllerState, new: ControllerState, steps: tuple[Kernel, Kernel], reading: Array) -> Array:
+    """The old state's action for the next `reading`, less the new one's. Neither is changed."""
+    actions = []
     for state, step in zip((old, new), steps, strict=True):
         kept = [(part, part.copy()) for _, part in leaves(state, "persistent")]
         state.loop.now["handover_left"] = state.loop.now["resumed"] = 0

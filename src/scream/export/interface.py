@@ -226,8 +226,7 @@ def set_absent(loop: Loop, reading: int) -> int:
 def take_over(loop: Loop, steps: int) -> int:
     if steps < 1:
         return STATUS_REFUSED
-    loop.now[0]["handover"] = steps
-    loop.now[0]["handover_left"] = steps
+    control.take_over(loop, steps)
     return STATUS_DONE
 
 

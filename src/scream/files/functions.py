@@ -1,7 +1,12 @@
 """A scenario's nonlinear plant, which a Python file defines. Reading it runs that file."""
 
+import contextlib
 import functools
+import importlib
 import runpy
+import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +21,26 @@ def nonlinear_plant(parts: dict[str, Any], folder: Path, *, continuous: bool, **
         raise ValueError('a nonlinear plant needs file = "NAME.py", and function = the name of a function in it')
     if not (path := folder / parts["file"]).is_file():
         raise ValueError(f"there is no file {path}; check its name and folder")
+    with _importable(path.parent):
+        return _plant(path, parts, options, continuous=continuous)
+
+
+@contextlib.contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """As for a script. Its siblings are then forgotten, since they may change, or another folder's have their names."""
+    place, known = str(folder.resolve()), set(sys.modules)
+    sys.path.insert(0, place)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(place)
+        for name in sys.modules.keys() - known:
+            if PathFinder.find_spec(name.partition(".")[0], [place]):
+                del sys.modules[name]
+
+
+def _plant(path: Path, parts: dict[str, Any], options: dict[str, Any], *, continuous: bool) -> NonlinearPlant:
     try:
         defined = runpy.run_path(str(path))
     except Exception as error:

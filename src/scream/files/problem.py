@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from scream import _checks
 from scream._checks import Array
-from scream._stateful import replaced
+from scream._stateful import replaced, same
 from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.baselines.mpc import OffsetFreeMPC
 from scream.control.controller import Controller
@@ -34,6 +34,8 @@ from scream.simulation.varying import each_changed, in_time, stages
 
 _DEFAULTS = inspect.signature(AutoScreamControl).parameters
 _NONLINEAR: dict[Any, Any] = {AutoScreamControl: NonlinearScreamControl, OffsetFreeMPC: HeldEstimateMPC}
+_LINEAR_ONLY = ("K", "learn_plant", "probing", "phase_margin", "peak_sensitivity", "possible_plants", "actuators")
+PLANNING = ("horizon", "iterations")
 DEFAULT_BUDGET: float = _DEFAULTS["budget"].default
 
 
@@ -123,6 +125,8 @@ class Scenario:
         for name, known in (("options", Options.__annotations__), ("soft_limits", SoftLimits.__annotations__)):
             if unknown := getattr(self, name).keys() - known.keys():
                 raise ValueError(f"{name} has no entry {min(unknown)!r}; choose from: {', '.join(known)}")
+        asked = {name for name in _LINEAR_ONLY[1:] if not same(getattr(self, name), _DEFAULTS[name].default)}
+        check_settings(self.plant, {*asked, *self.options, *self.planning})
         if not isinstance(self.true_plant, Plant | None):  # it is asked once, so that all meet the same plants
             steps = _checks.rows("disturbance", self.disturbance)
             object.__setattr__(self, "true_plant", in_time("true_plant", self.true_plant, steps))
@@ -198,6 +202,13 @@ class Scenario:
 
     def __repr__(self) -> str:
         return f"Scenario({self.title!r}, {self.plant!r}, {len(self.disturbance):,} steps)"
+
+
+def check_settings(plant: Plant, names: Iterable[str]) -> None:
+    """Refuses those that this kind of plant would leave unused."""
+    unused, kind = (PLANNING, "nonlinear") if is_linear(plant) else (_LINEAR_ONLY, "linear")
+    if found := set(names).intersection(unused):
+        raise ValueError(f"{min(found)} is for a {kind} plant; leave it out")
 
 
 def keywords_for(kind: Callable[..., Any], scenario: Scenario, changes: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from scream.files.actuators import declared
 from scream.files.atomic import PathLike
 from scream.files.examples import locate
 from scream.files.plants import FUNCTION, Plants
-from scream.files.problem import Draw, account_of, with_preview
+from scream.files.problem import PLANNING, Draw, account_of, check_settings, with_preview
 from scream.files.problem import Scenario as Scenario
 from scream.files.reading import listed
 from scream.files.sections import in_file_terms, named_files, read_toml
@@ -168,6 +168,7 @@ def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
     of_states = {"K", *limits.SOFT[:3]} & given.keys() | {"x_min", "x_max"} & spec.preview.model_fields_set
     if not plants.has_states and of_states:
         raise ValueError(f"{min(of_states)} is about states, and {plants.form} has none of yours; use y_min, y_max")
+    check_settings(plant, spec.controller.model_fields_set)
     for name in (*limits.HARD, *limits.SOFT):
         if isinstance(given.get(name), dict):
             given[name] = _by_name(name, given[name], plant)
@@ -177,9 +178,7 @@ def _settings(spec: schema.ScenarioFile, plants: Plants) -> dict[str, Any]:
     learning = {
         name: given[name] for name in ("learn_plant", "probing", "phase_margin", "peak_sensitivity") if name in given
     }
-    planning = {name: given[name] for name in ("horizon", "iterations") if name in given}
-    if planning and plants.form != FUNCTION:
-        raise ValueError(f"{min(planning)} is for a nonlinear plant; leave it out")
+    planning = {name: given[name] for name in PLANNING if name in given}
     return (
         budget
         | learning

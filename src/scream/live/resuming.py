@@ -1,10 +1,6 @@
 """A loop's controller: new, or from its checkpoint with whatever the scenario has changed since."""
 
-from typing import Any
-
-import numpy as np
-
-from scream._stateful import Described, options_of
+from scream._stateful import options_of, same
 from scream.control.controller import frame_of
 from scream.control.loop import AFTER_A_PAUSE
 from scream.control.nonlinear.controller import SelfTuning
@@ -46,7 +42,7 @@ def _resumed(plan: LoopPlan, fresh: SelfTuning, events: Events) -> SelfTuning:
         raise ValueError(f"{plan.checkpoint} holds a {type(controller).__name__}, not {wanted}. {remedy}")
     events.tell("resumed", f"from {plan.checkpoint.name}, after {controller.steps:,} steps")
     stored = options_of(controller)
-    if changes := {name: value for name, value in options_of(fresh).items() if not _same(value, stored[name])}:
+    if changes := {name: value for name, value in options_of(fresh).items() if not same(value, stored[name])}:
         try:
             controller.update(**changes)
         except ValueError as error:
@@ -54,11 +50,3 @@ def _resumed(plan: LoopPlan, fresh: SelfTuning, events: Events) -> SelfTuning:
         events.tell("settings-changed", f"the scenario has a new {', '.join(changes)}; what was learnt is kept")
     frame_of(controller).now["resumed"] = AFTER_A_PAUSE  # however little the first sample differs
     return controller
-
-
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, Described) or isinstance(other, Described):
-        return type(one) is type(other) and _same(*([*options_of(each).values()] for each in (one, other)))
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(_same, one, other))
-    return bool(np.array_equal(one, other))

@@ -10,6 +10,19 @@ from scream.models.plant import Plant
 from scream.models.riccati import RiccatiError, gramian, solve_riccati
 
 
+class FilterError(RiccatiError):
+    """That of the dual equation, in the filter's terms."""
+
+    def __str__(self) -> str:
+        return {
+            "unreachable": f"the state cannot be estimated: no sensor in C sees the mode of A at {self.mode}. "
+            "Add a sensor",
+            "unseen": f"the Kalman filter would never correct the mode of A at {self.mode}, since no disturbance "
+            "drives it. Add a column to E that does",
+            "numerical": "the Kalman filter has no accurate solution; make sensor_covariance positive definite",
+        }[self.cause]
+
+
 class SteadyFilter(NamedTuple):
     """Gains on the innovation e = y - C x_predicted, and covariances."""
 
@@ -44,7 +57,7 @@ def steady_filter(plant: Plant, variances: Array | None = None) -> SteadyFilter:
     try:
         _, P = solve_riccati(A.T, C.T, block_diag(process, sensor))
     except RiccatiError as error:
-        raise ValueError(_explain(error)) from None
+        raise FilterError(*error.args) from None
     innovation = C @ P @ C.T + sensor
     L = np.asarray(np.linalg.solve(innovation, C @ P).T, float)
 
@@ -78,14 +91,3 @@ def scaled_inverse(matrix: Array) -> Array:
     scale = np.sqrt(abs(np.diag(matrix)))
     outer = np.outer(*(np.where(scale > 0, scale, 1.0),) * 2)
     return np.asarray(np.linalg.pinv(matrix / outer, rcond=1e-12, hermitian=True) / outer)
-
-
-def _explain(error: RiccatiError) -> str:
-    if error.cause == "unreachable":
-        return f"the state cannot be estimated: no sensor in C sees the mode of A at {error.mode}. Add a sensor"
-    if error.cause == "unseen":
-        return (
-            f"the Kalman filter would never correct the mode of A at {error.mode}, since no disturbance drives "
-            "it. Add a column to E that does"
-        )
-    return "the Kalman filter has no accurate solution; make sensor_covariance positive definite"

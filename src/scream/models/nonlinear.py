@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,21 +13,32 @@ from scream._compile import bind, call, kernel
 from scream._linalg import EPSILON, add_rows, assign, clear, dot, in_range
 from scream._state import ByPrecision, Constant, Scratch
 from scream._stateful import options_of, replaced
+from scream.errors import warn
 from scream.learning import cholesky
 from scream.models import tape
-from scream.models.costs import Cost
+from scream.models.costs import Cost, nominal_cost
+from scream.models.estimation import FilterError
 from scream.models.model import Model, target_states
 from scream.models.plant import Plant, sensors
-from scream.models.riccati import spectral_radius
+from scream.models.riccati import RiccatiError, spectral_radius
 from scream.models.symbols import Function, Traced
 from scream.models.tape import DISTURBANCE_SLOPES, READING, READING_SLOPES, SLOPES, STEP
 
 MOST_STATES, MOST_SUBSTEPS = 100, 64
 SUBSTEP = 0.5  # of the fastest time constant at the operating point
 NEWTON_STEPS = 6  # from one reference's state to the next's
-DISCOUNT = 0.95
+DISCOUNT = 0.95  # the spectral radius that A is shrunk to, at most, where it has no gains
+PROBES = 200  # points at which an input is looked for, from a thousandth of the operating point away to far beyond it
 RIDGE = ByPrecision(1e-10, 1e-5)
 _LINEAR_ONLY = ("A", "B", "E", "D", "delay", "y_op", "known")
+
+
+def _linear_only(name: str, remedy: str) -> Any:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        """It is for linear plants only."""
+        raise TypeError(f"{name} is for linear plants, not for a NonlinearPlant; use {remedy}.{name}")
+
+    return staticmethod(refuse)
 
 
 class NonlinearPlant(Plant):
@@ -125,6 +136,11 @@ class NonlinearPlant(Plant):
             x = x + h / 6 * (k[0] + 2 * k[1] + 2 * k[2] + k[3])
         return cls(traced.function(x), dt, x_op=x_op, u_op=u_op, **options)
 
+    from_transfer_function = _linear_only("from_transfer_function", "Plant")
+    from_impulse_response = _linear_only("from_impulse_response", "Plant")
+    unknown = _linear_only("unknown", "Plant")
+    variants = _linear_only("variants", "plant.linearised")
+
     def step(self, x: ArrayLike, u: ArrayLike, d: ArrayLike = 0.0) -> Array:
         """The next state."""
         given = zip("xud", (x, u, d), (self.states, self.inputs, self.disturbances), strict=True)
@@ -191,7 +207,7 @@ def stand_in(plant: Plant, cost: Cost, watched: Array) -> Plant:
     """The linear plant on which gains are designed, and the pool is priced.
 
     A channel with no effect at the operating point has the one that it has nearby. A wheeled robot at rest has no LQR,
-    but it has one for a future that counts less.
+    but it has one for a future that counts less; that is warned of.
     """
     if not isinstance(plant, NonlinearPlant):
         return plant
@@ -202,10 +218,43 @@ def stand_in(plant: Plant, cost: Cost, watched: Array) -> Plant:
     linear = replaced(plant.linearised, E=np.where(vanishes, near, E))
     try:
         return Model(linear, cost, None, watched).plant
-    except ValueError as error:
-        if "no disturbance drives" in str(error):
+    except RiccatiError as error:
+        if isinstance(error, FilterError) and error.cause == "unseen":
             raise ValueError(f"{error}: that is, a further entry of d") from None
-        return replaced(linear, A=DISCOUNT / max(spectral_radius(A), 1.0) * A)
+        _check_movable(plant, nominal_cost(cost, *plant.B.shape).Q + watched)
+        discounted = replaced(linear, A=DISCOUNT / max(spectral_radius(A), 1.0) * A)
+        try:
+            Model(discounted, cost, None, watched)
+        except RiccatiError:
+            raise error from None
+        warn(
+            f"at x_op, {error}. If that holds only there, as for a wheeled robot at rest, ignore this: the gains are "
+            "designed for a future that counts less"
+        )
+        return discounted
+
+
+def _check_movable(plant: Plant, weights: Array) -> None:
+    """Refuses a mode that grows, or lasts and is costed, if no chain of slopes, near or far, leads an input to it."""
+    (n, m), origin = plant.B.shape, np.append(plant.x_op, plant.u_op)
+    linked, slopes, model = np.hstack([plant.A, plant.B]).T != 0, np.zeros((n + m, n)), model_of(plant)
+    offsets = np.logspace(-3, 4, PROBES)[:, None] * np.random.default_rng(0).uniform(-1, 1, (PROBES, n + m))
+    points = np.pad(origin + offsets * np.maximum(abs(origin), 1.0), ((0, 0), (0, plant.E.shape[1])))
+    slopes_at = bind(differentiate, model, SLOPES, points[0], slopes.ravel())
+    for point in points:
+        slopes_at(SLOPES, point, slopes.ravel())
+        linked |= slopes != 0
+    moved = linked[n:].any(axis=0)
+    for _ in range(n):
+        moved = moved | linked[:n][moved].any(axis=0)
+    fixed = np.flatnonzero(~moved)
+    modes, shapes = np.linalg.eig(plant.A[np.ix_(fixed, fixed)])
+    for mode, shape in zip(modes, abs(shapes.T) > 1e-9, strict=True):
+        if abs(mode) > (1 - 1e-7 if weights[fixed[shape]].any() else 1 + 1e-7):
+            raise ValueError(
+                f"the plant cannot be stabilised: no input moves {', '.join(plant.states[i] for i in fixed[shape])}, "
+                "at x_op or away from it. Check the model; its third argument is the disturbance d, which is 0 there"
+            ) from None
 
 
 class Inverse(NamedTuple):

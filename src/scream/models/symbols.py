@@ -59,9 +59,12 @@ class Traced:
                 made = self.casadi.vertcat(*made) if isinstance(made, list | tuple | np.ndarray) else made
                 column = self.casadi.vec(self.casadi.SX(made))
         except Exception as error:
+            sizes = ", ".join(f"{letter} of size {each.numel()}" for letter, each in zip("xud", symbols, strict=False))
+            cause = "".join(str(error).strip().splitlines()[-1:])
             raise ValueError(
-                f"{name} failed on CasADi's symbols ({type(error).__name__}: {str(error).strip().splitlines()[-1:]}). "
-                "Use casadi.sin and the like, casadi.if_else for a branch, and casadi.pw_lin for a table"
+                f"{name} failed on CasADi's symbols, with {sizes} ({type(error).__name__}: {cause}). x and u have the "
+                "sizes of x_op and u_op. Use casadi.sin and the like, casadi.if_else for a branch, and casadi.pw_lin "
+                "for a table"
             ) from error
         if rows not in (None, column.numel()):
             raise ValueError(f"{name} gives {column.numel()} numbers; expected {rows}, one for each entry of x_op")

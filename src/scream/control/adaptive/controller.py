@@ -273,7 +273,8 @@ class AutoScreamControl(Controller):
             self._belief = belief
         else:
             catch_up(built, *self._state)
-            built.line.bump[:] = bump(self._state, ControllerState(*built[:2]), (self._kernel, stepper(built)))
+            steps = self._kernel, stepper(built)
+            built.line.bump[:] = bump(self._state, ControllerState(*built[:2]), steps, self._next_reading())
             self._install(belief, built)
         self._kernel_reviewer.schedule(belief, self.steps)
         if error is not None:

@@ -30,6 +30,7 @@ from scream.control.adaptive.suppression import MoveSuppression, choose, suppres
 from scream.control.base_law import BaseLaw, ask
 from scream.control.loop import FINE, NEWS, Loop, law
 from scream.control.preview import DISTURBANCE, PRICE, REFERENCE
+from scream.control.sensing import in_doubt
 from scream.control.tracker import Tracker, add_part, meet_disturbance
 from scream.models.limits import limited
 
@@ -187,9 +188,7 @@ def _most_authority(line: Stages, loop: Loop) -> float:
     """What the evidence allows, before the budget has its say."""
     now, guard, sensed = line.now[0], line.fallback, loop.sensing.now[0]
     now["splice"] = 2 * SPLICE_STEPS if sensed["spliced"] else max(now["splice"] - 1, 0)
-    alone = sensed["faulty"] > 0 or sensed["doubting"] != 0
-    for i in range(len(loop.sensing.gaps)):
-        alone |= loop.sensing.screen.sensors[i]["suspect"] > 0
+    alone = in_doubt(loop.sensing)
     if loop.sensing.screen.vigilant:
         weigh(line.residuals, loop, line.told, guard.diagnosis.now[0]["probed"] > 0, _is_short_of_time(line, loop))
         alone |= reconsider(guard, line.residuals, line.ledger, loop, now["splice"] > 0)
@@ -304,7 +303,7 @@ def _plan(line: Stages, loop: Loop, share: float, applied: bool) -> None:
 @kernel
 def _anchor(line: Stages, loop: Loop, share: float) -> None:
     """Makes the plan start from this step's action. What the paths leave of it fades as it has been seen to."""
-    now, offsets, residue = line.now[0], line.planner.offsets, line.previewed
+    offsets, residue = line.planner.offsets, line.previewed
     for k in range(len(residue)):
         steady = dot(line.per_reference[k], loop.targets)
         if motion.is_moving(loop):
@@ -313,9 +312,7 @@ def _anchor(line: Stages, loop: Loop, share: float) -> None:
         pace = share * motion.slope(line.motion, loop, k)
         for step in range(len(offsets)):
             offsets[step, k] += steady + step * pace
-    kept, part = 0.0, 1.0
-    if now["residue_energy"] > 0.0:
-        kept = min(max(now["residue_overlap"] / now["residue_energy"], 0.0), 1.0)
+    kept, part = residue_kept(line.now), 1.0
     for step in range(len(offsets)):
         add_scaled(offsets[step], part, residue)
         part = flushed(part * kept)
@@ -324,13 +321,26 @@ def _anchor(line: Stages, loop: Loop, share: float) -> None:
 @kernel
 def _note_plan(line: Stages) -> None:
     """Learns how fast the residue fades, and how often a limit binds."""
-    now, residue, curvature, energy, overlap = line.now[0], line.previewed, line.offset_trust.curvature, 0.0, 0.0
-    for k in range(len(residue)):
-        weighed = dot(curvature[k], residue)
-        energy, overlap = energy + weighed * residue[k], overlap + weighed * line.residue[k]
-    now["residue_energy"] = flushed(RESIDUE_MEMORY * now["residue_energy"] + energy)
-    now["residue_overlap"] = flushed(RESIDUE_MEMORY * now["residue_overlap"] + overlap)
+    now, residue, curvature = line.now[0], line.previewed, line.offset_trust.curvature
+    note_residue(line.now, curvature, residue, line.residue)
     assign(line.residue, residue)
     now["counted"] = BINDING_MEMORY * now["counted"] + 1.0
     price = quadratic_form(curvature, line.planner.correction) * line.ledger.window
     now["binding"] = flushed(BINDING_MEMORY * now["binding"] + (price > NOTICEABLE * line.ledger.now[0]["recent"]))
+
+
+@kernel
+def note_residue(sums: Scalars, curvature: Array, residue: Array, before: Array) -> None:
+    now, energy, overlap = sums[0], 0.0, 0.0
+    for k in range(len(residue)):
+        weighed = dot(curvature[k], residue)
+        energy, overlap = energy + weighed * residue[k], overlap + weighed * before[k]
+    now["residue_energy"] = flushed(RESIDUE_MEMORY * now["residue_energy"] + energy)
+    now["residue_overlap"] = flushed(RESIDUE_MEMORY * now["residue_overlap"] + overlap)
+
+
+@kernel
+def residue_kept(sums: Scalars) -> float:
+    """The share of the residue that has been seen to last a step."""
+    energy = sums[0]["residue_energy"]
+    return float(min(max(sums[0]["residue_overlap"] / energy, 0.0), 1.0)) if energy > 0.0 else 0.0

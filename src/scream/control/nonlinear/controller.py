@@ -1,5 +1,6 @@
 """The controller for a NonlinearPlant."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from functools import cached_property
@@ -11,19 +12,18 @@ from numpy.typing import ArrayLike
 from scream import _checks
 from scream._checks import Array
 from scream._compile import bind, kernel
-from scream._stateful import state_of
+from scream._stateful import restore, state_of
 from scream.control import loop
 from scream.control.adaptive.carrying import history
 from scream.control.adaptive.controller import LONGEST_ORDER, AutoScreamControl
 from scream.control.adaptive.health import Health
-from scream.control.adaptive.predict.forecasts import hear
 from scream.control.adaptive.predict.lattices import refold
-from scream.control.adaptive.predict.pool import NAMES, pool
+from scream.control.adaptive.predict.pool import NAMES, pool, predict
 from scream.control.adaptive.predict.trust import path_trust
 from scream.control.base_law import base_law
 from scream.control.controller import Controller
 from scream.control.nonlinear import health, stages
-from scream.control.nonlinear.estimator import estimator
+from scream.control.nonlinear.estimator import estimator, foresee
 from scream.control.nonlinear.planner import plan, planner
 from scream.control.nonlinear.stages import Shadow, Stages
 from scream.control.preview import lookup, preview_buffer
@@ -33,7 +33,7 @@ from scream.control.stepping import NO_READING, ControllerState
 from scream.control.tracker import tracker
 from scream.errors import warn
 from scream.models.anticipation import Anticipation
-from scream.models.costs import Cost, QuadraticCost
+from scream.models.costs import Cost, QuadraticCost, check_cost
 from scream.models.laws import Base
 from scream.models.limits import Band, watched
 from scream.models.model import Model
@@ -69,6 +69,8 @@ class NonlinearScreamControl(Controller):
     >>> controller.saving > 0.8
     True
     """
+
+    _REVISION = AutoScreamControl._REVISION  # noqa: SLF001, since it holds that pool
 
     plant: NonlinearPlant
     _bandwidth = -1.0
@@ -134,6 +136,7 @@ class NonlinearScreamControl(Controller):
             base=base,
             ours=ours,
             ideal=lookup(Anticipation(model, model.G @ model.channels[1]), steps + 1),
+            curvature=np.array(whole.curvature, order="C"),
             pull=np.array(-2 * whole.curvature @ np.hstack([whole.K, np.eye(m)]), order="C"),
             held=np.zeros(len(model.channels[0]) * (self._bandwidth >= 0)),
             goal=np.zeros(len(plant.A)),
@@ -159,7 +162,14 @@ class NonlinearScreamControl(Controller):
 
     def _price(self, cost: Cost) -> bool:
         """It plans for its own cost, whatever the last step was charged."""
+        if cost is not self.cost:
+            check_cost("last_cost", cost, *self.plant.B.shape)
         return False
+
+    def _next_reading(self) -> Array:
+        reading = np.zeros(len(self.plant.y_op))
+        self._kernels.foresee(reading)  # type: ignore[attr-defined]
+        return reading
 
     def _report(self) -> None:
         if self._state.policy.now["news"][0]:
@@ -186,12 +196,21 @@ class NonlinearScreamControl(Controller):
     def _portable(self) -> dict[str, Array]:
         return {"history": history(self._state.policy, self.steps)}
 
+    def _migrate(self, revision: int, stored: dict[str, Any], portable: dict[str, Array]) -> None:
+        frame, line = self._state
+        restore(frame, stored, "loop/")
+        line.estimator.state[:] = line.estimator.unread[:] = frame.sensing.point[: len(line.goal)]
+        super()._migrate(revision, stored, portable)
+
     def _carry_on(self, portable: dict[str, Array]) -> None:
-        members, past = self._state.policy.pool, portable["history"]
-        learn, kept = bind(hear, members.forecasts, past[0], True), past[-len(members.history) :]
-        for d in past:
-            learn(d, True)
-        members.history[np.arange(self.steps - len(kept), self.steps) % len(members.history)] = kept
+        """The pool learns from the stored disturbances, beside a copy of the loop."""
+        (frame, line), past = copy.deepcopy(self._state), portable["history"][: self.steps]
+        learn = bind(predict, self._state.policy.pool, frame, line.residue, True)
+        frame.sensing.now["measured"], line.residue[:] = 1, 0.0
+        for step, d in enumerate(past, self.steps - len(past)):
+            frame.now["steps"], frame.sensing.d[:], frame.sensing.innovation[:] = step, d, line.pool.from_channels @ d
+            learn(line.residue, True)
+        self._state.loop.sensing.bridge.expected[:] = frame.sensing.bridge.expected
 
     @property
     def health(self) -> Health:
@@ -204,6 +223,11 @@ class NonlinearScreamControl(Controller):
     def saving(self) -> float:
         """The share of the base's cost saved so far, by the model. While another drives, what would have been."""
         return self.health.saving
+
+    @property
+    def authority(self) -> float:
+        """The part of the forecast, or of the way from `base` to the plan, that the last step applied."""
+        return float(self._state.policy.now["authority"][0])
 
     @property
     def weights(self) -> dict[str, float]:
@@ -240,7 +264,8 @@ class _Kernels:
     """The whole of a step is urgent, so its later half is empty."""
 
     def __init__(self, state: ControllerState, plant: Plant) -> None:
-        self._state, self.step = state, bind(stages.step, *state, model_of(plant), NO_READING)
+        self._state, self._model = state, model_of(plant)
+        self.step = bind(stages.step, *state, self._model, NO_READING)
 
     @cached_property
     def halves(self) -> tuple[Callable[..., int], ...]:
@@ -249,6 +274,10 @@ class _Kernels:
     @cached_property
     def assess(self) -> Callable[..., int]:
         return bind(health.assess, *self._state, NO_READING)
+
+    @cached_property
+    def foresee(self) -> Callable[..., int]:
+        return bind(foresee, self._state.policy.estimator, self._state.loop, self._model, NO_READING)
 
 
 @kernel

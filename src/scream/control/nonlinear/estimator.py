@@ -14,7 +14,7 @@ from scream._compile import call, kernel
 from scream._linalg import add_product, add_rows, add_scaled, assign, clear, dot, flushed, in_range, product
 from scream._sparse import multiply
 from scream._state import ByPrecision, Constant, Indices, Scalars, Scratch, scalars
-from scream.control import screening
+from scream.control import gaps, screening
 from scream.control.loop import Loop
 from scream.control.screening import SOUND
 from scream.control.sensing import MISSING, PRESENT, nearest_turn
@@ -54,6 +54,7 @@ class Estimator(NamedTuple):
     spill: Array
     d: Array  # the model's last argument
     leftover: Array  # what the model then left unexplained
+    guessed: Array  # the sum of the guesses since the last reading
     argument: Scratch
     predicted: Scratch
     slopes: Scratch  # (state, input or channel; next state)
@@ -93,6 +94,7 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
         spill=np.zeros(n),
         d=np.zeros(c),
         leftover=np.zeros(n),
+        guessed=np.zeros(len(model.channels[0])),
         argument=np.zeros(n + m + c),
         predicted=np.zeros(n),
         slopes=np.zeros((n + m + c, n)),
@@ -110,24 +112,26 @@ def estimator(model: Model, *, curved: bool) -> Estimator:
 def estimate(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> None:
     """Takes the place of `sense`, and leaves the loop's sensing as that would."""
     sensing, n, direct = loop.sensing, len(ekf.state), len(ekf.spread) == 0
-    now, guess = sensing.now[0], sensing.bridge.expected
+    now, span, guess = sensing.now[0], sensing.bridge.now[0], sensing.bridge.expected
+    gaps.guess(sensing.bridge, guess)
+    add_scaled(ekf.guessed, 1.0, guess)
     if now["doubting"]:  # wild or not, that reading is not built on: the filter starts again from before it
         assign(ekf.state, ekf.unread)
         now["begun"] = 0
     if not _predict(ekf, loop, model):
         now["begun"] = 0
     present = _read(ekf, loop, model, measured)
-    now["measured"] = present > 0 and now["begun"] and not now["doubting"]
+    whole = gaps.count(sensing.bridge, present == 0)
+    now["measured"] = present > 0 and now["begun"] and whole and not now["doubting"]
     assign(ekf.unread, ekf.predicted)
     _weigh(ekf, sensing.gaps)
     if direct:
         _recover(ekf, loop, model)
     else:
-        _filter(ekf, loop, present == len(sensing.gaps))
+        _filter(ekf, loop, present == len(sensing.gaps) and span["gap"] == 0)
     if not (in_range(ekf.state) and in_range(ekf.shift) and in_range(sensing.d) and in_range(ekf.leftover)):
         _start_again(ekf, loop)
-    if not now["measured"]:
-        assign(sensing.d, guess)
+    _bridge(ekf, loop, present == 0)
     multiply(sensing.innovation, sensing.from_channels, sensing.d)
     now["begun"] |= present > 0
     size, m = len(loop.B), len(loop.action)
@@ -138,16 +142,58 @@ def estimate(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> None:
 
 
 @kernel
-def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
-    """Sets `predicted` and its covariance. With no past the state stays. A filter whose model fails starts again."""
-    n, m, P, direct = len(ekf.state), len(loop.action), ekf.covariance, len(ekf.spread) == 0
-    if direct:
-        assign(ekf.d, loop.sensing.bridge.expected)
+def _bridge(ekf: Estimator, loop: Loop, lost: bool) -> None:
+    """Without evidence the disturbance is the guess. After a gap it is the steady one that the reading stands for."""
+    sensing, span, exact = loop.sensing, loop.sensing.bridge, loop.sensing.kalman
+    gap, measured = span.now[0]["gap"], sensing.now[0]["measured"]
+    if measured and gap > 0:
+        for at, i in enumerate(exact.uncertain):
+            exact.correction[at] = ekf.state[i] - ekf.unread[i] - dot(ekf.kick[i], span.expected)
+        gaps.gathered(span, exact.correction, sensing.d)
+        add_scaled(sensing.d, 1.0 / (gap + 1), ekf.guessed)
+    if measured:
+        gaps.note(span, sensing.d)
+    else:
+        assign(sensing.d, span.expected)
+    span.now[0]["gap"] = gap + 1 if lost else 0
+    clear(ekf.guessed[: 0 if lost else len(ekf.guessed)])
+
+
+@kernel
+def foresee(ekf: Estimator, loop: Loop, model: Any, readings: Array) -> None:
+    """Writes the next readings, if the last disturbance came again. It changes only scratch."""
+    _step(ekf, loop, model)
+    if len(ekf.spread) == 0:
+        assign(readings, ekf.predicted)
+        add_scaled(readings, 1.0, ekf.leftover)
+        return
+    if len(ekf.C) == 0:
+        call(model, READING, ekf.predicted, readings)
+    else:
+        assign(readings, loop.sensing.y_op)
+        add_scaled(ekf.predicted, -1.0, ekf.x_op)
+        add_rows(readings, 1.0, ekf.predicted, ekf.C)
+    add_scaled(readings, 1.0, loop.sensing.d)
+
+
+@kernel
+def _step(ekf: Estimator, loop: Loop, model: Any) -> None:
+    """Sets `predicted` to the model's next state, with its operating point."""
+    n, m = len(ekf.state), len(loop.action)
     assign(ekf.argument[n : n + m], loop.action)
     assign(ekf.argument[n + m :], ekf.d)
     for i in range(n):
         ekf.argument[i] = ekf.x_op[i] + ekf.state[i]
     call(model, STEP, ekf.argument, ekf.predicted)
+
+
+@kernel
+def _predict(ekf: Estimator, loop: Loop, model: Any) -> bool:
+    """Sets `predicted` and its covariance. With no past the state stays. A filter whose model fails starts again."""
+    n, m, P, direct = len(ekf.state), len(loop.action), ekf.covariance, len(ekf.spread) == 0
+    if direct:
+        assign(ekf.d, loop.sensing.bridge.expected)
+    _step(ekf, loop, model)
     differentiate(model, SLOPES, ekf.argument, ekf.slopes[: n + m].ravel())
     differentiate(model, DISTURBANCE_SLOPES, ekf.argument, ekf.slopes[n + m :].ravel())
     for i in range(n):
@@ -231,7 +277,7 @@ def _read(ekf: Estimator, loop: Loop, model: Any, measured: Array) -> int:
 
 
 @kernel
-def _weigh(ekf: Estimator, gaps: Indices) -> None:
+def _weigh(ekf: Estimator, came: Indices) -> None:
     """Sets the gain on the readings that came, and takes what they tell from the covariance."""
     P, S = ekf.covariance, ekf.factor
     for i in range(len(P)):
@@ -239,9 +285,9 @@ def _weigh(ekf: Estimator, gaps: Indices) -> None:
         add_rows(ekf.cross[i], 1.0, P[i], ekf.sensed)
     assign(S.ravel(), ekf.noise.ravel())
     _add_outer(S, ekf.sensed, ekf.cross)
-    for j in range(len(gaps)):
-        if gaps[j] == MISSING:
-            for i in range(len(gaps)):
+    for j in range(len(came)):
+        if came[j] == MISSING:
+            for i in range(len(came)):
                 S[i, j] = S[j, i] = 1.0 if i == j else 0.0
             for i in range(len(P)):
                 ekf.cross[i, j] = 0.0
@@ -257,7 +303,7 @@ def _weigh(ekf: Estimator, gaps: Indices) -> None:
 def _recover(ekf: Estimator, loop: Loop, model: Any) -> None:
     """A state that is read is known, even where the model says that nothing could have moved it there."""
     sensing, n, first = loop.sensing, len(ekf.state), len(ekf.argument) - len(ekf.d)
-    measured = sensing.now[0]["measured"]
+    measured = sensing.now[0]["measured"] != 0 and sensing.bridge.now[0]["gap"] == 0
     product(ekf.state, ekf.gain, ekf.miss)
     cholesky.solve(ekf.factor, ekf.miss)
     for c in range(len(ekf.d) if measured else 0):

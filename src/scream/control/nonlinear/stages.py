@@ -14,13 +14,14 @@ from scream.control.adaptive.predict import trust
 from scream.control.adaptive.predict.pool import MIXTURE, Pool, predict, trace
 from scream.control.adaptive.predict.trust import PathTrust
 from scream.control.adaptive.protect.ledger import LASTING
-from scream.control.adaptive.stages import BINDING_MEMORY, NOTICEABLE, RESIDUE_MEMORY
+from scream.control.adaptive.stages import BINDING_MEMORY, NOTICEABLE, note_residue, residue_kept
 from scream.control.base_law import BaseLaw
-from scream.control.loop import AFTER_A_PAUSE, FINE, NEWS, REFUSED, Loop, law
-from scream.control.nonlinear.estimator import Estimator, estimate, misfit
+from scream.control.loop import FINE, NEWS, REFUSED, Loop, law
+from scream.control.nonlinear.estimator import Estimator, estimate, foresee, misfit
 from scream.control.nonlinear.planner import FAILED, Plan, Planner, advance, charge, improve, likeness, within
 from scream.control.preview import DISTURBANCE, PRICE, REFERENCE, Lookup, anticipate
 from scream.control.screening import REPEAT_AFTER
+from scream.control.sensing import in_doubt
 from scream.control.tracker import Tracker, carry_error
 from scream.models.nonlinear import Aiming, aim_at
 
@@ -50,6 +51,7 @@ class Stages(NamedTuple):
     base: Shadow
     ours: Shadow  # the real loop; or while another drives, the one that our commands would have made
     ideal: Lookup  # the offsets that paths call for, at the operating point
+    curvature: Constant  # of the cost in an offset, there
     pull: Constant  # (input, entry of a point): the prices that move the best offset from LQR there by 1
     held: Array  # a rival's low-pass estimate of the disturbance
     goal: Array  # this step's reference for the state
@@ -81,6 +83,7 @@ def step(loop: Loop, line: Stages, model: Any, measured: Array) -> int:
         frame.drop_given(loop)
         return REFUSED
     _sense(loop, line, model, measured)
+    _authorise(loop, line)
     _predict(loop, line)
     _aim(loop, line, model)
     _shadow_base(loop, line, model)
@@ -94,11 +97,17 @@ def step(loop: Loop, line: Stages, model: Any, measured: Array) -> int:
 @kernel
 def _sense(loop: Loop, line: Stages, model: Any, measured: Array) -> None:
     given, sensed = loop.given, loop.sensing.now[0]
-    frame.take_action(loop, given.applied[: len(given.applied) if given.has[0]["applied"] else 0])
-    if loop.now[0]["resumed"] == AFTER_A_PAUSE and loop.now[0]["steps"] > 0:
+    applied = given.applied[: len(given.applied) if given.has[0]["applied"] else 0]
+    stale = loop.now[0]["resumed"] != 0 and _is_stale(loop, line, model, measured, applied)
+    frame.take_action(loop, applied)
+    if stale:
         sensed["begun"] = 0
+        for i in range(len(given.absent)):
+            loop.sensing.screen.sensors[i]["heard"] = 0
         frame.take_over(loop, frame.HANDOVER_STEPS)
-    loop.now[0]["resumed"], begun = 0, sensed["begun"] and not sensed["doubting"]
+    if len(measured) > 0 or stale:
+        loop.now[0]["resumed"] = 0
+    begun = sensed["begun"] and not sensed["doubting"]
     if given.has[0]["forecast"]:
         assign(loop.forecast, given.forecast)
     preview.move_on(loop.preview)
@@ -114,6 +123,16 @@ def _sense(loop: Loop, line: Stages, model: Any, measured: Array) -> None:
         line.plan.now[0]["length"] = 0
     _carry(loop, line, model, line.base, fresh)
     _carry(loop, line, model, line.ours, fresh or not loop.override[0]["active"])
+
+
+@kernel
+def _is_stale(loop: Loop, line: Stages, model: Any, measured: Array, applied: Array) -> bool:
+    """As the linear loop's."""
+    stale, expected = frame.was_interrupted(loop, applied), line.estimator.miss
+    foresee(line.estimator, loop, model, expected)
+    for i in range(len(measured)):
+        stale |= frame.has_strayed(loop, i, measured[i], expected[i])
+    return bool(stale and loop.now[0]["steps"] > 0)
 
 
 @kernel
@@ -133,6 +152,20 @@ def _join(loop: Loop, line: Stages, shadow: Shadow) -> None:
     for k in range(len(loop.action)):
         shadow.point[len(line.planner.slope) + k] = loop.action[k] - loop.actuator.rest[k]
     shadow.plan.now[0]["length"] = 0
+
+
+@kernel
+def _authorise(loop: Loop, line: Stages) -> None:
+    """The authority falls to 0 as our recent cost nears 1 + budget times the base's, or if a sensor is in doubt.
+
+    The ledger cannot see that a wrong model puts our own actions into the disturbance. An unstable plant is lost once
+    that has used up its actuator, so on such evidence the forecast is also scaled down at the start and near a limit.
+    """
+    now, allowed = line.now[0], line.budget * line.base.now[0]["size"]
+    share = min(max(2.0 * now["slack"] / allowed, 0.0), 1.0) if allowed > 0.0 else 1.0
+    if line.fragile and line.law.signals.shape[1] == 0:
+        share *= 1.0 - (1.0 - WARY) * now["wary"] * misfit(line.estimator)
+    now["authority"] = 0.0 if in_doubt(loop.sensing) else share
 
 
 @kernel
@@ -156,12 +189,7 @@ def _predict(loop: Loop, line: Stages) -> None:
         anticipate(line.ideal, line.paths, 0, len(line.paths), 0, line.residue)
         for k in range(len(line.residue)):
             line.residue[k] = pool.offsets[k, MIXTURE] - line.residue[k]
-    now, energy, overlap = line.now[0], 0.0, 0.0
-    for k in range(len(line.residue)):
-        weighed = -dot(line.residue, line.pull[k, len(line.planner.slope) :])
-        energy, overlap = energy + weighed * line.residue[k], overlap + weighed * line.before[k]
-    now["residue_energy"] = flushed(RESIDUE_MEMORY * now["residue_energy"] + energy)
-    now["residue_overlap"] = flushed(RESIDUE_MEMORY * now["residue_overlap"] + overlap)
+    note_residue(line.now, line.curvature, line.residue, line.before)
 
 
 @kernel
@@ -186,7 +214,7 @@ def _aim(loop: Loop, line: Stages, model: Any) -> None:
 @kernel
 def _expect(loop: Loop, line: Stages, share: float) -> None:
     """Tells the planner this share of what is foreseen. The residue fades over the plan as it has been seen to."""
-    work, ekf, d, now = line.planner, line.estimator, line.pool.d, line.now[0]
+    work, ekf, d = line.planner, line.estimator, line.pool.d
     clear(work.disturbances.ravel())
     clear(work.pushes.ravel())
     assign(work.shifts[0], ekf.shift)
@@ -204,8 +232,9 @@ def _expect(loop: Loop, line: Stages, share: float) -> None:
     clear(work.pulls.ravel())
     # It was priced on the linearised plant. On an unlike one it is worth only its caution, where the model is wrong.
     add_rows(work.pulls[0], share * max(likeness(work, line.plan), misfit(ekf)), line.residue, line.pull)
-    for stage in range(1, len(work.pulls) if now["residue_overlap"] > 0.0 < share * now["residue_energy"] else 0):
-        add_scaled(work.pulls[stage], min(now["residue_overlap"] / now["residue_energy"], 1.0), work.pulls[stage - 1])
+    kept = residue_kept(line.now)
+    for stage in range(1, len(work.pulls) if share * kept > 0.0 else 0):
+        add_scaled(work.pulls[stage], kept, work.pulls[stage - 1])
 
 
 @kernel
@@ -264,14 +293,7 @@ def _decide(loop: Loop, line: Stages, model: Any) -> None:
 
 @kernel
 def _enter(loop: Loop, line: Stages, model: Any) -> None:
-    """Charges both loops for this step, and sets the next one's authority.
-
-    That falls to 0 as our recent cost nears 1 + budget times the base's. The cost that the plan foresees is lent to
-    us, since a good plan may pay before the base does.
-
-    The ledger cannot see that a wrong model puts our own actions into the disturbance. An unstable plant is lost once
-    that has used up its actuator, so on such evidence the forecast is also scaled down at the start and near a limit.
-    """
+    """Charges both loops. The cost that the plan foresees is lent to us: a good plan may pay before the base does."""
     now, ours, base = line.now[0], line.ours.now[0], line.base.now[0]
     if loop.override[0]["active"]:
         _drive(loop, line, model, line.ours, line.iterations)
@@ -285,10 +307,7 @@ def _enter(loop: Loop, line: Stages, model: Any) -> None:
     if ours["recent"] > base["recent"] + 0.5 * allowed:
         ours["recent"] -= FORGIVEN * (1.0 - now["authority"]) * (ours["recent"] - base["recent"])
     now["slack"] = base["recent"] + allowed + max(line.plan.now[0]["cost"], 0.0) - ours["recent"]
-    now["authority"] = min(max(2.0 * now["slack"] / allowed, 0.0), 1.0) if allowed > 0.0 else 1.0
     now["wary"] = 1.0 if now["status"] == SOLVED else max(now["wary"] - 1.0 / RECOVERY, 0.0)
-    if line.fragile and line.law.signals.shape[1] == 0:
-        now["authority"] *= 1.0 - (1.0 - WARY) * now["wary"] * misfit(line.estimator)
 
 
 @kernel
