@@ -1,6 +1,7 @@
 """The exported C: on an emulated Cortex-M, cut down, for a large plant, beside TinyMPC, and over 1e8 steps."""
 
 import copy
+import functools
 import json
 import subprocess
 import sys
@@ -12,12 +13,14 @@ import generated
 import numpy as np
 from common import show
 from planner import limited, tuned_bandwidth
+from quality import LOST
 from scipy.linalg import block_diag
 from speed import hum, peer_python
 
 import scream
-from scream.control.adaptive.efforts import EFFORTS
-from scream.control.adaptive.plan.planner import HORIZON
+from scream._stateful import state_of
+from scream.control.adaptive.efforts import EFFORTS, FULL
+from scream.control.adaptive.plan.planner import HORIZON, is_fragile
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import targets
@@ -73,27 +76,31 @@ def halves(folder):
     return all(row[2] <= 3 * rows[0][1] for row in rows)
 
 
-def cut_down(_, seeds=range(1, 169, 2)):
-    """What an effort costs on fresh generated plants with tight limits, over the full controller."""
-    ratios = []
+def cut_down(_, seeds=(*range(1, 169, 2), *range(3003, 5403, 12))):
+    """What an effort costs over the full controller, on fresh plants with tight limits, many of them unstable."""
+    choices = {f"effort={each}": (each, EFFORTS[each].order) for each in (8, 3)} | {"order=16": (FULL, 16)}
+    ratios = {"unstable, with a limit": [], "the rest": []}
     for seed in seeds:
         _, plant, cost, record, limits = generated.tight_limits(seed)
-        options = [{"effort": effort, "order": EFFORTS[effort].order // plant.E.shape[1]} for effort in (3, 6, 8)]
-        costs = []
-        for option in [{}, *options]:
+
+        def paid(controller, record=record[:2000]):
             try:
                 with warnings.catch_warnings(action="ignore", category=scream.ScreamWarning):
-                    costs.append(cost_of(scream.AutoScreamControl(plant, cost, **limits, **option), record[:2000]))
+                    return cost_of(controller, record)
             except scream.DivergenceError:
-                costs.append(np.inf)
-        if costs[0] < np.inf:
-            ratios.append(np.array(costs[1:]) / costs[0])
-    columns = zip(("3", "6", "8"), np.array(ratios).T, strict=True)
+                return np.inf
+
+        make = functools.partial(scream.AutoScreamControl, plant, cost, **limits, learn_plant=False)
+        if (whole := paid(full := make())) < LOST * paid(scream.LQR(plant, cost)):
+            cut = [paid(make(effort=effort, order=order // plant.E.shape[1])) for effort, order in choices.values()]
+            [*ratios.values()][not is_fragile(state_of(full).policy.planner)].append(np.array(cut) / whole)
     rows = [
-        (name, len(each), np.median(each), *((each > most).sum() for most in (1.15, 2, 100))) for name, each in columns
+        (kind, name, len(each), np.median(each), *((each > most).sum() for most in (1.15, 2, LOST)))
+        for kind, found in ratios.items()
+        for name, each in zip(choices, np.array(found).T, strict=True)
     ]
-    show(["effort", "cases", "median", "above 1.15", "above 2", "above 100"], rows)
-    return all(row[2] <= 1.15 for row in rows)
+    show(["plants", "cut to", "cases", "median", "above 1.15", "above 2", "lost"], rows)
+    return all(row[3] <= 1.15 for row in rows)
 
 
 def large(folder):

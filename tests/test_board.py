@@ -3,13 +3,14 @@
 import copy
 import math
 import re
+import runpy
 import shutil
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import targets
-from cases import COST, PLANT, rollout, tones, total_cost
+from cases import COST, PLANT, ROOT, rollout, tones, total_cost
 
 import scream
 from scream._checks import Array
@@ -17,6 +18,8 @@ from scream._compile import kernel
 from scream._compiler.kinds import INT
 from scream.control.adaptive.efforts import EFFORTS, FULL
 from scream.export.c99.program import Entry, Translation
+from scream.export.fitting import Fitted
+from scream.export.trial import trial
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 needs_arm = pytest.mark.skipif(not targets.HAS_ARM, reason="needs gcc-arm-none-eabi, its newlib and qemu-system-arm")
@@ -116,6 +119,15 @@ def test_no_budget_lowers_the_effort_for_an_unstable_plant_behind_a_limit(tmp_pa
     assert ram(least, du_max=1, order=32, effort=3) == least
     with pytest.raises(ValueError, match=f"fits is memory = {least:,}.*can lose an unstable plant.*effort="):
         ram(least - 1, du_max=1, order=32, effort=3)
+
+
+def test_a_cut_that_loses_the_plant_on_its_own_history_is_refused():
+    """A plan of 8 steps keeps this soft limit at the price of the state's other modes."""
+    _, plant, cost, record, limits = runpy.run_path(ROOT / "benchmarks/generated.py")["tight_limits"](4274)
+    full, cut = (scream.AutoScreamControl(plant, cost, **limits, **each) for each in ({}, {"effort": 3, "order": 16}))
+    scream.simulate(plant, full, record)
+    with pytest.raises(ValueError, match="loses the plant on the disturbances that it last met"):
+        trial(full, Fitted(cut, None, None, {"effort": 3}))
 
 
 class Row(NamedTuple):

@@ -19,6 +19,7 @@ _RELATIONS = {
     "==": ("eq", "oeq"),
     "!=": ("ne", "une"),
 }
+_MANY_LOOPS = 150  # in a module, past which its compilation takes a second, and is worth shortening
 _INTRINSICS = {"sqrt", "exp", "log", "pow", "floor", "ceil", "rint", "copysign", "fabs", "sin", "cos"}
 
 # Arrays of different elements never overlap, nor do they overlap a record. !0 is the empty node.
@@ -208,7 +209,8 @@ class _Function(Builder):
         # A reduction, or a kernel with several loops, would only be optimised again in each caller.
         if not linkage or _loops(self.function) > 1 or self.function.source.reorder:
             attributes += " noinline"
-        if _loops(self.function) > 1 and _calls_loops(self.function):  # its time is spent in those that it calls
+        # An outer kernel's time is spent in those that it calls.
+        if _loops(self.function) > 1 and _calls_loops(self.function) and _loops(self.module.root) > _MANY_LOOPS:
             attributes += " optsize"
         heading = f"define {linkage}{self.result} {self.module.names[self.function]}({', '.join(parameters)})"
         slots = [

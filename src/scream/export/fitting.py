@@ -68,7 +68,6 @@ def fitted(
 
 
 def _can_be_lost(controller: Controller) -> bool:
-    """Behind a hard limit an unstable plant runs away from some states, and a lower effort comes nearer to those."""
     return isinstance(controller, AutoScreamControl) and is_fragile(state_of(controller).policy.planner)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from scream.control.controller import Controller
 from scream.export.fitting import Fitted
+from scream.export.trial import check_held
 from scream.files.scenario import Scenario
 from scream.studies.contenders import RECIPES, contender, yardsticks
 from scream.studies.running import run_contender
@@ -35,6 +36,7 @@ def rehearse(
     costs["exported"] = cost(name, trained)
     if new.changes:
         costs["full"] = cost("the full pool", full)
+        check_held(costs["exported"], costs["full"], "this scenario")
     chosen = new if fresh else fit(trained, frozen)
     if frozen:
         costs["frozen"] = cost("frozen", copy.deepcopy(chosen.controller))

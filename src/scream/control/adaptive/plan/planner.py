@@ -140,8 +140,8 @@ def planner(
 
 
 def is_fragile(plans: Planner) -> bool:
-    """Whether the plant is unstable, and an input has a hard limit."""
-    return len(plans.scatter) > 0 and len(plans.bounded) + len(plans.slow) > 0
+    """Whether the plant is unstable, and has a limit to plan for. A short or rough plan can then lose it."""
+    return len(plans.scatter) > 0
 
 
 def _stride(model: Model, covered: int) -> int:
