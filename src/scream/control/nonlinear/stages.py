@@ -72,7 +72,7 @@ def books() -> Scalars:
 
 def counters() -> Scalars:
     sums = dict.fromkeys(("slack", "binding", "counted", "residue_energy", "residue_overlap"), 0.0)
-    return scalars(authority=1.0, wary=1.0, status=UNNEEDED, news=0, quiet_until=0, **sums)
+    return scalars(authority=1.0, earned=1.0, wary=1.0, status=UNNEEDED, news=0, quiet_until=0, **sums)
 
 
 @kernel
@@ -83,7 +83,7 @@ def step(loop: Loop, line: Stages, model: Any, measured: Array) -> int:
         frame.drop_given(loop)
         return REFUSED
     _sense(loop, line, model, measured)
-    _authorise(loop, line)
+    now["authority"] = 0.0 if in_doubt(loop.sensing) else now["earned"]
     _predict(loop, line)
     _aim(loop, line, model)
     _shadow_base(loop, line, model)
@@ -152,20 +152,6 @@ def _join(loop: Loop, line: Stages, shadow: Shadow) -> None:
     for k in range(len(loop.action)):
         shadow.point[len(line.planner.slope) + k] = loop.action[k] - loop.actuator.rest[k]
     shadow.plan.now[0]["length"] = 0
-
-
-@kernel
-def _authorise(loop: Loop, line: Stages) -> None:
-    """The authority falls to 0 as our recent cost nears 1 + budget times the base's, or if a sensor is in doubt.
-
-    The ledger cannot see that a wrong model puts our own actions into the disturbance. An unstable plant is lost once
-    that has used up its actuator, so on such evidence the forecast is also scaled down at the start and near a limit.
-    """
-    now, allowed = line.now[0], line.budget * line.base.now[0]["size"]
-    share = min(max(2.0 * now["slack"] / allowed, 0.0), 1.0) if allowed > 0.0 else 1.0
-    if line.fragile and line.law.signals.shape[1] == 0:
-        share *= 1.0 - (1.0 - WARY) * now["wary"] * misfit(line.estimator)
-    now["authority"] = 0.0 if in_doubt(loop.sensing) else share
 
 
 @kernel
@@ -293,7 +279,14 @@ def _decide(loop: Loop, line: Stages, model: Any) -> None:
 
 @kernel
 def _enter(loop: Loop, line: Stages, model: Any) -> None:
-    """Charges both loops. The cost that the plan foresees is lent to us: a good plan may pay before the base does."""
+    """Charges both loops for this step, and sets the authority that is earned for the next.
+
+    That falls to 0 as our recent cost nears 1 + budget times the base's. The cost that the plan foresees is lent to
+    us, since a good plan may pay before the base does.
+
+    The ledger cannot see that a wrong model puts our own actions into the disturbance. An unstable plant is lost once
+    that has used up its actuator, so on such evidence the forecast is also scaled down at the start and near a limit.
+    """
     now, ours, base = line.now[0], line.ours.now[0], line.base.now[0]
     if loop.override[0]["active"]:
         _drive(loop, line, model, line.ours, line.iterations)
@@ -307,7 +300,10 @@ def _enter(loop: Loop, line: Stages, model: Any) -> None:
     if ours["recent"] > base["recent"] + 0.5 * allowed:
         ours["recent"] -= FORGIVEN * (1.0 - now["authority"]) * (ours["recent"] - base["recent"])
     now["slack"] = base["recent"] + allowed + max(line.plan.now[0]["cost"], 0.0) - ours["recent"]
+    now["earned"] = min(max(2.0 * now["slack"] / allowed, 0.0), 1.0) if allowed > 0.0 else 1.0
     now["wary"] = 1.0 if now["status"] == SOLVED else max(now["wary"] - 1.0 / RECOVERY, 0.0)
+    if line.fragile and line.law.signals.shape[1] == 0:
+        now["earned"] *= 1.0 - (1.0 - WARY) * now["wary"] * misfit(line.estimator)
 
 
 @kernel
