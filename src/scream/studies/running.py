@@ -46,7 +46,8 @@ def run_contender(recipe: Recipe, scenario: Scenario, options: Settings, progres
         except DivergenceError as error:
             return replace(told, notes=(sentence(error), *_warnings(caught)))
     actuator = limits.actuator(scenario.plant, {**scenario.options, **options})
-    notes = _warnings(caught) + _pinned_input(scenario, actuator, run.actions) * (recipe.role == "lqr")
+    own = [each for each in caught if each not in scenario.warnings]  # those were told as it was loaded
+    notes = _warnings(own) + _pinned_input(scenario, actuator, run.actions) * (recipe.role == "lqr")
     notes += ["It is given the true plant of step 0, which auto has to learn."] * informed
     if isinstance(controller, Controller) and is_linear(controller.plant) and not is_linear(scenario.plant):
         notes += ["It is designed for the plant at its operating point."] * (recipe.role != "base")
