@@ -9,6 +9,7 @@ from scream.models import limits
 
 # Assigning to one of these is an error where a class does not take it, since it would silently do nothing.
 _COMMON = {"plant", "cost", "K", "base", "lookahead", "budget", "possible_plants", *limits.HARD, *limits.SOFT}
+_COMMON |= {"phase_margin", "peak_sensitivity"}
 
 
 class Settable(Stateful):
