@@ -70,7 +70,7 @@ def parameters(line):
     return name, (positional, dict(positional) | keywords)
 
 
-@pytest.mark.parametrize("release", ["surface-1.txt", "surface-2.txt"])
+@pytest.mark.parametrize("release", ["surface-1.txt", "surface-2.txt", "surface-3.txt"])
 def test_every_call_that_a_release_took_is_still_taken(release):
     today = dict(map(parameters, surface()))
     for name, (positional, named) in map(parameters, (FIXTURES / release).read_text().splitlines()):

@@ -165,7 +165,7 @@ def test_the_fingerprint_sees_every_number_and_revision(monkeypatch, tmp_path):
     assert all(marks() != before)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_results_open(tmp_path, version):
     stored = Path(shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "copy"))
     expected = pd.read_csv(stored / "sweep-results/results.csv")

@@ -6,7 +6,7 @@ Names load on first use, so that the command line starts without the compiler or
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 _MODULES = {
     "errors": ("DivergenceError", "ScreamWarning"),

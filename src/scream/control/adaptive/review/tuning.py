@@ -35,6 +35,9 @@ def best_pid(model: Model, base: PID, log: Log, since: int) -> PID | None:
         spectrum(log.sensed[:, READINGS]) - G @ (z * spectrum(log.actions)),
         spectrum(log.sensed[:, REFERENCES]),
     )
+    # A short record may hold no lasting load, and so make an integral seem useless. Each input also meets one step.
+    lasting = G * log.actions[first:].std(axis=0) * np.sqrt((taper**2).mean()) / (1 - 1 / z)
+    load, wanted = np.concatenate([load, lasting], axis=2), np.pad(wanted, ((0, 0), (0, 0), (0, m)))
     reading = np.linalg.pinv(sensors(plant))
     Qy, gains = (
         reading.T @ model.nominal.Q @ reading,
