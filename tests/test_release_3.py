@@ -41,6 +41,8 @@ def test_the_scenario_means_what_it_did():
 def test_a_live_loop_its_record_and_its_checkpoint_open(tmp_path, cli):
     folder = shutil.copytree(STORED / "live", tmp_path / "live")
     assert [plan.period for plan in read_loops(folder / "loop.toml")] == [0.1]
-    assert scream.load(folder / "loop.npz").steps == 200
+    controller = scream.load(folder / "loop.npz")
+    assert controller.steps == 200
+    assert controller.learnt.pid.ki > 0.1 * controller.base.ki  # though so short a record shows no need of it
     status, printed, _ = cli("report", folder / "loop.toml")
     assert (status, "drive" in printed) == (0, True)

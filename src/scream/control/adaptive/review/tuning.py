@@ -12,6 +12,7 @@ from scream.models.plant import sensors
 from scream.models.riccati import spectral_radius
 
 PEAK_SENSITIVITY = 1.7  # it assures a gain margin of 2.4 and a phase margin of 34 degrees
+_OCTAVES = 0.5 ** np.arange(10, 0, -1)  # frequencies below those of the record, in cycles over its length
 _SHRINKS = (1.0, 0.3, 0.1, 0.01)  # of the base's gains, until the loop is stable
 
 
@@ -23,12 +24,14 @@ def best_pid(model: Model, base: PID, log: Log, since: int) -> PID | None:
     (n, m), p, steps = plant.B.shape, len(plant.y_op), len(log.probes) - first
     if steps < PERIOD:
         return None
-    z = np.exp(2j * np.pi * np.fft.rfftfreq(steps)[1:])[:, None, None]
+    bins = np.append(_OCTAVES, np.arange(1, steps // 2 + 1))[:, None, None]
+    z = np.exp(2j * np.pi * bins / steps)
     states = np.linalg.solve(z * np.eye(n) - plant.A, plant.B) * z**-plant.delay
     G, taper = sensors(plant) @ states, np.hanning(steps)[:, None]
 
     def spectrum(rows: Array) -> np.ndarray:
-        return np.fft.rfft(taper * (rows[first:] - rows[first:].mean(axis=0)), axis=0)[1:, :, None]
+        found = np.fft.rfft(taper * (rows[first:] - rows[first:].mean(axis=0)), axis=0)[1:, :, None]
+        return np.pad(found, ((len(_OCTAVES), 0), (0, 0), (0, 0)))
 
     # The action of row t was applied at step t - 1.
     load, wanted = (
@@ -36,7 +39,7 @@ def best_pid(model: Model, base: PID, log: Log, since: int) -> PID | None:
         spectrum(log.sensed[:, REFERENCES]),
     )
     # A short record may hold no lasting load, and so make an integral seem useless. Each input also meets one step.
-    lasting = G * log.actions[first:].std(axis=0) * np.sqrt((taper**2).mean()) / (1 - 1 / z)
+    lasting = G * log.actions[first:].std(axis=0) * np.sqrt((taper**2).mean() * np.minimum(bins, 1)) / (1 - 1 / z)
     load, wanted = np.concatenate([load, lasting], axis=2), np.pad(wanted, ((0, 0), (0, 0), (0, m)))
     reading = np.linalg.pinv(sensors(plant))
     Qy, gains = (
