@@ -16,6 +16,8 @@ from scream.control.adaptive.stages import Stages
 from scream.control.controller import Controller
 from scream.control.migrations import take_what_fits
 
+REVISION = 3  # of the controllers that hold the pool
+
 
 def hand_down(old: Stages, new: Stages, steps: int, *, new_plant: bool) -> None:
     """`new` has every array of `old` whose shape stayed. This mends the rest."""

@@ -98,7 +98,7 @@ class AutoScreamControl(Controller):
 
     _RESPOND = respond
     _HALVES = (halves.react, halves.get_ready)
-    _REVISION = 3
+    _REVISION = carrying.REVISION
     _NEEDS_NO_MODEL = True
 
     def __init__(

@@ -14,7 +14,7 @@ from scream._checks import Array
 from scream._compile import bind, kernel
 from scream._stateful import restore, state_of
 from scream.control import loop
-from scream.control.adaptive.carrying import history
+from scream.control.adaptive.carrying import REVISION, history
 from scream.control.adaptive.controller import LONGEST_ORDER, AutoScreamControl
 from scream.control.adaptive.health import Health
 from scream.control.adaptive.predict.lattices import refold
@@ -70,7 +70,7 @@ class NonlinearScreamControl(Controller):
     True
     """
 
-    _REVISION = AutoScreamControl._REVISION  # noqa: SLF001, since it holds that pool
+    _REVISION = REVISION
 
     plant: NonlinearPlant
     _bandwidth = -1.0
