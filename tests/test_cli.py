@@ -83,6 +83,33 @@ def test_bad_input_exits_with_status_2(cli, arguments, message):
     assert message in errors
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("live s.toml", "s.toml is a scenario, and this needs a loop file that names it"),
+        ("report s.toml", "s.toml is a scenario, and this needs a loop file that names it"),
+        ("sweep s.toml", "s.toml is a scenario, and this needs a sweep"),
+        ("run loop.toml", "loop.toml is a loop file, and this needs a scenario"),
+    ],
+)
+def test_one_kind_of_file_given_for_another_is_named(cli, arguments, message):
+    Path("s.toml").write_text("version = 3" + GENERATED)
+    Path("loop.toml").write_text('scenario = "s.toml"\n[tags]\n')
+    status, _, errors = cli(*arguments.split())
+    assert (status, message in errors) == (2, True)
+
+
+def test_a_learner_given_as_a_controller_is_pointed_to_the_reduction(cli):
+    status, _, errors = cli("run", "regime-flips", "--controller", "scream:AutoScream")
+    assert (status, "give dac-scream:AutoScream" in errors) == (2, True)
+
+
+def test_the_papers_row_is_told_from_the_default(cli):
+    Path("s.toml").write_text(GENERATED)
+    for name in ("scream", "lqr"):
+        assert ("the one to use is auto" in cli("run", "s.toml", "--controller", name)[1]) == (name == "scream")
+
+
 def test_certify_says_what_holds_and_that_the_bound_is_vacuous(cli):
     Path("s.toml").write_text(GENERATED + "[controller]\nu_max = 1\n")
     out = cli("certify", "s.toml")[1]

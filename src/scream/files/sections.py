@@ -34,6 +34,8 @@ _PLAIN = {
     r"need \((\d+), (\d+)\) and \((\d+), (\d+)\)": r"need \1 by \2 and \3 by \4",
 }
 
+_KINDS = {"plant": "a scenario", "tags": "a loop file", "loops": "a loop file", "scenarios": "a sweep"}  # by a top key
+
 
 class Section(BaseModel):
     # Matrices are `Any` here: the constructors that take them check them, and know their shapes.
@@ -64,6 +66,7 @@ def read_toml(path: Path, schema: type[S], version: int) -> S:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         remedy = ". If it is a log, `scream identify` makes a scenario of it" * (path.suffix.lower() != ".toml")
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}{remedy}") from None
+    _check_kind(path, written, schema)
     if isinstance(written.get("version"), int) and written["version"] > version:
         raise ValueError(f"{path} has format version {written['version']}, and this reads up to {version}; upgrade")
     try:
@@ -71,6 +74,18 @@ def read_toml(path: Path, schema: type[S], version: int) -> S:
     except ValidationError as error:
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")  # they explain the rest
         raise ValueError(f"{path}: " + "; ".join(_describe(fault, schema) for fault in faults[:5])) from None
+
+
+def _check_kind(path: Path, written: dict[str, Any], schema: type[Section]) -> None:
+    """Each kind of file counts its own versions, so this comes before they are compared."""
+    found, needed = ([kind for key, kind in _KINDS.items() if key in keys] for keys in (written, schema.model_fields))
+    if found and needed and needed[0] not in found:
+        remedy = {
+            ("a scenario", "a loop file"): f" that names it; `scream plc {path}` writes one to start from",
+            ("a scenario", "a sweep"): " that names it",
+            ("a loop file", "a scenario"): ", such as the one that it names",
+        }.get((found[0], needed[0]), "")
+        raise ValueError(f"{path} is {found[0]}, and this needs {needed[0]}{remedy}")
 
 
 def named_files(written: Any) -> list[str]:

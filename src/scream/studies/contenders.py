@@ -145,7 +145,12 @@ def recipe(name: str) -> Recipe:
     """A built-in one, or the user's class or function at `module:name`. With `dac-` before it, a learner's name."""
     if name.startswith(REDUCED):
         return reduced(makers.find(name.removeprefix(REDUCED), LEARNERS, Learner))
-    return RECIPES.get(name) or yours(makers.find(name, dict.fromkeys(RECIPES, Recipe), Controller))
+    if name in RECIPES:
+        return RECIPES[name]
+    kind = makers.find(name, dict.fromkeys(RECIPES, Recipe), Controller)
+    if isinstance(kind, type) and issubclass(kind, Learner):
+        raise ValueError(f"{name} is a learner; to make a controller of it, give {REDUCED}{name}")
+    return yours(kind)
 
 
 def reduced(learner: Maker) -> Recipe:

@@ -81,6 +81,8 @@ def remarks(results: Outcomes) -> list[str]:
         {label(results, name): each for name, each in results.hindsight.items()}
     )
     lines += [f"{name}: {condition(each.health)}" for name, each in results.controllers.items() if each.health]
+    if papers := [name for name in named(results, "paper") if results.controllers[name].simulation]:
+        lines.append(f"{', '.join(papers)}: The paper's algorithm with its cautious constants; the one to use is auto.")
     if any(results.controllers[name].figures()["violations"] for name in named(results, "lqr")):
         lines.append("LQR knows nothing of soft limits, but every row is charged for them.")
     plant = results.scenario.plant
