@@ -5,10 +5,13 @@ import importlib
 import pkgutil
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from cases import ROOT
+from plcs import free_port
 
 import scream
 
@@ -35,6 +38,16 @@ def test_examples_in_the_manual(page, cli):
             for command in re.findall(r"^\$ scream (.*)", block, re.MULTILINE):
                 status, _, errors = cli(*shlex.split(command))
                 assert status == 0, errors
+
+
+def test_the_simulated_plc_is_tried_by_pasting_one_block(tmp_path):
+    """In fewer steps, on a free port, and with a PLC that is slow to start."""
+    block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/live.md").read_text(), re.DOTALL)[1]
+    block = re.sub(r"--steps \d+", "--steps 30 --no-page", block)
+    block = re.sub(r"(scream plc \w+)", rf"(sleep 3; exec \1 --port {free_port()} --steps 3000)", block)
+    block = block.replace("scream ", f"{shlex.quote(sys.executable)} -m scream ")
+    subprocess.run(["sh", "-ec", block], cwd=tmp_path, check=True, timeout=180)
+    assert (tmp_path / "report.html").exists()
 
 
 def test_examples_in_docstrings():
