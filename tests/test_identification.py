@@ -1,3 +1,4 @@
+import contextlib
 import json
 import warnings
 
@@ -264,6 +265,16 @@ def test_the_scenario_has_the_pid_and_the_possible_plants_and_nothing_unnamed_is
     assert_allclose(np.hstack([scenario.base.kp, scenario.base.ki, scenario.base.kd]), [2, 0.05, 1])
     assert len(scenario.controller().possible_plants) == said["possible_plants"] >= 4
     assert len(scenario.disturbance) == 2 * 599
+
+
+@pytest.mark.parametrize(("kp", "unstable", "sign"), [(2, True, True), (-2, False, False), (-50, True, False)])
+def test_a_pid_that_loses_the_model_is_doubted(cli, kp, unstable, sign):
+    pd.DataFrame({"u": TEST, "y": -lag(TEST, 2) + 0.02 * NOISE}).to_csv("log.csv")
+    out = cli("identify", "log.csv", "--inputs", "u", "--outputs", "y", "--pid", f"kp={kp},ti=40", "--json")[1]
+    said = " ".join(json.loads(out)["warnings"])
+    assert ("does not stabilise" in said, "its sign" in said) == (unstable, sign)
+    with pytest.raises(ValueError, match="does not stabilise") if unstable else contextlib.nullcontext():
+        scream.load_scenario("log.toml").controller()
 
 
 def test_a_warning_is_in_the_table_and_in_the_scenario(cli, tmp_path):

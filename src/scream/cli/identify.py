@@ -39,7 +39,7 @@ def identify(
         typer.Option(
             metavar="GAINS",
             help="The PID that runs today, to judge against: KP,KI,KD, or by name, as kp=2,ti=60,td=5. "
-            "Repeat it for each input, in the outputs' order.",
+            "A plant of negative gain needs a negative kp. Repeat it for each input, in the outputs' order.",
         ),
     ] = None,
     dt: Annotated[
@@ -79,7 +79,7 @@ def identify(
         from scream.files.identified import LogFlags, write_identified
         from scream.files.tables import Table
         from scream.identification import fitting
-        from scream.identification.doubts import of_another_log
+        from scream.identification.doubts import of_another_log, of_the_pid
         from scream.studies import figures, fit_figure
 
         def read(path: Path) -> Table:
@@ -122,6 +122,7 @@ def identify(
                 inputs_before=before,
                 progress=show,
             )
+            warnings += of_the_pid(base, model.plant) if base else []
             by_mode = modes.fits(model, [table.labels(mode, gaps=True) for table in tables]) if mode else {}
             fits = {"training_fit": model.training_fit, "fit": model.fit}
             if validate and other:

@@ -7,6 +7,10 @@ import numpy as np
 
 from scream._checks import Array
 from scream.identification.logs import Names
+from scream.identification.plants import steady_gain
+from scream.models.laws import PID, realised
+from scream.models.plant import Plant, sensors
+from scream.models.riccati import spectral_radius
 
 LOOSE = 0.1  # a chordal standard error: a fifth of the gain, where the gain is that usual in the log
 _MOSTLY_FEEDBACK = 0.5  # of an input's surprises
@@ -107,3 +111,21 @@ def _of_the_order(order: int, supported: int) -> Iterator[str]:
 
 def _listed(names: Sequence[str], chosen: Array | np.ndarray) -> str:
     return " and ".join(name for name, wanted in zip(names, chosen, strict=True) if wanted)
+
+
+def of_the_pid(pid: PID, plant: Plant) -> list[str]:
+    """It is said to run today, so it should hold the model."""
+    law, m = realised(pid, plant), len(plant.inputs)
+    sizes = len(plant.A), len(law.dynamics), m * plant.delay
+    x, s, queued = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1])
+    reading = sensors(plant) @ x
+    signals = np.vstack([s, reading, 0 * reading])
+    actions = np.vstack([queued, law.output @ signals])  # oldest first
+    if spectral_radius(np.vstack([plant.A @ x + plant.B @ actions[:m], law.dynamics @ signals, actions[m:]])) < 1:
+        return []
+    if (np.diag(steady_gain(plant)) * (pid.kp + pid.ki) > 0).all():
+        return ["the PID does not stabilise the model. Check its gains, and its units of time"]
+    return [
+        "the PID does not stabilise the model, most likely because of its sign. It acts on set point less reading, so "
+        "a plant of negative gain needs a negative kp and ki, and one of positive gain positive ones"
+    ]
