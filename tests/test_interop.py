@@ -246,7 +246,8 @@ for feature in (
     try:
         feature()
     except ImportError as error:
-        print(str(error).split("[")[1][:-2])
+        assert all(source in str(error) for source in ("FOLDER[", ".whl[", "] @ git+"))
+        print(str(error).split("[")[1].split("]")[0])
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["control", "cvxpy", "dask", "excel", "gymnasium", "parquet", "river"]

@@ -49,5 +49,6 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"{purpose} needs the '{extra}' extra. In the project's folder, run: pip install \".[{extra}]\""
+            f"{purpose} needs the '{extra}' extra. Install from the same folder, wheel or URL again, with pip install "
+            f'"FOLDER[{extra}]", "FILE.whl[{extra}]" or "scream-control[{extra}] @ git+URL"'
         ) from error
