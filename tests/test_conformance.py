@@ -171,6 +171,42 @@ def test_a_fault_is_caught_and_named(kind, message):
         check(lambda: kind(BALL))
 
 
+class ReturnsNothing(Sound):
+    def propose(self, gradient):
+        super().propose(gradient)
+
+
+class StepsInPlace(Sound):
+    def propose(self, gradient):
+        self.decision -= gradient
+        return self.decision
+
+
+class DrawsGlobally(Sound):
+    def propose(self, gradient):
+        return super().propose(gradient) + 1e-3 * np.random.randn(2)  # noqa: NPY002
+
+
+class RefusesCopies(Sound):
+    def __getstate__(self):
+        raise RuntimeError("no copies")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (ReturnsNothing, "runs"),
+        (StepsInPlace, "runs"),
+        (DrawsGlobally, "is deterministic"),
+        (RefusesCopies, "carries on in a copy, carries on from a pickle"),
+    ],
+)
+def test_one_fault_is_told_once(kind, name):
+    with pytest.raises(AssertionError) as caught:
+        check(lambda: kind(BALL))
+    assert [line.split(":")[0] for line in str(caught.value).splitlines()[1:]] == [f"- {name}"]
+
+
 def test_a_users_learner_passes_alone_and_in_an_ensemble():
     for make in (lambda: Sound(BALL), lambda: Ensemble([Sound(BALL), scream.AutoScream(BALL)], switching_weight=1)):
         outcomes = check(make)

@@ -37,7 +37,8 @@ def check(make: Callable[[], Learner | Controller]) -> dict[str, str]:
     and do the same under `play` or `simulate` as by hand. A learner must not climb a constant gradient, and a
     controller must keep its actuator's limits and survive a lost sample.
 
-    Returns "passed", or why it was skipped, for each check. Raises an AssertionError that lists every failure.
+    Returns "passed", or why it was skipped, for each check. Raises an AssertionError that lists each failure once.
+    If it does not run, or is not deterministic, that alone is said.
 
     >>> from scream import AutoScream, Ball
     >>> set(check(lambda: AutoScream(Ball(2, 1.0))).values())
@@ -52,16 +53,21 @@ def check(make: Callable[[], Learner | Controller]) -> dict[str, str]:
         if make() is first:
             raise ValueError("make returns the same object each time; it must make a new one")
         subject = _LearnerSubject(make) if isinstance(first, Learner) else _ControllerSubject(make)
-        outcomes, failures = {}, []
+        outcomes, failures, cause = {}, dict[str, list[str]](), None
         for test in _CHECKS:
             name = test.__name__.strip("_").replace("_", " ")
             try:
                 outcomes[name] = test(subject) or "passed"
             except Exception as error:
-                failures.append((name, error))
+                raised = not isinstance(error, _Failure)
+                said = f"{type(error).__name__}: " * raised + str(error)
+                failures.setdefault(said, []).append("runs" if raised and test is _is_deterministic else name)
+                cause = cause or error
+                if test is _is_deterministic:  # the other checks compare runs
+                    break
     if failures:
-        lines = (f"- {name}: {'' if isinstance(e, _Failure) else f'{type(e).__name__}: '}{e}" for name, e in failures)
-        raise AssertionError("\n".join([f"{type(first).__name__} fails these checks:", *lines])) from failures[0][1]
+        lines = (f"- {', '.join(names)}: {said}" for said, names in failures.items())
+        raise AssertionError("\n".join([f"{type(first).__name__} fails these checks:", *lines])) from cause
     return outcomes
 
 
@@ -178,7 +184,8 @@ class _ControllerSubject(_Subject):
 def _is_deterministic(subject: _Subject) -> None:
     first, second = subject.make(), subject.make()
     same = np.array_equal(subject.drive(first, subject.rows), subject.drive(second, subject.rows), equal_nan=True)
-    _require(same, "two new ones differ on the same input; seed your generator, and keep no state in the class")
+    remedy = "draw from your own numpy.random.default_rng(seed), and keep no state in the class"
+    _require(same, f"two new ones differ on the same input; {remedy}")
 
 
 def _leaves_global_randomness_alone(subject: _Subject) -> None:
