@@ -152,6 +152,7 @@ def test_experiments_are_drawn_with_the_users_own_methods(cli, name, methods):
         "experiment", name, "--quick", "--seeds", 1, "--csv", "r.csv", "--latex", "t.tex", *methods.split()
     )
     assert status == 0
+    assert printed.endswith(f"Wrote {name}.png, r.csv, t.tex.\n")
     assert ("Fitted exponents" in printed) == (name not in ("regression", "control"))
     assert Path(f"{name}.png").stat().st_size > 10_000
     assert methods.split()[1].replace("_", r"\_") in Path("t.tex").read_text()

@@ -154,4 +154,4 @@ def experiment(
             print(f"\nFitted exponents of the {measure} in the {setting}, with 95% intervals over the seeds\n")
             lines = ([method, *(f"{each:.2f}" for each in fit[:3]), int(fit[3])] for method, *fit in fits.itertuples())
             print_table([["method", *fits.columns], *lines])
-    print(f"\nWrote {figure}.")
+    print(f"\nWrote {', '.join(str(each) for each in (figure, csv, latex) if each)}.")
