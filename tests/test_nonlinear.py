@@ -98,6 +98,7 @@ def test_a_norm_at_rest_has_slopes():
     ("make", "message"),
     [
         (lambda: NonlinearPlant(lambda x, u: x if x > 0 else u, x_op=[0], u_op=[0]), "if_else"),
+        (lambda: NonlinearPlant.from_continuous(lambda x, u: [*x], dt=1, x_op=[0, 0], u_op=[0]), r"x\[0\], x\[1\]"),
         (lambda: NonlinearPlant(lambda x, u, d: [x[0], u[0]], x_op=[0], u_op=[0]), "gives 2 numbers; expected 1"),
         (lambda: NonlinearPlant(lambda x, u: casadi.log(x) + u, x_op=[0], u_op=[0]), "not finite at x_op"),
         (lambda: NonlinearPlant(lambda x, u: casadi.erfinv(x) + u, x_op=[0], u_op=[0]), "'erfinv'"),

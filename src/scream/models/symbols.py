@@ -60,11 +60,11 @@ class Traced:
                 column = self.casadi.vec(self.casadi.SX(made))
         except Exception as error:
             sizes = ", ".join(f"{letter} of size {each.numel()}" for letter, each in zip("xud", symbols, strict=False))
-            cause = "".join(str(error).strip().splitlines()[-1:])
+            cause = "".join(str(error).strip().splitlines()[-1:]).strip()
             raise ValueError(
                 f"{name} failed on CasADi's symbols, with {sizes} ({type(error).__name__}: {cause}). x and u have the "
-                "sizes of x_op and u_op. Use casadi.sin and the like, casadi.if_else for a branch, and casadi.pw_lin "
-                "for a table"
+                "sizes of x_op and u_op. Write x[0], x[1] in place of unpacking x. Use casadi.sin and the like, "
+                "casadi.if_else for a branch, and casadi.pw_lin for a table"
             ) from error
         if rows not in (None, column.numel()):
             raise ValueError(f"{name} gives {column.numel()} numbers; expected {rows}, one for each entry of x_op")
