@@ -246,3 +246,15 @@ def test_carrying_the_innovation_as_a_state_changes_no_account_and_no_residual(b
     assert plain.budget.effects.any()
     np.testing.assert_allclose(factored.budget.slacks, plain.budget.slacks, rtol=1e-6)
     np.testing.assert_allclose(factored.residuals.ratios, plain.residuals.ratios, rtol=1e-6)
+
+
+def test_doubts_are_ruled_out_where_the_delay_is_written_as_states():
+    """The input shows in the last state alone. Unheard, the doubt of a step's delay would hold back the saving."""
+    A = np.eye(7, k=1)
+    A[0, 0] = 0.99
+    plant, cost = scream.Plant(A, np.eye(7)[-1], np.eye(7)[0]), scream.QuadraticCost(np.diag(np.eye(7)[0]), 0.1)
+    ours, free = (
+        scream.simulate(plant, scream.AutoScreamControl(plant, cost, budget=b), tones(600, [0.3], noise=0.01)).costs
+        for b in (0.25, None)
+    )
+    assert ours[200:].sum() < 1.01 * free[200:].sum()

@@ -36,6 +36,7 @@ BETTER = 0.5  # of the model's misfit: a plant that fits so much better is possi
 FAILURES = (0.0, -0.7)  # the gains of an actuator that is dead, and reversed
 SLUGGISH = (0.25,) * 4  # how an action is spread over the next steps by a lag that the model lacks
 WHITENED = 1e-9  # of the model's residual: to leave less of a steady load is no merit of another plant's
+LATER = 1e-3  # the weight of where an input goes on to, beside where it enters: it only breaks ties
 ROUND_OFF = ByPrecision(1e-20, 1e-10)  # of the readings' energy
 
 
@@ -110,6 +111,9 @@ def _directions(model: Model) -> tuple[Array, int]:
     scales = model.scales if plant.C is None else 1 / np.sqrt(np.diag(model.spread))
     pushes = plant.B / np.sqrt(np.diag(model.curvature))
     reach = scales[:, None] * (C @ gramian(plant.A.T, pushes @ pushes.T) @ C.T) * scales
+    if plant.C is None:  # each step is then predicted from the last state, so an input shows only where it enters
+        entry = scales[:, None] * (pushes @ pushes.T) * scales
+        reach = entry / np.trace(entry) + LATER * reach / np.trace(reach)
     E = scales[:, None] * plant.E if plant.C is None else np.eye(len(C))
     free = null_space((E / np.maximum(np.linalg.norm(E, axis=0), 1e-300)).T, 1e-9)
     parts = [basis @ np.linalg.eigh(basis.T @ reach @ basis)[1][:, ::-1] for basis in (free, null_space(free.T))]
