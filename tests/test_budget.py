@@ -1,8 +1,10 @@
 """The theorem of docs/guarantees.md, against loops that share no code with the package."""
 
+import runpy
+
 import numpy as np
 import pytest
-from cases import COST, PLANT, random_problem, tones
+from cases import COST, PLANT, ROOT, random_problem, tones
 from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 
@@ -250,11 +252,6 @@ def test_carrying_the_innovation_as_a_state_changes_no_account_and_no_residual(b
 
 def test_doubts_are_ruled_out_where_the_delay_is_written_as_states():
     """The input shows in the last state alone. Unheard, the doubt of a step's delay would hold back the saving."""
-    A = np.eye(7, k=1)
-    A[0, 0] = 0.99
-    plant, cost = scream.Plant(A, np.eye(7)[-1], np.eye(7)[0]), scream.QuadraticCost(np.diag(np.eye(7)[0]), 0.1)
-    ours, free = (
-        scream.simulate(plant, scream.AutoScreamControl(plant, cost, budget=b), tones(600, [0.3], noise=0.01)).costs
-        for b in (0.25, None)
-    )
-    assert ours[200:].sum() < 1.01 * free[200:].sum()
+    _, plant, cost, d = runpy.run_path(str(ROOT / "benchmarks/generated.py"))["scenario"](319)
+    ours, free = (scream.simulate(plant, scream.AutoScreamControl(plant, cost, budget=b), d) for b in (0.25, None))
+    assert ours.costs[200:].sum() < 1.01 * free.costs[200:].sum()

@@ -147,6 +147,18 @@ def test_an_export_starts_from_the_plant_that_was_learnt_and_falls_back_when_the
     assert targets.run(tmp_path, "./a.out").startswith("passed")
 
 
+@pytest.mark.parametrize("effort", [4, 8, 9])
+def test_the_self_test_passes_in_single_precision_behind_a_slow_filter(effort, tmp_path, cli):
+    """Round-off must not pass for an operator, nor move the step at which learning resumes after the lost sample."""
+    cli("examples", "step-test")
+    cli("identify", "step-test.csv", "--inputs=valve", "--outputs=temperature", "--time=time", "--pid=kp=2.5,ti=60")
+    controller = scream.load_scenario("step-test.toml").controller()
+    controller.update(effort=effort, order=32, u_min=0, u_max=100)
+    scream.export_c(controller, tmp_path / "c", precision="single")
+    targets.run(tmp_path / "c", "cc", "ctl.c", "examples/ctl_selftest.c", "-lm")
+    assert targets.run(tmp_path / "c", "./a.out").startswith("passed")
+
+
 def test_a_frozen_export_keeps_its_filter(tmp_path):
     controller = trained(order=32)
     export, make = built(controller, tmp_path, frozen=True)

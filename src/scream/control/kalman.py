@@ -15,7 +15,8 @@ from scream._state import ByPrecision, Constant, ConstantIndices, Indices, Scala
 from scream.models.model import Model
 from scream.models.plant import sensors
 
-SETTLED = ByPrecision(1e-10, 1e-4)  # of the innovation's variance
+ROUGHLY = 1e-4  # of the innovation's variance: what single precision can settle to
+SETTLED = ByPrecision(1e-10, ROUGHLY)
 VAGUEST = ByPrecision(1e10, 1e4)  # times the steady variance: past this, an unstable plant's would overflow
 _ALREADY_KNOWN = 1e-5  # of a reading's variance: with less left, the other readings have told all that it could
 
@@ -37,9 +38,10 @@ class Kalman(NamedTuple):
     correction: Scratch  # the result, for the uncertain states
     weights: Scratch  # the result too: the inverse of the spread, times the innovation
     now: Scalars
+    lean: int  # a lean controller waits for it to settle, so it must do so at one step in either precision
 
 
-def kalman(model: Model) -> Kalman:
+def kalman(model: Model, *, lean: bool = False) -> Kalman:
     plant, noise, kept = model.plant, model.filter, model.uncertain
     (r, p), both = (len(kept), len(plant.y_op)), np.ix_(kept, kept)
     return Kalman(
@@ -57,6 +59,7 @@ def kalman(model: Model) -> Kalman:
         correction=np.zeros(r),
         weights=np.zeros(p),
         now=scalars(unsettled=0),
+        lean=int(lean),
     )
 
 
@@ -67,13 +70,13 @@ def correct(state: Kalman, innovation: Array, gaps: Indices) -> None:
     for i in range(len(P)):
         assign(P[i], state.excess[i])
         _add_row(P[i], state.steady, i)
-    settled, vague = True, False
+    settled, vague, tolerance = True, False, ROUGHLY if state.lean else SETTLED
     for i in range(len(weights)):
         for j in range(len(P)):
             cross[i, j] = row_dot(state.C, i, P[j])
         multiply(spread[i], state.C, cross[i])
         _add_row(spread[i], state.sensor, i)
-        settled &= gaps[i] == 0 and abs(spread[i, i] - state.variances[i]) <= SETTLED * state.variances[i]
+        settled &= gaps[i] == 0 and abs(spread[i, i] - state.variances[i]) <= tolerance * state.variances[i]
         vague |= gaps[i] != 0 and spread[i, i] > VAGUEST * state.variances[i] > 0.0
         weights[i] = 0.0 if gaps[i] else innovation[i]
     _eliminate(state, gaps)

@@ -10,6 +10,7 @@ from scream._state import Scalars, scalars
 from scream.models.limits import Actuator
 
 HOLD = 200  # steps after a move away from the command: in between, another controller often moves our way by chance
+ECHOED = (1e-6, 1e-3)  # of a command, and of its offset: what a trip through single precision may change
 PATIENCE = (40, 2)  # an actuator may rest for this many steps, plus this many times its longest rest so far
 
 
@@ -27,7 +28,8 @@ def watch(state: Scalars, limits: Actuator, before: Array, command: Array, appli
         move = 0.0 if applied[k] - limits.rest[k] == before[k] else applied[k] - last
         obeyed &= applied[k] == command[k]
         moved |= move != 0.0
-        if move != 0.0 and applied[k] != command[k] and limits.lowest[k] < command[k] < limits.highest[k]:
+        rounded = ECHOED[0] * abs(command[k]) + ECHOED[1] * abs(command[k] - limits.rest[k])
+        if move != 0.0 and abs(applied[k] - command[k]) > rounded and limits.lowest[k] < command[k] < limits.highest[k]:
             away |= move * (command[k] - last) <= 0.0
     if obeyed:
         now["active"] = now["resting"] = 0

@@ -46,7 +46,7 @@ class Sensing(NamedTuple):
     guesses: int  # whether the disturbance is taken to go on through a gap
 
 
-def sensing(model: Model, *, vigilant: bool, guesses: bool) -> Sensing:
+def sensing(model: Model, *, vigilant: bool, guesses: bool, lean: bool = False) -> Sensing:
     plant, (size, m), (to_channels, from_channels) = model.plant, model.B.shape, model.channels
     p, gain = len(plant.y_op), np.pad(model.filter.L, ((0, size - len(plant.A)), (0, 0)))
     return Sensing(
@@ -60,7 +60,7 @@ def sensing(model: Model, *, vigilant: bool, guesses: bool) -> Sensing:
         y_op=plant.y_op.copy(),
         wraps=np.zeros(p) if plant.sensor_wrap is None else plant.sensor_wrap.copy(),
         screen=screening.screen(plant, vigilant=vigilant),
-        kalman=kalman(model),
+        kalman=kalman(model, lean=lean),
         bridge=gaps.bridge(model),
         point=np.zeros(size + m),
         unsure=np.zeros(size + m),

@@ -11,10 +11,11 @@ from scream.control.adaptive.controller import AutoScreamControl
 from scream.control.controller import Controller
 from scream.errors import ScreamWarning
 from scream.models.nonlinear import NonlinearPlant, reading
-from scream.models.plant import Plant, is_linear
+from scream.models.plant import Plant, is_linear, sensors
 
 STEPS, LOST_AT = 120, 80
 _GENTLE = 0.05  # a nonlinear plant that is thrown about may be chaotic, and then two precisions part ways
+_AUDIBLE = 3e-3  # of the operating point: single precision takes a much smaller surprise for round-off
 _RUNAWAY = 1e4  # of the state over its first steps: with limits, an unstable plant may escape
 
 
@@ -50,6 +51,8 @@ def made_up(controller: Controller, steps: int) -> Array:
 def record(controller: Controller, *, single: bool) -> Recording:
     """On the model, from where the controller stands. The readings are ones that the C can hold exactly."""
     twin, plant, disturbance = copy.deepcopy(controller), plant_of(controller), made_up(controller, STEPS)
+    if single and is_linear(plant) and (heard := abs(disturbance @ (sensors(plant) @ plant.E).T).max()):
+        disturbance *= max(_AUDIBLE * abs(plant.y_op).max() / heard, 1.0)
     x, queue, sizes = controller.state - plant.x_op, [np.zeros_like(plant.u_op)] * plant.delay, list[float]()
     readings, actions = [], []
     with warnings.catch_warnings(action="ignore", category=ScreamWarning):

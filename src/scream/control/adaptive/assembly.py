@@ -126,7 +126,8 @@ class Blueprint:
     def _built(self, model: Model, law: Realised | None, candidates: list[Candidate], *, holds: bool) -> Built:
         candidates = [*candidates, *entry_candidates(model, candidates[0])]
         vigilant = not self.certified_memory or self.budget is not None  # the regret theorem needs it to look away
-        parts = sensing(model, vigilant=vigilant, guesses=True), preview_buffer(model.plant, self.lookahead, self.soft)
+        senses = sensing(model, vigilant=vigilant, guesses=True, lean=self.effort.lean)
+        parts = senses, preview_buffer(model.plant, self.lookahead, self.soft)
         limits = Actuator(*(each.copy() for each in self.limits))
         frame = loop(
             model,
