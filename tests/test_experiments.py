@@ -123,7 +123,8 @@ def test_every_built_in_class_is_in_the_experiments():
     public = [getattr(scream, name) for name in scream.__all__]
     kinds = {each for each in public if isinstance(each, type) and issubclass(each, scream.Learner | scream.Controller)}
     for_users_parts = {"Learner", "Ensemble", "MirrorDescent", "Controller", "CustomController"}
-    assert {kind.__name__ for kind in kinds - set(map(type, made))} == for_users_parts
+    for_other_plants = {"NonlinearScreamControl"}  # the experiments' are linear
+    assert {kind.__name__ for kind in kinds - set(map(type, made))} == for_users_parts | for_other_plants
 
 
 OWN = """

@@ -1,6 +1,8 @@
 import dataclasses
 import multiprocessing
+import os
 import shutil
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -79,11 +81,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(plan, tmp_path):
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
-        victims = [cluster.workers[0].process.process]
+        victims = [cluster.workers[0].pid]
 
         def kill_one(done, total):
             if done >= 2 and victims:
-                victims.pop().kill()
+                os.kill(victims.pop(), signal.SIGKILL)
                 kill_one.at = done
 
         remote = sweeping.sweep(
