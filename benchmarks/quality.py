@@ -93,7 +93,7 @@ def alarms():
 
 def wrong():
     labels, found = [], []
-    for name, model, true, cost, d in wrong_models(1000, seed=61_001):
+    for name, model, true, cost, d in wrong_models(1000, seed=71_001):
         ours, lqr = (outcome(true, kind(model, cost), d)[0] for kind in (scream.AutoScreamControl, scream.LQR))
         labels.append(name)
         found.append(ours / lqr)

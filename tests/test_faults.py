@@ -259,9 +259,10 @@ def test_a_fit_that_stands_in_for_a_missing_mode_does_not_replace_the_model(seed
     assert ours.costs.sum() < 1.25 * scream.simulate(true, scream.LQR(model, cost), d[:4000]).costs.sum()
 
 
-def test_a_runaway_from_a_missing_mode_is_stopped_within_the_budget():
-    """Unseen, it costs a thousandfold."""
-    _, model, true, cost, d = next(GENERATED["wrong_models"](1, 22207))
+@pytest.mark.parametrize("seed", [22207, 25277, 61447, 62857])
+def test_a_runaway_from_a_missing_mode_is_stopped_within_the_budget(seed):
+    """Unseen, the first costs a thousandfold."""
+    _, model, true, cost, d = next(GENERATED["wrong_models"](1, seed))
     assert share_of_lqr(model, cost, d, true) < 1.25
 
 

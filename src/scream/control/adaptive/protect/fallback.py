@@ -17,7 +17,7 @@ SURGE, CALMING = 4.0, 0.02  # times our usual cost; and how fast that follows th
 
 
 class Fallback(NamedTuple):
-    """A review sets `asked`, steps of probing, and `base_suspect`. It reads `alarmed`, `hinted`, `base_failed`."""
+    """A review sets `asked` (steps of probing), `base_suspect` and `discredited`, and reads the three after those."""
 
     probe: Probe
     diagnosis: Diagnosis
@@ -27,7 +27,8 @@ class Fallback(NamedTuple):
 
 
 def fallback(model: Model, lag: float, probing: float) -> Fallback:
-    now = scalars(asked=0, base_suspect=0, alarmed=0, hinted=0, base_failed=0, alone=0, usual=0.0, cost=0.0, rises=0.0)
+    flags = dict.fromkeys(("asked", "base_suspect", "discredited", "alarmed", "hinted", "base_failed", "alone"), 0)
+    now = scalars(**flags, usual=0.0, cost=0.0, rises=0.0)
     parts = probe(model, lag, probing), diagnosis(len(model.K)), runaway(model)
     return Fallback(*parts, now, int(not model.plant.known))
 
@@ -41,9 +42,11 @@ def reconsider(guard: Fallback, test: ResidualTest, page: Ledger, loop: Loop, sp
         now["usual"], faults["down"] = paid if pausing else now["usual"], 1
         draw(guard.probe, loop, min(paid, now["usual"]) / page.window, not pausing)
         return True
-    watch(guard.runaway, page, loop)
-    if growth["rises"] >= STEEPEST:
-        readmit(test)
+    now["discredited"] &= not faults["down"]  # a failed actuator explains the misfit
+    discredited = now["discredited"] != 0 or growth["ours"] != 0
+    watch(guard.runaway, page, loop, discredited)
+    if growth["rises"] >= STEEPEST or discredited:
+        readmit(test, discredited)
     unsettled = loop.now[0]["steps"] < 4.0 * page.window or spliced or loop.override[0]["active"] > 0
     surged = paid > SURGE * now["usual"] and not unsettled
     if guard.probe.applied[0] == 0.0 or paid < now["usual"]:  # a probe that is sized by its own cost could run away

@@ -235,10 +235,13 @@ def is_hearing(test: ResidualTest) -> bool:
 
 
 @kernel
-def readmit(test: ResidualTest) -> None:
-    """While the disturbance grows, the model may be the cause. A plant is then out only if it is far worse."""
+def readmit(test: ResidualTest, discredited: bool) -> None:
+    """While the disturbance grows, the model may be the cause. A plant is then out only if it is far worse.
+
+    To be worse than a model that is `discredited` rules nothing out.
+    """
     for j in range(len(test.possible)):
-        test.possible[j] |= test.ratios[j] < DECLARED_OUT
+        test.possible[j] |= discredited or test.ratios[j] < DECLARED_OUT
 
 
 @kernel

@@ -19,7 +19,7 @@ from scream.control.loop import Loop
 from scream.models.model import Model
 
 GROWTH, RISES = 1.5, 6  # a runaway's energy grows so much so many times over, with no such fall between
-RELAPSE = 2  # the same, once a runaway has proved to be ours
+RELAPSE = 2  # the same, on a model that a review, or a runaway of ours, has discredited
 STEEPEST = 1.5  # the most rises that one window counts for, since the onset of a burst is as steep
 LINGERING, FADED = 0.5, 10.0  # windows after the offsets stop: growth between the two is not our doing
 PATIENCE = 20.0  # the base drives until it has paid this many times the harm, so that trying again is cheap
@@ -38,7 +38,8 @@ def runaway(model: Model) -> Runaway:
 
 
 @kernel
-def watch(growth: Runaway, page: Ledger, loop: Loop) -> None:
+def watch(growth: Runaway, page: Ledger, loop: Loop, discredited: bool) -> None:
+    """A model that is `discredited` may lack a mode, which stores up harm unseen. Any growth is then presumed ours."""
     now, paid, energy, innovation = growth.now[0], page.now[0]["recent"], 0.0, loop.sensing.innovation
     for i in range(len(growth.means)):
         growth.means[i] = flushed(growth.means[i] + (innovation[i] - growth.means[i]) / page.window)
@@ -62,5 +63,5 @@ def watch(growth: Runaway, page: Ledger, loop: Loop) -> None:
         elif now["stopped"] * paid >= PATIENCE * page.window * now["harm"]:
             now["stopped"], now["ours"], now["rises"] = 0, 1, 0.0
             now["peak"] = energy  # or the next would have to pass this one's peak to be seen
-    elif now["rises"] >= (RELAPSE if now["ours"] else RISES) and paid > now["before"]:
+    elif now["rises"] >= RELAPSE if discredited else now["rises"] >= RISES and paid > now["before"]:
         now["stopped"], now["rises"], now["harm"] = 1, 0.0, max(paid, now["ours"] * now["harm"])

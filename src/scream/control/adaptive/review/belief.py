@@ -20,6 +20,7 @@ class Belief:
     gains: tuple[tuple[float, float], ...] = ()  # for each input, an interval for its effect over the declared one
     suspected: int = 0  # the step at which a probe was asked for, or 0
     base_suspect: bool = False  # whether the best fit says that the base would not hold the plant
+    discredited: bool = False  # whether the last review found a gross misfit, and no plant to take its place
     tolerated: float = 0.0  # the misfit in each row that a probe has shown to be no fault of the plant's
     misfit: float = 0.0  # the harmless misfit that raised the suspicion. It is tolerated if the probe ends it
 
@@ -30,7 +31,9 @@ class Belief:
     def taking(self, plant: Plant, rivals: Sequence[Plant], since: int) -> "Belief":
         earlier = self.changes if since > self.since else self.changes[:-1]
         changes = (*earlier, (max(since, self.since), plant))[-MOST_CHANGES:]
-        return replace(self, plant=plant, rivals=tuple(rivals), base_suspect=False, misfit=0.0, changes=changes)
+        return replace(
+            self, plant=plant, rivals=tuple(rivals), base_suspect=False, discredited=False, misfit=0.0, changes=changes
+        )
 
 
 def stored(belief: Belief) -> dict[str, Array]:
@@ -42,7 +45,9 @@ def stored(belief: Belief) -> dict[str, Array]:
         },
         "learnt/steps": np.array([step for step, _ in belief.changes], float),
         "learnt/gains": np.array(belief.gains, float),
-        "learnt/suspicion": np.array([belief.suspected, belief.base_suspect, belief.tolerated, belief.misfit]),
+        "learnt/suspicion": np.array(
+            [belief.suspected, belief.base_suspect, belief.discredited, belief.tolerated, belief.misfit]
+        ),
     }
 
 
@@ -55,11 +60,9 @@ def restored(declared: Plant, arrays: Mapping[str, Array]) -> Belief:
         replaced(declared, A=A, B=B, E=E, delay=int(delay), disturbances=names, known=True) for A, B, E, delay in parts
     ]
     changes = tuple(zip(map(int, arrays["learnt/steps"]), plants, strict=False))
-    gains, (suspected, tried, *misfits) = tuple(map(tuple, arrays["learnt/gains"].tolist())), arrays["learnt/suspicion"]
-    plant = changes[-1][1] if changes else declared
-    return Belief(
-        plant, tuple(plants[len(changes) :]), changes, gains, int(suspected), bool(tried), *map(float, misfits)
-    )
+    gains, (suspected, *rest) = tuple(map(tuple, arrays["learnt/gains"].tolist())), arrays["learnt/suspicion"].tolist()
+    plant, rivals = changes[-1][1] if changes else declared, tuple(plants[len(changes) :])
+    return Belief(plant, rivals, changes, gains, int(suspected), bool(rest[0]), bool(rest[1]), *rest[2:])
 
 
 def relative_gains(A: Array, B: Array, other: Plant, steps: int) -> Array:

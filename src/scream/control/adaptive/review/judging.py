@@ -52,6 +52,8 @@ class Review:
             return self._first(belief, stretches[-1], log)
         for i, window in enumerate(stretches):
             own, nearby = self._own(window), self._nearby(window)
+            if i == 0:
+                belief = replace(belief, discredited=own - nearby[0].criterion > max(REFUTED, GROSS * window.rows))
             if own - nearby[0].criterion > max(REFUTED, max(CONFOUNDED, belief.tolerated) * window.rows):
                 failed, replaced = base_failed > window.start, not self.blueprint.holds(self.form.model)
                 harmed = alarmed > window.start

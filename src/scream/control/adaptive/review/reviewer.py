@@ -87,6 +87,7 @@ class Reviewer:
         now["due"], now["reviewed"], now["begun"], now["hurried"] = steps + wait, steps - LATENCY, 0, 0
         self.line.fallback.now["asked"] = (wait + 2 * LATENCY) * (belief.suspected > 0)
         self.line.fallback.now["base_suspect"] = belief.base_suspect
+        self.line.fallback.now["discredited"] = belief.discredited
 
     def _find(self, belief: Belief, log: Log, hurried: bool, troubles: tuple[int, int]) -> Finding:
         try:
